@@ -1,0 +1,95 @@
+//! Owned, zeroed memory, either mappable by neighbours or private.
+
+use std::alloc::{self, Layout};
+use std::ptr;
+
+use super::heap::{self, Location};
+use crate::error::{Error, Result};
+
+/// Blocks never share a cache line.
+const MIN_ALIGN: usize = 64;
+/// Long copies are fastest between equally aligned pages.
+const PAGE: usize = 4096;
+
+/// Zeroed memory that is freed on drop.
+///
+/// A window over [`Memory::Existing`](crate::raw::Memory::Existing) that lies within a block is
+/// mapped by its peers on the host: this is `MPI_Alloc_mem`.
+pub struct Block {
+    start: usize,
+    bytes: usize,
+    /// The address and layout from the global allocator; `None` for a block of the shared heap.
+    private: Option<(usize, Layout)>,
+}
+
+impl Block {
+    /// Allocates memory that peers on the host can map, or private memory if there is none.
+    /// `align` is a power of two; blocks are aligned to at least 64 bytes.
+    pub fn new(bytes: usize, align: usize) -> Result<Self> {
+        let layout = Self::layout(bytes, align)?;
+        match heap::allocate(layout.size(), layout.align()) {
+            Ok(start) => Ok(Self { start, bytes: layout.size(), private: None }),
+            Err(error) => {
+                tracing::debug!(bytes, %error, "no shared memory; peers will send messages");
+                Self::private(bytes, align)
+            }
+        }
+    }
+
+    /// Allocates memory that only this process can reach.
+    pub(crate) fn private(bytes: usize, align: usize) -> Result<Self> {
+        let wanted = Self::layout(bytes, align)?;
+        // Aligned by hand: with a low alignment the allocator need not touch the pages to zero them.
+        let layout = Layout::from_size_align(wanted.size() + wanted.align(), 1)
+            .map_err(|_| refused(bytes))?;
+        // SAFETY: the size is not zero.
+        let address = unsafe { alloc::alloc_zeroed(layout) }.expose_provenance();
+        if address == 0 {
+            return Err(refused(bytes));
+        }
+        let start = address.next_multiple_of(wanted.align());
+        Ok(Self { start, bytes: wanted.size(), private: Some((address, layout)) })
+    }
+
+    /// Fails if no block can have this size and alignment.
+    pub(crate) fn layout(bytes: usize, align: usize) -> Result<Layout> {
+        if !align.is_power_of_two() {
+            return Err(Error::Argument(format!("the alignment {align} is not a power of two")));
+        }
+        let size =
+            bytes.max(1).checked_next_multiple_of(MIN_ALIGN).ok_or_else(|| refused(bytes))?;
+        let least = if bytes >= PAGE { PAGE } else { MIN_ALIGN };
+        Layout::from_size_align(size, align.max(least)).map_err(|_| refused(bytes))
+    }
+
+    /// The start of the memory.
+    pub fn as_ptr(&self) -> *mut u8 {
+        ptr::with_exposed_provenance_mut(self.start)
+    }
+
+    pub(crate) fn location(&self) -> Location {
+        if self.private.is_some() {
+            Location::default()
+        } else {
+            heap::locate(self.as_ptr(), self.bytes)
+        }
+    }
+}
+
+fn refused(bytes: usize) -> Error {
+    Error::OutOfMemory { bytes, reason: "the system has not that much memory to give".into() }
+}
+
+impl Drop for Block {
+    fn drop(&mut self) {
+        // SAFETY: the memory came from the allocator that gets it back, and the block owns it.
+        unsafe {
+            match self.private {
+                Some((address, layout)) => {
+                    alloc::dealloc(ptr::with_exposed_provenance_mut(address), layout);
+                }
+                None => heap::free(self.start, self.bytes),
+            }
+        }
+    }
+}

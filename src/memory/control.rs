@@ -1,0 +1,71 @@
+//! The synchronisation state of one rank's window, where its neighbours on the host can reach it.
+
+use std::{ptr, slice};
+
+use crossbeam_utils::CachePadded;
+
+use super::Block;
+use super::gate::Gate;
+use crate::error::Result;
+use crate::sync::{AtomicU32, AtomicU64, TicketLock};
+
+/// The number of signal counters at each rank of a window.
+pub const SIGNALS: usize = 64;
+/// Enough rounds of a dissemination barrier for the ranks of one host.
+const ROUNDS: usize = 16;
+
+#[repr(C)]
+pub struct Header {
+    pub lock: CachePadded<TicketLock>,
+    pub gate: CachePadded<Gate>,
+    /// For fences and for plain barriers: how many the partner of each round has entered.
+    pub arrivals: [CachePadded<[AtomicU32; ROUNDS]>; 2],
+    pub signals: [AtomicU64; SIGNALS],
+    /// Neighbours that will never touch this rank's memory again.
+    pub departed: AtomicU32,
+}
+
+/// The state that a rank keeps about one rank of its host, itself included.
+#[derive(Default)]
+#[repr(C)]
+pub struct Pair {
+    /// Exposure epochs that the owner has opened to the other rank.
+    pub posted: AtomicU32,
+    /// Access epochs that the other rank has completed on the owner.
+    pub completed: AtomicU32,
+    /// The owner's claim on the other rank's lock, for stall reports.
+    pub claim: AtomicU32,
+}
+
+/// A control block. It is valid until its owner has seen every neighbour depart.
+#[derive(Clone, Copy)]
+pub struct Control {
+    pub header: &'static Header,
+    /// By position among the window's ranks on the host.
+    pub pairs: &'static [Pair],
+}
+
+impl Control {
+    /// A new control block for so many ranks on the host, and the memory that it lives in.
+    ///
+    /// # Safety
+    /// The control must not be used once the block is dropped.
+    pub unsafe fn allocate(ranks: usize, shared: bool) -> Result<(Self, Block)> {
+        let bytes = size_of::<Header>() + ranks * size_of::<Pair>();
+        let allocate = if shared { Block::new } else { Block::private };
+        let block = allocate(bytes, align_of::<Header>())?;
+        // SAFETY: the block is large enough, and all zeros is the initial state.
+        Ok((unsafe { Self::at(block.as_ptr(), ranks) }, block))
+    }
+
+    /// # Safety
+    /// `start` must be a control block for at least so many ranks, and outlive every use.
+    pub unsafe fn at(start: *mut u8, ranks: usize) -> Self {
+        // SAFETY: the caller's promise.
+        unsafe {
+            let header = &*start.cast::<Header>();
+            let pairs = ptr::with_exposed_provenance(start.addr() + size_of::<Header>());
+            Self { header, pairs: slice::from_raw_parts(pairs, ranks) }
+        }
+    }
+}

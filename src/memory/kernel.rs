@@ -1,0 +1,224 @@
+//! The arithmetic of accumulates, with plain loads and stores; `gate` makes it atomic.
+
+use std::ffi::c_int;
+use std::ops::{Add, Mul, Sub};
+
+use half::f16;
+use multiversion::multiversion;
+
+use super::span::{Blocks, Sink, Source};
+use super::{Element, Op};
+use crate::error::{Error, Result};
+
+/// An operation together with an element type that it is defined on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Kernel {
+    op: Op,
+    element: Element,
+}
+
+unsafe extern "C" {
+    /// The types that Rust lacks; see `wide.c`.
+    fn farside_combine_long_double(blocks: &Blocks, op: c_int, components: usize);
+    fn farside_combine_quad(blocks: &Blocks, op: c_int, components: usize);
+    fn farside_locate_long_double(blocks: &Blocks, op: c_int);
+}
+
+impl Kernel {
+    /// Fails with [`Error::Operation`] if MPI does not define `op` on `element`.
+    #[inline]
+    pub fn new(op: Op, element: Element) -> Result<Self> {
+        if element.allows(op) {
+            Ok(Self { op, element })
+        } else {
+            Err(Error::Operation { op, element })
+        }
+    }
+
+    /// The operation.
+    #[inline]
+    pub fn op(self) -> Op {
+        self.op
+    }
+
+    /// The element type.
+    #[inline]
+    pub fn element(self) -> Element {
+        self.element
+    }
+
+    /// The kernel that only reads elements of the same type.
+    pub(crate) fn reading(self) -> Self {
+        Self { op: Op::NoOp, ..self }
+    }
+
+    /// `target = target op operand`, on the whole elements of each block.
+    #[inline(always)]
+    pub(super) fn apply(self, target: Sink<'_>, operand: Source<'_>) {
+        let blocks = Blocks::pair(target, operand);
+        let is_word = blocks.len == 8 && blocks.count == 1;
+        // SAFETY: the spans are valid for these blocks.
+        unsafe {
+            match (self.op, self.element) {
+                (Op::Sum, Element::I64 | Element::U64) if is_word => {
+                    combine_one(blocks.to, blocks.from, u64::wrapping_add);
+                }
+                (Op::Sum, Element::F64) if is_word => combine_one(blocks.to, blocks.from, f64::add),
+                _ => self.dispatch(&blocks),
+            }
+        }
+    }
+
+    /// # Safety
+    /// `blocks` must describe valid memory.
+    unsafe fn dispatch(self, blocks: &Blocks) {
+        use Element::*;
+        let op = self.op;
+        // SAFETY: the caller's promise; every function here stays within `blocks`.
+        unsafe {
+            match (op, self.element) {
+                (Op::NoOp, _) => {}
+                (Op::Replace, _) => blocks.copy(),
+                (Op::Min | Op::Max, I8) => extreme::<i8>(blocks, op),
+                (Op::Min | Op::Max, I16) => extreme::<i16>(blocks, op),
+                (Op::Min | Op::Max, I32) => extreme::<i32>(blocks, op),
+                (Op::Min | Op::Max, I64) => extreme::<i64>(blocks, op),
+                (Op::Min | Op::Max, I128) => extreme::<i128>(blocks, op),
+                // Apart from their order, signed integers behave as unsigned ones.
+                (_, I8 | U8) => unsigned_8(blocks, op),
+                (_, I16 | U16) => unsigned_16(blocks, op),
+                (_, I32 | U32) => unsigned_32(blocks, op),
+                (_, I64 | U64) => unsigned_64(blocks, op),
+                (_, I128 | U128) => unsigned_128(blocks, op),
+                (_, F16) => real::<f16>(blocks, op),
+                (_, F32) => real::<f32>(blocks, op),
+                (_, F64) => real::<f64>(blocks, op),
+                (_, F128) => farside_combine_quad(blocks, op as c_int, 1),
+                (_, LongDouble) => farside_combine_long_double(blocks, op as c_int, 1),
+                (_, ComplexF16) => complex::<f16>(blocks, op),
+                (_, ComplexF32) => complex::<f32>(blocks, op),
+                (_, ComplexF64) => complex::<f64>(blocks, op),
+                (_, ComplexF128) => farside_combine_quad(blocks, op as c_int, 2),
+                (_, ComplexLongDouble) => farside_combine_long_double(blocks, op as c_int, 2),
+                (_, PairI16I32) => locate::<i16, i32, 2>(blocks, op),
+                (_, PairI32I32) => locate::<i32, i32, 0>(blocks, op),
+                (_, PairI64I32) => locate::<i64, i32, 0>(blocks, op),
+                (_, PairI64I64) => locate::<i64, i64, 0>(blocks, op),
+                (_, PairF32I32) => locate::<f32, i32, 0>(blocks, op),
+                (_, PairF64I32) => locate::<f64, i32, 0>(blocks, op),
+                (_, PairF64I64) => locate::<f64, i64, 0>(blocks, op),
+                (_, PairF32F32) => locate::<f32, f32, 0>(blocks, op),
+                (_, PairF64F64) => locate::<f64, f64, 0>(blocks, op),
+                (_, PairLongDoubleI32) => farside_locate_long_double(blocks, op as c_int),
+            }
+        }
+    }
+}
+
+// Every function below has the safety condition of `dispatch`, and takes only types for which
+// any bits are a value.
+
+#[inline(always)]
+unsafe fn combine_one<T>(to: *mut u8, from: *const u8, combine: impl Fn(T, T) -> T) {
+    let (to, from) = (to.cast::<T>(), from.cast::<T>());
+    // SAFETY: the caller's promise; nothing is assumed about alignment.
+    unsafe { to.write_unaligned(combine(to.read_unaligned(), from.read_unaligned())) }
+}
+
+#[inline(always)]
+unsafe fn combine_each<T>(blocks: &Blocks, combine: impl Fn(T, T) -> T + Copy) {
+    let elements = blocks.len / size_of::<T>();
+    for (to, from) in blocks.starts() {
+        for at in (0..elements).map(|index| index * size_of::<T>()) {
+            // SAFETY: the element lies within its block.
+            unsafe { combine_one(to.add(at), from.add(at), combine) }
+        }
+    }
+}
+
+/// AArch64 needs no second version: NEON is part of its baseline.
+#[multiversion(targets("x86_64+avx512f+avx512bw+avx512dq+avx512vl", "x86_64+avx2"))]
+unsafe fn vectorised<T, F: Fn(T, T) -> T + Copy>(blocks: &Blocks, combine: F) {
+    // SAFETY: the caller's promise.
+    unsafe { combine_each(blocks, combine) }
+}
+
+unsafe fn extreme<T: PartialOrd>(blocks: &Blocks, op: Op) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        match op {
+            Op::Min => vectorised(blocks, |old: T, new| if new < old { new } else { old }),
+            _ => vectorised(blocks, |old: T, new| if new > old { new } else { old }),
+        }
+    }
+}
+
+macro_rules! unsigned {
+    ($($name:ident: $t:ty),*) => {$(
+        unsafe fn $name(blocks: &Blocks, op: Op) {
+            // SAFETY: the caller's promise.
+            unsafe {
+                match op {
+                    Op::Sum => vectorised(blocks, <$t>::wrapping_add),
+                    Op::Product => vectorised(blocks, <$t>::wrapping_mul),
+                    Op::BitAnd => vectorised(blocks, |a: $t, b| a & b),
+                    Op::BitOr => vectorised(blocks, |a: $t, b| a | b),
+                    Op::BitXor => vectorised(blocks, |a: $t, b| a ^ b),
+                    Op::LogicalAnd => vectorised(blocks, |a: $t, b| ((a != 0) & (b != 0)).into()),
+                    Op::LogicalOr => vectorised(blocks, |a: $t, b| ((a != 0) | (b != 0)).into()),
+                    Op::LogicalXor => vectorised(blocks, |a: $t, b| ((a != 0) ^ (b != 0)).into()),
+                    _ => extreme::<$t>(blocks, op),
+                }
+            }
+        }
+    )*};
+}
+unsigned!(unsigned_8: u8, unsigned_16: u16, unsigned_32: u32, unsigned_64: u64, unsigned_128: u128);
+
+trait Real: Copy + PartialOrd + Add<Output = Self> + Sub<Output = Self> + Mul<Output = Self> {}
+impl Real for f16 {}
+impl Real for f32 {}
+impl Real for f64 {}
+
+unsafe fn real<T: Real>(blocks: &Blocks, op: Op) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        match op {
+            Op::Sum => vectorised(blocks, T::add),
+            Op::Product => vectorised(blocks, T::mul),
+            _ => extreme::<T>(blocks, op),
+        }
+    }
+}
+
+unsafe fn complex<T: Real>(blocks: &Blocks, op: Op) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        match op {
+            Op::Sum => real::<T>(blocks, op),
+            _ => vectorised(blocks, |[a, b]: [T; 2], [c, d]| [a * c - b * d, a * d + b * c]),
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+#[repr(C, packed)]
+struct Pair<V, I, const HOLE: usize> {
+    value: V,
+    hole: [u8; HOLE],
+    index: I,
+}
+
+unsafe fn locate<V: Copy + PartialOrd, I: Copy + PartialOrd, const HOLE: usize>(
+    blocks: &Blocks,
+    op: Op,
+) {
+    let choose = |old: Pair<V, I, HOLE>, new: Pair<V, I, HOLE>| {
+        let (ours, theirs) = (old.value, new.value);
+        let better = if op == Op::MinLoc { theirs < ours } else { theirs > ours };
+        let earlier = theirs == ours && { new.index } < { old.index };
+        if better || earlier { Pair { hole: old.hole, ..new } } else { old }
+    };
+    // SAFETY: the caller's promise.
+    unsafe { combine_each(blocks, choose) }
+}

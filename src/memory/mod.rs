@@ -1,0 +1,25 @@
+//! Window memory: who owns it, how neighbours map it, and how bytes in it are moved and combined.
+
+mod block;
+mod control;
+mod element;
+mod exposed;
+mod gate;
+pub(crate) mod heap;
+mod kernel;
+mod layout;
+mod presence;
+mod ranges;
+mod span;
+
+pub use block::Block;
+pub use control::SIGNALS;
+pub(crate) use control::{Control, Pair};
+pub use element::{Element, Op};
+pub(crate) use exposed::{Exposed, View};
+pub(crate) use gate::{MAX_SWAP_BYTES, Party};
+pub use kernel::Kernel;
+pub(crate) use layout::{Cursor, at_most};
+pub use layout::{Layout, Run, Shape};
+pub(crate) use presence::{Doorbell, Presence};
+pub(crate) use span::{Sink, Source, Walk};

@@ -1,0 +1,79 @@
+//! What a process shows its neighbours whatever the window: its doorbell and its threads' marks.
+
+use std::io;
+use std::sync::atomic::Ordering::{Acquire, SeqCst};
+use std::time::Duration;
+
+use crossbeam_utils::CachePadded;
+use rustix::thread::futex;
+
+use super::Block;
+use super::heap::{self, Location};
+use crate::sync::{AtomicU32, Backoff, OnceLock};
+
+/// Threads with a higher index have no mark, and take a gate's lock for every atomic.
+const MARKS: usize = 128;
+
+/// All zeros is the initial state.
+#[repr(C)]
+pub struct Presence {
+    pub doorbell: CachePadded<Doorbell>,
+    /// Odd while the thread of that index is passing a relaxed gate. Only that thread writes it.
+    pub(super) marks: [CachePadded<AtomicU32>; MARKS],
+}
+
+impl Presence {
+    /// This process's presence, and where its neighbours find it.
+    pub fn own() -> (&'static Self, Location) {
+        static BLOCK: OnceLock<(Block, Location)> = OnceLock::new();
+        let (block, location) = BLOCK.get_or_init(|| {
+            let block = Block::new(size_of::<Self>(), align_of::<Self>()).expect("a few pages");
+            let location = block.location();
+            (block, location)
+        });
+        // SAFETY: the block is zeroed, large enough and never dropped.
+        (unsafe { &*block.as_ptr().cast() }, *location)
+    }
+
+    /// # Safety
+    /// `location` must come from [`own`](Self::own) in a process of this host.
+    pub unsafe fn map(location: Location) -> io::Result<&'static Self> {
+        // SAFETY: the caller's promise; mappings last for ever.
+        Ok(unsafe { &*heap::map(location)?.cast() })
+    }
+
+    /// Returns once every thread that is passing a gate now has left it.
+    pub(super) fn wait_for_marks(&self) {
+        for mark in &self.marks {
+            let seen = mark.load(Acquire);
+            let backoff = Backoff::new();
+            while seen % 2 == 1 && mark.load(Acquire) == seen {
+                backoff.snooze();
+            }
+        }
+    }
+}
+
+/// Wakes a process's background thread, from that process or a neighbour.
+#[derive(Default)]
+#[repr(C)]
+pub struct Doorbell(AtomicU32);
+
+impl Doorbell {
+    /// Read this before looking for work, and pass it to `sleep`: no ring in between is lost.
+    pub fn rings(&self) -> u32 {
+        self.0.load(SeqCst)
+    }
+
+    pub fn ring(&self) {
+        self.0.fetch_add(1, SeqCst);
+        futex::wake(&self.0, futex::Flags::empty(), i32::MAX as u32).expect("a valid futex");
+    }
+
+    /// Sleeps until the next ring after `rings`, or for `limit`; may return early.
+    pub fn sleep(&self, rings: u32, limit: Option<Duration>) {
+        let limit = limit.map(|limit| limit.try_into().expect("a short nap"));
+        // Each error (rung already, timed out, interrupted) means only that the sleep is over.
+        let _ = futex::wait(&self.0, futex::Flags::empty(), rings, limit.as_ref());
+    }
+}

@@ -1,0 +1,242 @@
+//! Runs of memory that are known to be valid, so that moving bytes between them is safe code.
+//!
+//! Peers may write a span at any time, so no reference to one is ever made. Conflicting accesses
+//! leave unspecified bytes, which no address or length is ever taken from.
+
+use std::marker::PhantomData;
+use std::ptr;
+
+use super::layout::{Cursor, Run, Shape};
+
+/// `count` blocks of `len` bytes, `stride` apart, valid for `'a`.
+#[derive(Clone, Copy, Debug)]
+pub struct Span<'a, const WRITABLE: bool> {
+    start: *mut u8,
+    len: usize,
+    count: usize,
+    stride: isize,
+    memory: PhantomData<&'a [u8]>,
+}
+
+pub type Source<'a> = Span<'a, false>;
+pub type Sink<'a> = Span<'a, true>;
+
+// SAFETY: a span is an address that is valid on every thread; see the module's comment.
+unsafe impl<const WRITABLE: bool> Send for Span<'_, WRITABLE> {}
+// SAFETY: as for `Send`.
+unsafe impl<const WRITABLE: bool> Sync for Span<'_, WRITABLE> {}
+
+impl<'a, const WRITABLE: bool> Span<'a, WRITABLE> {
+    /// # Safety
+    /// The blocks of `run` from `base` must stay valid, and writable if `WRITABLE`, for as long as
+    /// the span is used. With a null `base` the offset is an address.
+    #[inline(always)]
+    pub unsafe fn new(base: *const u8, run: Run) -> Self {
+        let address = base.expose_provenance().wrapping_add_signed(run.offset);
+        let Run { len, count, stride, .. } = run;
+        Self {
+            start: ptr::with_exposed_provenance_mut(address),
+            len,
+            count,
+            stride,
+            memory: PhantomData,
+        }
+    }
+
+    #[inline(always)]
+    pub fn bytes(&self) -> usize {
+        self.len * self.count
+    }
+
+    /// The start and length of a span that is one block.
+    #[inline(always)]
+    pub fn as_block(&self) -> (*mut u8, usize) {
+        assert_eq!(self.count, 1, "the span is not one block");
+        (self.start, self.len)
+    }
+
+    #[inline(always)]
+    pub fn as_source(self) -> Source<'a> {
+        let Self { start, len, count, stride, memory } = self;
+        Span { start, len, count, stride, memory }
+    }
+
+    /// Consecutive bytes at `start`, cut into blocks like this span's.
+    #[inline(always)]
+    fn packed<'b, const OTHER: bool>(&self, start: *mut u8) -> Span<'b, OTHER> {
+        let (len, count) = (self.len, self.count);
+        Span { start, len, count, stride: len as isize, memory: PhantomData }
+    }
+
+    /// `bytes` as a source with blocks like this span's.
+    #[inline(always)]
+    pub fn matching<'b>(&self, bytes: &'b [u8]) -> Source<'b> {
+        assert_eq!(bytes.len(), self.bytes());
+        self.packed(bytes.as_ptr().cast_mut())
+    }
+
+    #[inline(always)]
+    pub fn append_to(self, bytes: &mut Vec<u8>) {
+        let (filled, more) = (bytes.len(), self.bytes());
+        bytes.reserve(more);
+        let end: Sink<'_> = self.packed(bytes.as_mut_ptr().wrapping_add(filled));
+        end.copy_from(self.as_source());
+        // SAFETY: the bytes were reserved and have just been written.
+        unsafe { bytes.set_len(filled + more) }
+    }
+}
+
+impl<'a> Source<'a> {
+    #[inline(always)]
+    pub fn of(bytes: &'a [u8]) -> Self {
+        // SAFETY: the slice is valid for `'a`.
+        unsafe { Self::new(bytes.as_ptr(), Run::block(0, bytes.len())) }
+    }
+}
+
+impl<'a> Sink<'a> {
+    #[inline(always)]
+    pub fn of(bytes: &'a mut [u8]) -> Self {
+        // SAFETY: the slice is valid and writable for `'a`.
+        unsafe { Self::new(bytes.as_mut_ptr(), Run::block(0, bytes.len())) }
+    }
+
+    #[inline(always)]
+    pub fn copy_from(self, source: Source<'_>) {
+        // SAFETY: both spans are valid.
+        unsafe { Blocks::pair(self, source).copy() }
+    }
+
+    #[inline(always)]
+    pub fn fill_from(self, bytes: &[u8]) {
+        self.copy_from(self.matching(bytes));
+    }
+
+    /// Grows this span by `next` if both are single blocks that touch.
+    #[inline(always)]
+    pub fn absorb(&mut self, next: Self) -> bool {
+        let touches =
+            self.start.wrapping_add(self.len) == next.start && self.count == 1 && next.count == 1;
+        if touches {
+            self.len += next.len;
+        }
+        touches
+    }
+
+    /// Cuts the first `len` bytes off a span that is one block, or takes all of any other.
+    pub fn split_off(&mut self, len: usize) -> Self {
+        let head = if self.count == 1 { Self { len: len.min(self.len), ..*self } } else { *self };
+        self.start = self.start.wrapping_add(head.len);
+        self.len -= head.len;
+        head
+    }
+}
+
+/// Two spans with blocks of equal number and length.
+#[repr(C)]
+pub(super) struct Blocks {
+    pub to: *mut u8,
+    pub from: *const u8,
+    to_stride: isize,
+    from_stride: isize,
+    pub len: usize,
+    pub count: usize,
+}
+
+impl Blocks {
+    #[inline(always)]
+    pub fn pair(to: Sink<'_>, from: Source<'_>) -> Self {
+        assert!(to.len == from.len && to.count == from.count, "the spans differ in shape");
+        let Span { len, count, .. } = to;
+        Self {
+            to: to.start,
+            from: from.start,
+            to_stride: to.stride,
+            from_stride: from.stride,
+            len,
+            count,
+        }
+    }
+
+    #[inline(always)]
+    pub fn starts(&self) -> impl Iterator<Item = (*mut u8, *const u8)> + use<> {
+        let Self { to, from, to_stride, from_stride, count, .. } = *self;
+        (0..count as isize).map(move |block| {
+            (to.wrapping_offset(block * to_stride), from.wrapping_offset(block * from_stride))
+        })
+    }
+
+    /// # Safety
+    /// The blocks must be valid memory. They may overlap.
+    #[inline(always)]
+    pub unsafe fn copy(&self) {
+        // SAFETY: the caller's promise. A constant length turns the call into one move.
+        unsafe {
+            match (self.count, self.len) {
+                (1, 8) => ptr::copy(self.from, self.to, 8),
+                (1, 4) => ptr::copy(self.from, self.to, 4),
+                (1, len) => ptr::copy(self.from, self.to, len),
+                _ => self.copy_strided(),
+            }
+        }
+    }
+
+    /// # Safety
+    /// As for `copy`.
+    unsafe fn copy_strided(&self) {
+        // SAFETY: the caller's promise.
+        let each = |len| self.starts().for_each(|(to, from)| unsafe { ptr::copy(from, to, len) });
+        match self.len {
+            1 => each(1),
+            2 => each(2),
+            4 => each(4),
+            8 => each(8),
+            16 => each(16),
+            32 => each(32),
+            len => each(len),
+        }
+    }
+}
+
+/// A local buffer of any shape, handed out span by span.
+#[derive(Clone)]
+pub struct Walk<'a, const WRITABLE: bool> {
+    base: *const u8,
+    cursor: Cursor<'a>,
+}
+
+impl<'a, const WRITABLE: bool> Walk<'a, WRITABLE> {
+    /// # Safety
+    /// `shape` must have been measured, and [`Span::new`] must be allowed for all of it.
+    pub unsafe fn new(base: *const u8, shape: Shape<'a>) -> Self {
+        Self { base, cursor: Cursor::new(shape, 0) }
+    }
+
+    /// # Safety
+    /// As for [`new`](Self::new), for the rest of the cursor's shape.
+    pub unsafe fn at(base: *const u8, cursor: Cursor<'a>) -> Self {
+        Self { base, cursor }
+    }
+
+    pub fn cursor(&self) -> &Cursor<'a> {
+        &self.cursor
+    }
+
+    /// The next `count` blocks of `len` bytes, as [`Cursor::blocks_of`] allows.
+    #[inline]
+    pub fn take(&mut self, len: usize, count: usize) -> Span<'static, WRITABLE> {
+        // SAFETY: the cursor yields only blocks of the shape.
+        unsafe { Span::new(self.base, self.cursor.take(len, count)) }
+    }
+
+    /// Gives the next `bytes` bytes to `visit`.
+    #[inline]
+    pub fn spans(&mut self, mut bytes: usize, mut visit: impl FnMut(Span<'static, WRITABLE>)) {
+        while bytes > 0 {
+            let run = self.cursor.take_bytes(bytes).expect("the buffer's length was checked");
+            bytes -= run.len * run.count;
+            // SAFETY: the cursor yields only blocks of the shape.
+            visit(unsafe { Span::new(self.base, run) });
+        }
+    }
+}

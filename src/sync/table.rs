@@ -1,0 +1,51 @@
+//! A table whose entries are made on first use and found without a lock.
+
+use super::OnceLock;
+
+/// Index bits resolved by each level of the tree.
+const LEVEL_BITS: u32 = 6;
+
+/// A radix tree: an empty one is at most one node, however long it is.
+pub struct Table<T> {
+    /// The entries, in a node of the lowest level; empty otherwise.
+    leaves: Box<[OnceLock<Box<T>>]>,
+    branches: Box<[OnceLock<Box<Self>>]>,
+    /// Each branch covers `1 << shift` indices.
+    shift: u32,
+}
+
+fn empty_slots<T>(count: usize) -> Box<[OnceLock<T>]> {
+    (0..count).map(|_| OnceLock::new()).collect()
+}
+
+impl<T> Table<T> {
+    pub fn new(len: usize) -> Self {
+        let shift = (len.max(2) - 1).ilog2() / LEVEL_BITS * LEVEL_BITS;
+        let (leaves, branches) = if shift == 0 { (len, 0) } else { (0, len.div_ceil(1 << shift)) };
+        Self { leaves: empty_slots(leaves), branches: empty_slots(branches), shift }
+    }
+
+    /// The entry, if it has been made. Any index is allowed.
+    #[inline(always)]
+    pub fn get(&self, mut index: usize) -> Option<&T> {
+        let mut node = self;
+        loop {
+            if let Some(leaf) = node.leaves.get(index) {
+                return leaf.get().map(|entry| &**entry);
+            }
+            let branch = node.branches.get(index >> node.shift)?.get()?;
+            index &= (1 << node.shift) - 1;
+            node = branch;
+        }
+    }
+
+    /// The entry at an index below the table's length. Of racing threads, one runs `make`.
+    pub fn get_or_make(&self, index: usize, make: impl FnOnce() -> T) -> &T {
+        if self.shift == 0 {
+            return self.leaves[index].get_or_init(|| Box::new(make()));
+        }
+        self.branches[index >> self.shift]
+            .get_or_init(|| Box::new(Self::new(1 << self.shift)))
+            .get_or_make(index & ((1 << self.shift) - 1), make)
+    }
+}
