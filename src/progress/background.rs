@@ -1,0 +1,168 @@
+//! The thread that serves peers while the program computes.
+//!
+//! It usually shares its rank's core, so it stays out of the way: it naps for longer and longer
+//! while there is no work or the program drives the engine itself, and parks when no window needs
+//! it. It reads the doorbell before it looks for work, so no ring is lost.
+
+use std::mem::{self, MaybeUninit};
+use std::num::NonZeroU64;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+use std::task::Waker;
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
+use std::{io, ptr};
+
+use super::{Progress, Sweep};
+use crate::memory::Doorbell;
+use crate::sync::{AtomicBool, Mutex, Thread, fence, thread};
+use crate::transport::Effort;
+
+const SHORTEST_NAP: Duration = Duration::from_micros(20);
+const LONGEST_NAP: Duration = Duration::from_millis(4);
+/// How long the thread polls after work: an origin's next request is about a round trip away.
+const LINGER: Duration = Duration::from_micros(25);
+/// A program that polls at least this often serves its peers sooner than this thread would.
+const ATTENTIVE: Duration = Duration::from_micros(50);
+const SWEEP_INTERVAL: Duration = Duration::from_millis(2);
+
+pub struct Background {
+    doorbell: &'static Doorbell,
+    parked: AtomicBool,
+    wakers: Mutex<Vec<Waker>>,
+    handle: Mutex<Option<JoinHandle<()>>>,
+}
+
+impl Background {
+    pub(super) fn new(doorbell: &'static Doorbell) -> Self {
+        let (parked, wakers, handle) = Default::default();
+        Self { doorbell, parked, wakers, handle }
+    }
+
+    /// Call this after giving the thread something to do.
+    pub fn wake_if_parked(&self) {
+        fence(SeqCst);
+        if self.parked.load(SeqCst) {
+            self.doorbell.ring();
+        }
+    }
+
+    /// Naps, or parks if `is_needed` says no. Returns early on a ring after `rings`.
+    pub(super) fn rest(&self, rings: u32, nap: Duration, is_needed: impl Fn() -> bool) {
+        self.parked.store(!is_needed(), SeqCst);
+        fence(SeqCst);
+        let parks = self.parked.load(SeqCst) && !is_needed();
+        self.doorbell.sleep(rings, (!parks).then_some(nap));
+        self.parked.store(false, SeqCst);
+    }
+
+    /// Returns whether there were any.
+    fn wake_futures(&self) -> bool {
+        let wakers = mem::take(&mut *self.wakers.lock());
+        let any = !wakers.is_empty();
+        wakers.into_iter().for_each(Waker::wake);
+        any
+    }
+}
+
+impl Progress {
+    pub fn start_thread(self: &Arc<Self>) -> io::Result<()> {
+        let progress = self.clone();
+        let handle =
+            std::thread::Builder::new().name("farside".into()).spawn(move || progress.serve())?;
+        *self.background.handle.lock() = Some(handle);
+        Ok(())
+    }
+
+    /// Joins the thread, which ends once there is a failure.
+    pub fn join_thread(&self) {
+        self.background.doorbell.ring();
+        let handle = self.background.handle.lock().take();
+        // A panic there has been printed, and recorded as the failure.
+        let _ = handle.map(JoinHandle::join);
+    }
+
+    /// Has the thread wake `waker` soon, after a turn of the engines.
+    pub fn wake_later(&self, waker: Waker) {
+        let mut wakers = self.background.wakers.lock();
+        wakers.push(waker);
+        let is_first = wakers.len() == 1;
+        drop(wakers);
+        if self.failure.get().is_some() {
+            self.background.wake_futures();
+        } else if is_first {
+            self.background.doorbell.ring();
+        }
+    }
+
+    fn turns(&self) -> u64 {
+        self.engines().map(|engine| engine.turns.get()).sum()
+    }
+
+    fn serve(&self) {
+        prepare_thread();
+        // Wakers and the destructors of users' memory run here.
+        if let Err(payload) =
+            std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| self.serve_until_failure()))
+        {
+            self.record(super::engine::panicked(&*payload));
+        }
+        self.background.wake_futures();
+    }
+
+    fn serve_until_failure(&self) {
+        let (thread, background) = (thread::current(), &self.background);
+        let (mut nap, mut turns) = (SHORTEST_NAP, 0);
+        let (mut rested, mut swept) = (Instant::now(), Instant::now());
+        loop {
+            let rings = background.doorbell.rings();
+            if self.failure.get().is_some() {
+                return;
+            }
+            let now = Instant::now();
+            let is_attended =
+                u128::from(self.turns() - turns) * ATTENTIVE.as_nanos() > (now - rested).as_nanos();
+            let sweep = if now - swept >= SWEEP_INTERVAL { Sweep::Now } else { Sweep::Never };
+            if sweep == Sweep::Now {
+                swept = now;
+                self.release_closed(true);
+            }
+            let worked = self.turn_all(thread, Effort::Quick, sweep) == Some(true);
+            let has_futures = !background.wakers.lock().is_empty();
+            if (worked && !is_attended) || has_futures {
+                self.linger(thread, has_futures);
+            }
+            let is_busy = background.wake_futures()
+                || worked
+                || self.engines().any(|engine| engine.is_urgent());
+            nap = if is_busy && !is_attended { SHORTEST_NAP } else { LONGEST_NAP.min(nap * 2) };
+            (turns, rested) = (self.turns(), Instant::now());
+            background.rest(rings, nap, || self.is_active() || !self.closed.is_empty());
+        }
+    }
+
+    /// Polls until work stops coming or the program polls too; with `once`, until the first work.
+    fn linger(&self, thread: &'static Thread, once: bool) {
+        let mut last_work = Instant::now();
+        while last_work.elapsed() < LINGER && self.failure.get().is_none() {
+            match self.turn_all(thread, Effort::Quick, Sweep::Sometimes) {
+                Some(true) if once || !self.background.wakers.lock().is_empty() => return,
+                Some(true) => last_work = Instant::now(),
+                Some(false) => {}
+                None => return,
+            }
+        }
+    }
+}
+
+/// Leaves signals to the program's threads, and makes naps as short as they are asked to be.
+fn prepare_thread() {
+    let mut all = MaybeUninit::uninit();
+    // SAFETY: `sigfillset` initialises the set, and neither call can fail with these arguments.
+    unsafe {
+        libc::sigfillset(all.as_mut_ptr());
+        libc::pthread_sigmask(libc::SIG_BLOCK, all.as_ptr(), ptr::null_mut());
+    }
+    // Where it is refused, naps are merely longer.
+    let _ = rustix::thread::set_current_timer_slack(NonZeroU64::new(1000));
+}

@@ -1,0 +1,273 @@
+//! The engine of one network: an endpoint and its transport behind one lock.
+//!
+//! Any thread may take a turn. Polls only try the lock, so a call that comes back in through the
+//! host's hook returns at once and the engine never recurses.
+
+use std::any::Any;
+use std::mem;
+use std::panic::{self, AssertUnwindSafe};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+
+use tracing::Level;
+
+use super::queue::{CompletionQueue, Event};
+use crate::error::{Error, Result};
+use crate::protocol::wire::Message;
+use crate::protocol::{Address, Dispatch, Endpoint, Limits, Link, Output, Tags, WindowId};
+use crate::sync::thread::Tally;
+use crate::sync::{AtomicBool, OnceLock, SpinLock, Thread};
+use crate::transport::{Completion, Effort, Transport};
+
+/// Turns between two looks for operations that nobody flushes.
+const SWEEP_TURNS: u64 = 1024;
+/// With more links in use than this, idle ones give up their buffers.
+const LINKS_WITH_BUFFERS: usize = 64;
+
+/// What the engine has sent and received.
+#[derive(Clone, Copy, Default)]
+pub struct Traffic {
+    pub frames_sent: u64,
+    pub frames_received: u64,
+    pub long_sent: u64,
+    pub requests: u64,
+    pub is_idle: bool,
+}
+
+/// A frame to trace once the lock is released, since a subscriber is user code.
+struct Note {
+    direction: &'static str,
+    peer: Address,
+    window: WindowId,
+    kind: &'static str,
+    bytes: usize,
+}
+
+struct State {
+    endpoint: Endpoint,
+    transport: Box<dyn Transport>,
+    /// Links that may have operations, and their positions at the last sweep.
+    listed: Vec<(Arc<Link>, u64)>,
+    traffic: Traffic,
+    notes: Vec<Note>,
+    /// Once set, the endpoint is never used again.
+    failure: Option<Error>,
+    halted: bool,
+}
+
+pub struct Engine {
+    state: SpinLock<State>,
+    queue: CompletionQueue,
+    pub tags: Arc<Tags>,
+    /// Whether polling can achieve anything. This and the next two are written under the lock.
+    active: AtomicBool,
+    /// Whether a peer is known to be waiting for a poll here.
+    urgent: AtomicBool,
+    pub(super) turns: Tally,
+    pub(super) next: OnceLock<Arc<Self>>,
+}
+
+/// Whether a turn also sends the operations that nobody has flushed.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Sweep {
+    Never,
+    Sometimes,
+    Now,
+}
+
+impl Engine {
+    pub fn new(transport: Box<dyn Transport>, limits: Limits, tags: Tags) -> Self {
+        let tags = Arc::new(tags);
+        let endpoint = Endpoint::new(limits, tags.clone());
+        let (listed, traffic, notes, failure, halted) = Default::default();
+        let state =
+            SpinLock::new(State { endpoint, transport, listed, traffic, notes, failure, halted });
+        let (active, urgent, turns, next) = Default::default();
+        Self { state, queue: CompletionQueue::new(), tags, active, urgent, turns, next }
+    }
+
+    #[inline]
+    pub fn is_active(&self) -> bool {
+        self.active.load(SeqCst)
+    }
+
+    #[inline]
+    pub fn is_urgent(&self) -> bool {
+        self.urgent.load(Relaxed)
+    }
+
+    /// Has the engine send the link's operations if no flush comes.
+    pub fn list(&self, link: &Arc<Link>) {
+        self.queue.push(Event::Listed(link.clone()));
+    }
+
+    /// Runs `step` on the endpoint and sends what it puts out.
+    pub(super) fn run<R>(
+        &self,
+        thread: &Thread,
+        step: impl FnOnce(&mut Endpoint) -> Result<R>,
+    ) -> Result<R> {
+        let (result, notes) =
+            self.state.with(|state| self.guarded(state, thread, |state| step(&mut state.endpoint)));
+        trace(notes);
+        result
+    }
+
+    /// Polls and drains the queue. Returns whether there was work, or `None` if the engine is taken.
+    pub(super) fn turn(
+        &self,
+        thread: &'static Thread,
+        effort: Effort,
+        sweep: Sweep,
+    ) -> Option<Result<bool>> {
+        let turn = |state: &mut State| {
+            self.turns.add(1);
+            let report = &mut |completion| self.queue.push(Event::Completed(completion));
+            state.transport.poll(effort, state.endpoint.pool(), report)?;
+            let mut worked = false;
+            while let Some(event) = self.queue.pop() {
+                worked |= state.handle(event)?;
+            }
+            if sweep == Sweep::Now
+                || (sweep == Sweep::Sometimes && self.turns.get().is_multiple_of(SWEEP_TURNS))
+            {
+                state.sweep(thread);
+            }
+            Ok(worked | (state.endpoint.has_lock_queues() && state.endpoint.poll_locks()?))
+        };
+        let (result, notes) = self.state.try_with(|state| self.guarded(state, thread, turn))?;
+        trace(notes);
+        Some(result)
+    }
+
+    /// Runs `step` unless the engine has failed, and makes its error or panic the engine's failure.
+    #[inline(always)]
+    fn guarded<R>(
+        &self,
+        state: &mut State,
+        thread: &Thread,
+        step: impl FnOnce(&mut State) -> Result<R>,
+    ) -> (Result<R>, Vec<Note>) {
+        if let Some(failure) = &state.failure {
+            return (Err(failure.clone()), Vec::new());
+        }
+        thread.in_engine.set(1);
+        let whole =
+            AssertUnwindSafe(|| step(state).and_then(|result| state.transmit().map(|()| result)));
+        let result = panic::catch_unwind(whole).unwrap_or_else(|payload| Err(panicked(&*payload)));
+        thread.in_engine.set(0);
+        if let Err(error) = &result {
+            state.failure = Some(error.clone());
+        }
+        let urgent = state.endpoint.has_lock_queues() || !state.transport.is_idle();
+        let active = urgent || state.endpoint.has_windows() || !state.listed.is_empty();
+        self.urgent.store(urgent, Relaxed);
+        if active != self.active.load(Relaxed) {
+            self.active.store(active, SeqCst);
+        }
+        (result, mem::take(&mut state.notes))
+    }
+
+    /// Stops the engine for good. Afterwards it touches no window and no buffer.
+    pub(super) fn halt(&self, reason: &Error) {
+        self.state.with(|state| {
+            state.failure.get_or_insert_with(|| reason.clone());
+            if !mem::replace(&mut state.halted, true) {
+                state.transport.halt();
+                state.endpoint.forget_windows();
+            }
+        });
+    }
+
+    pub fn traffic(&self) -> Traffic {
+        self.state.with(|state| Traffic {
+            requests: state.endpoint.requests(),
+            is_idle: state.transport.is_idle(),
+            ..state.traffic
+        })
+    }
+}
+
+impl State {
+    /// Returns whether the event came from a peer.
+    fn handle(&mut self, event: Event) -> Result<bool> {
+        match event {
+            Event::Completed(Completion::Frame { from, slot }) => {
+                self.traffic.frames_received += 1;
+                let frame = self.transport.frame(slot);
+                note(&mut self.notes, "received", from, frame);
+                self.endpoint.handle_frame(from, frame)?;
+                // The answer first: restarting a receive can wait.
+                self.transmit()?;
+                self.transport.recycle(slot)?;
+            }
+            Event::Completed(Completion::Transferred(transfer)) => {
+                self.endpoint.handle_transferred(transfer)?
+            }
+            Event::Listed(link) => {
+                self.listed.push((link, u64::MAX));
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    #[inline]
+    fn transmit(&mut self) -> Result<()> {
+        while let Some(output) = self.endpoint.poll_output() {
+            match &output {
+                Output::Frame { to, frame } => {
+                    self.traffic.frames_sent += 1;
+                    note(&mut self.notes, "sent", *to, frame);
+                }
+                Output::Send(..) => self.traffic.long_sent += 1,
+                Output::Receive(..) | Output::Discard(..) => {}
+            }
+            self.transport.transmit(output, self.endpoint.pool())?;
+        }
+        Ok(())
+    }
+
+    /// Sends the lanes of links that have sent nothing since the last sweep, and forgets idle ones.
+    fn sweep(&mut self, thread: &'static Thread) {
+        let endpoint = &mut self.endpoint;
+        self.listed.retain_mut(|(link, seen)| {
+            let Some(receipt) = endpoint.receipt(link) else { return false };
+            if mem::replace(seen, receipt.remote) != receipt.remote {
+                return true;
+            }
+            if link.flags.try_unlist() {
+                if endpoint.channels() > LINKS_WITH_BUFFERS {
+                    link.trim(thread);
+                }
+                return false;
+            }
+            if link.has_acknowledged(receipt.credit) {
+                endpoint.send(link, Dispatch::PUSH, thread);
+            }
+            true
+        });
+    }
+}
+
+#[inline]
+fn note(notes: &mut Vec<Note>, direction: &'static str, peer: Address, frame: &[u8]) {
+    if tracing::enabled!(Level::TRACE)
+        && let Ok((window, message)) = Message::decode(frame)
+    {
+        notes.push(Note { direction, peer, window, kind: message.name(), bytes: frame.len() });
+    }
+}
+
+#[inline]
+fn trace(notes: Vec<Note>) {
+    for Note { direction, peer, window, kind, bytes } in notes {
+        tracing::trace!(%window, peer, kind, bytes, "frame {direction}");
+    }
+}
+
+#[cold]
+pub(super) fn panicked(payload: &(dyn Any + Send)) -> Error {
+    let text = payload.downcast_ref::<String>().map(String::as_str);
+    Error::Panic(text.or(payload.downcast_ref::<&str>().copied()).unwrap_or("no message").into())
+}

@@ -1,0 +1,146 @@
+//! Progress: the engines of a process, the ways of driving them, and their first failure.
+
+mod background;
+mod closed;
+mod engine;
+mod queue;
+mod wait;
+
+use std::iter;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Acquire, Release};
+use std::time::Duration;
+
+pub use background::Background;
+pub use closed::Closed;
+pub use engine::Engine;
+pub use wait::Weight;
+
+use self::closed::ClosedWindows;
+use self::engine::Sweep;
+use crate::error::{Error, Result};
+use crate::memory::Doorbell;
+use crate::protocol::Endpoint;
+use crate::sync::{AtomicBool, OnceLock, Thread};
+use crate::transport::Effort;
+
+pub struct Progress {
+    /// The head of a list that only grows. Most programs have one.
+    engines: OnceLock<Arc<Engine>>,
+    /// The first failure, or that Farside has shut down.
+    failure: OnceLock<Error>,
+    /// Shutdown has begun: the engines still serve peers, but take no new work.
+    closing: AtomicBool,
+    pub background: Background,
+    closed: ClosedWindows,
+    /// How this process calls itself in what it prints.
+    pub name: String,
+    stall_after: Option<Duration>,
+    /// What a simulator runs in place of spinning, yielding and reading the clock.
+    pause: Option<fn()>,
+}
+
+impl Progress {
+    pub fn new(
+        name: String,
+        doorbell: &'static Doorbell,
+        stall_after: Option<Duration>,
+        pause: Option<fn()>,
+    ) -> Self {
+        let (engines, failure, closing, closed) = Default::default();
+        Self {
+            engines,
+            failure,
+            closing,
+            background: Background::new(doorbell),
+            closed,
+            name,
+            stall_after,
+            pause,
+        }
+    }
+
+    pub fn add(&self, mut engine: Arc<Engine>) {
+        let mut end = &self.engines;
+        while let Err(refused) = end.set(engine) {
+            (engine, end) = (refused, &end.get().expect("it was taken").next);
+        }
+    }
+
+    #[inline]
+    pub fn engines(&self) -> impl Iterator<Item = &Arc<Engine>> {
+        iter::successors(self.engines.get(), |engine| engine.next.get())
+    }
+
+    /// Whether some window has peers that this process serves by messages.
+    #[inline]
+    pub fn is_active(&self) -> bool {
+        self.engines().any(|engine| engine.is_active())
+    }
+
+    /// Runs `step` on an engine's endpoint and sends what it puts out.
+    #[inline]
+    pub fn run<R>(
+        &self,
+        engine: &Engine,
+        thread: &Thread,
+        step: impl FnOnce(&mut Endpoint) -> Result<R>,
+    ) -> Result<R> {
+        if self.closing.load(Acquire) {
+            // Failing any sooner would let the caller free buffers that an engine may still fill.
+            self.wait_quietly(|| false)?;
+        }
+        engine.run(thread, step).map_err(|error| self.fail(error))
+    }
+
+    /// One turn of each engine that is free. Returns whether there was work.
+    #[inline]
+    pub fn poll(&self, thread: &'static Thread, effort: Effort) -> bool {
+        self.turn_all(thread, effort, Sweep::Sometimes).unwrap_or(false)
+    }
+
+    /// `None` if no engine had work and one was taken.
+    fn turn_all(&self, thread: &'static Thread, effort: Effort, sweep: Sweep) -> Option<bool> {
+        let closing = self.closing.load(Acquire);
+        let sweep = if closing { Sweep::Never } else { sweep };
+        let (mut worked, mut taken) = (false, false);
+        for engine in self
+            .engines()
+            .filter(|engine| engine.is_active() || effort == Effort::Thorough || closing)
+        {
+            match engine.turn(thread, effort, sweep) {
+                Some(Ok(found)) => worked |= found,
+                Some(Err(error)) => self.record(error),
+                None => taken = true,
+            }
+        }
+        (worked || !taken).then_some(worked)
+    }
+
+    #[cold]
+    fn record(&self, error: Error) {
+        if self.failure.set(error.clone()).is_ok() && error != Error::ShutDown {
+            tracing::error!(%error, "the engine has failed");
+        }
+    }
+
+    /// Halts every engine, and returns the first failure.
+    #[cold]
+    pub fn fail(&self, error: Error) -> Error {
+        self.record(error);
+        let first = self.failure.get().expect("just recorded");
+        self.engines().for_each(|engine| engine.halt(first));
+        first.clone()
+    }
+
+    /// The first failure, if there was one. No buffer is touched once this has returned it.
+    #[inline]
+    pub fn check(&self) -> Result<()> {
+        self.failure.get().map_or(Ok(()), |error| Err(self.fail(error.clone())))
+    }
+
+    /// Stops taking new work. [`fail`](Self::fail) with [`Error::ShutDown`] ends the rest.
+    pub fn begin_closing(&self) {
+        self.closing.store(true, Release);
+    }
+}

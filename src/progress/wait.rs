@@ -1,0 +1,181 @@
+//! Waiting and polling: driving the engines without keeping the core from those who need it.
+//!
+//! How long a thread's last yield took tells who shares its core. If it returned at once, nobody
+//! does. If it took microseconds, the others are waiting too, and all do best to yield at once. If
+//! it took a time slice, one of them computes or spins, and yielding is a last resort.
+
+use std::io::{self, Write};
+use std::time::{Duration, Instant};
+use std::{hint, thread as os};
+
+use super::Progress;
+use crate::error::Result;
+use crate::sync::{Thread, thread};
+use crate::transport::Effort;
+use crate::transport::hook::Hooked;
+
+/// Yields shorter than this ran nobody else; those longer than the next ran a whole time slice.
+const UNSHARED: Duration = Duration::from_nanos(1200);
+const HOGGED: Duration = Duration::from_micros(300);
+/// How long a wait that finds no work spins between yields.
+const SPIN_ALONE: Duration = Duration::from_micros(20);
+const SPIN_BESIDE_HOG: Duration = Duration::from_micros(150);
+/// When a wait first polls thoroughly; the gap doubles up to `SPIN_ALONE`.
+const FIRST_THOROUGH: Duration = Duration::from_micros(2);
+const SPINS_PER_CLOCK: u32 = 4;
+
+/// Ticks between turns of the engine, and the least between yields.
+const TICKS_PER_TURN: u64 = 16;
+const TICKS_PER_YIELD: u64 = 4096;
+/// Roughly the time of a tick.
+const TICK_NANOS: u64 = 10;
+
+/// How likely it is that a call which does not wait is what a program polls with.
+#[derive(Clone, Copy)]
+pub enum Weight {
+    /// A flush of mapped operations.
+    Light = 1,
+    /// A test or a sync.
+    Full = TICKS_PER_TURN as isize,
+}
+
+fn yield_core(thread: &Thread) -> Instant {
+    let before = Instant::now();
+    os::yield_now();
+    let after = Instant::now();
+    thread.last_yield_nanos.set((after - before).as_nanos() as u64);
+    after
+}
+
+fn spin_budget(thread: &Thread) -> Duration {
+    match Duration::from_nanos(thread.last_yield_nanos.get()) {
+        last if last < UNSHARED => SPIN_ALONE,
+        last if last < HOGGED => Duration::ZERO,
+        _ => SPIN_BESIDE_HOG,
+    }
+}
+
+/// Whether a polling thread has had its share since it last yielded. It may be doing useful work,
+/// so it runs for about half as long as it was last away.
+fn has_had_its_share(thread: &Thread) -> bool {
+    let due =
+        thread.ticks.get() >= TICKS_PER_YIELD.max(thread.last_yield_nanos.get() / (2 * TICK_NANOS));
+    if due {
+        thread.ticks.set(0);
+    }
+    due
+}
+
+impl Progress {
+    /// Drives the engines until `done`. If that takes too long, prints what `stall` says, once.
+    #[inline]
+    pub fn wait(&self, mut done: impl FnMut() -> bool, stall: impl Fn() -> String) -> Result<()> {
+        if done() { Ok(()) } else { self.wait_slowly(&mut done, Some(&stall)) }
+    }
+
+    pub fn wait_quietly(&self, mut done: impl FnMut() -> bool) -> Result<()> {
+        if done() { Ok(()) } else { self.wait_slowly(&mut done, None) }
+    }
+
+    fn wait_slowly(
+        &self,
+        done: &mut dyn FnMut() -> bool,
+        stall: Option<&dyn Fn() -> String>,
+    ) -> Result<()> {
+        let thread = thread::current();
+        if let Some(pause) = self.pause {
+            while !done() {
+                self.check()?;
+                pause();
+                self.poll(thread, Effort::Quick);
+            }
+            return Ok(());
+        }
+        let start = Instant::now();
+        let mut stall = stall.zip(self.stall_after);
+        let (mut now, mut idle_since) = (start, start);
+        let mut next_thorough = FIRST_THOROUGH;
+        let (mut effort, mut worked) = (Effort::Quick, false);
+        for spin in (1..=SPINS_PER_CLOCK).cycle() {
+            worked |= self.poll(thread, std::mem::replace(&mut effort, Effort::Quick));
+            if done() {
+                break;
+            }
+            self.check()?;
+            let budget = spin_budget(thread);
+            if spin < SPINS_PER_CLOCK && !budget.is_zero() {
+                hint::spin_loop();
+                continue;
+            }
+            now = Instant::now();
+            if std::mem::take(&mut worked) {
+                idle_since = now;
+            } else if now - idle_since >= budget {
+                now = yield_core(thread);
+                idle_since = now;
+            }
+            let waited = now - start;
+            if waited >= next_thorough {
+                effort = Effort::Thorough;
+                next_thorough = waited + waited.min(SPIN_ALONE);
+            }
+            if let Some((describe, _)) = stall.take_if(|(_, after)| waited >= *after) {
+                self.report_stall(waited, &describe());
+            }
+        }
+        thread.waiting_nanos.add((now - start).as_nanos() as u64);
+        Ok(())
+    }
+
+    #[cold]
+    fn report_stall(&self, waited: Duration, description: &str) {
+        tracing::warn!(?waited, "stalled: {description}");
+        self.print(&format!("still waiting after {:.1} s: {description}", waited.as_secs_f64()));
+    }
+
+    /// Prints a line to standard error in one write, so that ranks do not interleave.
+    pub fn print(&self, line: &str) {
+        // A closed standard error is no reason to fail.
+        let _ = io::stderr().write_all(format!("{}: {line}\n", self.name).as_bytes());
+    }
+
+    /// For calls that do not wait but that a program may poll with: drives the engines, and now and
+    /// then the host, and yields.
+    #[inline(always)]
+    pub fn tick(&self, thread: &'static Thread, weight: Weight) -> Result<()> {
+        let ticks = thread.ticks.get() + weight as u64;
+        thread.ticks.set(ticks);
+        if ticks % TICKS_PER_TURN < weight as u64 { self.tock(thread) } else { Ok(()) }
+    }
+
+    #[inline(never)]
+    fn tock(&self, thread: &'static Thread) -> Result<()> {
+        if let Some(pause) = self.pause {
+            pause();
+        } else if has_had_its_share(thread) {
+            self.poll(thread, Effort::Thorough);
+            yield_core(thread);
+        }
+        self.poll(thread, Effort::Quick);
+        self.check()
+    }
+}
+
+impl Hooked for Progress {
+    fn poll_from_host(&self) -> bool {
+        if !self.is_active() {
+            return false;
+        }
+        let thread = thread::current();
+        if thread.in_engine.get() != 0 {
+            return false;
+        }
+        let worked = self.poll(thread, Effort::Nested);
+        // Some hosts never yield, and the thread or rank that would end this wait may need the core.
+        thread.ticks.add(Weight::Full as u64);
+        if !worked && has_had_its_share(thread) {
+            yield_core(thread);
+        }
+        worked
+    }
+}

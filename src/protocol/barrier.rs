@@ -1,0 +1,75 @@
+//! A dissemination barrier: in round `k` each rank tells the one `2^k` after it that it has come
+//! so far, and waits to hear the same from the one `2^k` before it.
+
+use std::sync::atomic::Ordering::Release;
+
+use super::Site;
+use super::output::Outputs;
+use super::wire::Message;
+
+/// Each kind has its own messages, so one can never stand in for another.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, bytemuck::Contiguous)]
+#[repr(u8)]
+pub enum BarrierKind {
+    Fence,
+    Plain,
+    Close,
+}
+
+impl BarrierKind {
+    pub const COUNT: usize = 3;
+}
+
+pub fn rounds(ranks: u32) -> u32 {
+    ranks.next_power_of_two().ilog2()
+}
+
+/// The rank that `rank` tells in `round`, or with `ahead` false the one that it hears from.
+pub fn partner(rank: u32, ranks: u32, round: u32, ahead: bool) -> u32 {
+    let next = rank + if ahead { 1 << round } else { ranks - (1 << round) };
+    if next >= ranks { next - ranks } else { next }
+}
+
+#[derive(Default)]
+pub struct Barrier {
+    /// The round that this rank waits in.
+    round: Option<u32>,
+    /// Messages not used yet, by round. A partner can be one barrier ahead.
+    arrived: [u8; u32::BITS as usize],
+}
+
+impl Barrier {
+    pub fn enter(&mut self, kind: BarrierKind, site: &Site, out: &mut Outputs) {
+        self.begin_round(0, kind, site, out);
+        self.advance(kind, site, out);
+    }
+
+    pub fn handle_arrival(&mut self, round: u8, kind: BarrierKind, site: &Site, out: &mut Outputs) {
+        let arrived = &mut self.arrived[usize::from(round)];
+        *arrived = arrived.saturating_add(1);
+        self.advance(kind, site, out);
+    }
+
+    /// The rank that this one is waiting to hear from.
+    pub fn awaited(&self, site: &Site) -> Option<u32> {
+        self.round.map(|round| partner(site.own.rank, site.ranks.len(), round, false))
+    }
+
+    fn advance(&mut self, kind: BarrierKind, site: &Site, out: &mut Outputs) {
+        while let Some(round) = self.round.filter(|&round| self.arrived[round as usize] > 0) {
+            self.arrived[round as usize] -= 1;
+            self.begin_round(round + 1, kind, site, out);
+        }
+    }
+
+    fn begin_round(&mut self, round: u32, kind: BarrierKind, site: &Site, out: &mut Outputs) {
+        let ranks = site.ranks.len();
+        self.round = (round < rounds(ranks)).then_some(round);
+        if self.round.is_some() {
+            let to = site.ranks.address(partner(site.own.rank, ranks, round, true));
+            out.send(to, site.id, Message::Barrier { kind, round: round as u8 });
+        } else {
+            site.tallies.barriers[kind as usize].fetch_add(1, Release);
+        }
+    }
+}

@@ -1,0 +1,317 @@
+//! One process's end of the protocol: routes each input to the state machines of its window.
+
+use std::collections::hash_map::Entry;
+use std::ops::Range;
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
+use super::barrier::Barrier;
+use super::origin::Channel;
+use super::output::{Output, Outputs, Pool, Transfer};
+use super::target::{Context, Target};
+use super::wire::{HEADER, Message, damaged};
+use super::{
+    Address, BarrierKind, Claim, Dispatch, Limits, Link, LongTransfer, Receipt, Site, Tags,
+    WindowId,
+};
+use crate::error::Result;
+use crate::sync::Thread;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Life {
+    Open,
+    /// Closed here, with replies still to come.
+    Draining,
+    /// In the closing barrier; once that ends, nothing more is on its way.
+    Leaving,
+}
+
+struct WindowState {
+    site: Arc<Site>,
+    channels: FxHashMap<Address, Channel>,
+    target: Target,
+    barriers: [Barrier; BarrierKind::COUNT],
+    life: Life,
+}
+
+impl WindowState {
+    fn channel_to(&mut self, address: Address) -> Result<&mut Channel> {
+        self.channels.get_mut(&address).map_or_else(|| damaged("it answers nothing"), Ok)
+    }
+}
+
+pub struct Endpoint {
+    /// The most that any link may use.
+    limits: Limits,
+    tags: Arc<Tags>,
+    windows: FxHashMap<WindowId, Box<WindowState>>,
+    /// Frames from peers that finished creating a window before this rank did.
+    early: FxHashMap<WindowId, Vec<(Address, Vec<u8>)>>,
+    /// Windows at which a remote origin waits for the lock. A neighbour's unlock is only a store,
+    /// so these have to be polled.
+    contended: Vec<WindowId>,
+    /// The channels of all windows.
+    channels: usize,
+    out: Outputs,
+}
+
+impl Endpoint {
+    pub fn new(limits: Limits, tags: Arc<Tags>) -> Self {
+        let (windows, early, contended, out) = Default::default();
+        Self { limits, tags, windows, early, contended, channels: 0, out }
+    }
+
+    /// The next thing for the transport to do.
+    #[inline]
+    pub fn poll_output(&mut self) -> Option<Output> {
+        self.out.queue.pop_front()
+    }
+
+    pub fn pool(&mut self) -> &mut Pool {
+        &mut self.out.pool
+    }
+
+    pub fn requests(&self) -> u64 {
+        self.out.requests
+    }
+
+    pub fn channels(&self) -> usize {
+        self.channels
+    }
+
+    /// For when the transport has halted.
+    pub fn forget_windows(&mut self) {
+        self.windows.clear();
+    }
+
+    pub fn has_windows(&self) -> bool {
+        !self.windows.is_empty()
+    }
+
+    pub fn has_lock_queues(&self) -> bool {
+        !self.contended.is_empty()
+    }
+
+    pub fn register(&mut self, site: Arc<Site>) -> Result<()> {
+        let id = site.id;
+        let (channels, target, barriers) = Default::default();
+        self.windows.insert(
+            id,
+            Box::new(WindowState { site, channels, target, barriers, life: Life::Open }),
+        );
+        let early = self.early.remove(&id).unwrap_or_default();
+        early.iter().try_for_each(|(from, frame)| self.handle_frame(*from, frame))
+    }
+
+    /// Runs `step` on a window, then whatever that has made possible. `None` if it is not known.
+    #[inline(always)]
+    fn step<R>(
+        &mut self,
+        id: WindowId,
+        step: impl FnOnce(&mut WindowState, &Tags, &Limits, &mut Outputs) -> Result<R>,
+    ) -> Result<Option<R>> {
+        let Entry::Occupied(mut entry) = self.windows.entry(id) else { return Ok(None) };
+        let window = &mut **entry.get_mut();
+        let (limits, out) = (&self.limits, &mut self.out);
+        let result = step(window, &self.tags, limits, out)?;
+        if window.target.has_lock_queue() {
+            window.target.grant_locks(&mut Context { site: &window.site, limits, out })?;
+            if !self.contended.contains(&id) {
+                self.contended.push(id);
+            }
+        }
+        if window.life == Life::Draining && window.channels.values().all(Channel::is_idle) {
+            window.life = Life::Leaving;
+            window.barriers[BarrierKind::Close as usize].enter(
+                BarrierKind::Close,
+                &window.site,
+                out,
+            );
+        }
+        if window.life == Life::Leaving && window.site.barriers(BarrierKind::Close) > 0 {
+            self.channels -= entry.remove().channels.len();
+        }
+        Ok(Some(result))
+    }
+
+    fn step_target(
+        &mut self,
+        id: WindowId,
+        step: impl FnOnce(&mut Target, &mut Context<'_>) -> Result<()>,
+    ) -> Result<()> {
+        let step = |window: &mut WindowState, _: &_, limits: &_, out: &mut _| {
+            step(&mut window.target, &mut Context { site: &window.site, limits, out })
+        };
+        self.step(id, step).map(drop)
+    }
+
+    pub fn handle_frame(&mut self, from: Address, frame: &[u8]) -> Result<()> {
+        let (id, message) = Message::decode(frame)?;
+        let handled = self.step(id, |window, tags, limits, out| {
+            let site = &*window.site;
+            match message {
+                Message::Request(envelope, body) => {
+                    let context = &mut Context { site, limits, out };
+                    window.target.handle_request(from, (envelope, body), frame, context)?;
+                }
+                Message::Reply(bytes) => window.channel_to(from)?.handle_reply(bytes, tags, out)?,
+                Message::Fault(fault) => window.channel_to(from)?.handle_fault(fault),
+                Message::Barrier { kind, round } => {
+                    window.barriers[kind as usize].handle_arrival(round, kind, site, out);
+                }
+                Message::AskExtent => out.send(from, id, Message::Extent(site.own.extent)),
+                Message::Extent(extent) => drop(window.channel_to(from)?.link().extent.set(extent)),
+                Message::AskClaims => {
+                    let mut claims = window.target.claims(site);
+                    claims.sort_by_key(|claim| claim.is_queued());
+                    claims.truncate(
+                        REPORTED_CLAIMS.min((limits.frame - HEADER) / size_of::<Claim>()),
+                    );
+                    out.send(from, id, Message::Claims(bytemuck::cast_slice(&claims)));
+                }
+                Message::Claims(bytes) => {
+                    let claims =
+                        bytes.chunks_exact(size_of::<Claim>()).map(bytemuck::pod_read_unaligned);
+                    *site.tallies.claims.lock() = Some(claims.collect());
+                }
+            }
+            Ok(())
+        })?;
+        // An answer for an unknown window comes after its close, not before its creation.
+        let is_early =
+            matches!(message, Message::Request(..) | Message::Barrier { .. } | Message::AskExtent);
+        if handled.is_none() && is_early {
+            self.early.entry(id).or_default().push((from, frame.to_vec()));
+        }
+        Ok(())
+    }
+
+    pub fn handle_transferred(&mut self, transfer: Transfer) -> Result<()> {
+        if !transfer.at_origin {
+            return self.step_target(transfer.window, |target, context| {
+                target.handle_transferred(transfer, context)
+            });
+        }
+        let step = |window: &mut WindowState, tags: &_, _: &_, out: &mut _| {
+            window.channel_to(transfer.peer)?.handle_transferred(transfer.tag, tags, out);
+            Ok(())
+        };
+        self.step(transfer.window, step).map(drop)
+    }
+
+    /// Grants the locks that neighbours have released. Returns whether there were any.
+    pub fn poll_locks(&mut self) -> Result<bool> {
+        let mut granted = false;
+        for index in (0..self.contended.len()).rev() {
+            let mut queued = false;
+            self.step_target(self.contended[index], |target, context| {
+                granted |= target.grant_locks(context)?;
+                queued = target.has_lock_queue();
+                Ok(())
+            })?;
+            if !queued {
+                self.contended.swap_remove(index);
+            }
+        }
+        Ok(granted)
+    }
+
+    /// Runs `send` on the link's channel with the current stamp, unless the window is closed.
+    #[inline(always)]
+    fn on_channel(
+        &mut self,
+        link: &Arc<Link>,
+        send: impl FnOnce(&mut Channel, u32, &mut Outputs),
+    ) -> Option<Receipt> {
+        let window =
+            self.windows.get_mut(&link.window).filter(|window| window.life == Life::Open)?;
+        let stamp = window.target.fences();
+        let channel = window.channels.entry(link.address).or_insert_with(|| {
+            self.channels += 1;
+            Channel::new(link.clone())
+        });
+        send(channel, stamp, &mut self.out);
+        Some(channel.receipt())
+    }
+
+    /// The link's positions, or `None` once its window is closed.
+    pub fn receipt(&mut self, link: &Arc<Link>) -> Option<Receipt> {
+        self.on_channel(link, |_, _, _| {})
+    }
+
+    pub fn send(
+        &mut self,
+        link: &Arc<Link>,
+        dispatch: Dispatch,
+        thread: &'static Thread,
+    ) -> Receipt {
+        let send =
+            |channel: &mut Channel, stamp, out: &mut _| channel.send(dispatch, stamp, thread, out);
+        self.on_channel(link, send).unwrap_or_default()
+    }
+
+    pub fn send_long(
+        &mut self,
+        link: &Arc<Link>,
+        local: LongTransfer,
+        offset: isize,
+        tag: u16,
+    ) -> Receipt {
+        let send = |channel: &mut Channel, stamp, out: &mut _| {
+            channel.send_long(local, offset, tag, stamp, out)
+        };
+        self.on_channel(link, send).unwrap_or_default()
+    }
+
+    pub fn ask_extent(&mut self, link: &Arc<Link>) {
+        self.on_channel(link, |_, _, out| out.send(link.address, link.window, Message::AskExtent));
+    }
+
+    pub fn ask_claims(&mut self, id: WindowId, target: Address) {
+        self.out.send(target, id, Message::AskClaims);
+    }
+
+    pub fn post(&mut self, id: WindowId, origins: impl IntoIterator<Item = Address>) -> Result<()> {
+        self.step_target(id, |target, context| {
+            origins.into_iter().try_for_each(|origin| target.post(origin, context))
+        })
+    }
+
+    pub fn finish_fence(&mut self, id: WindowId) -> Result<()> {
+        self.step_target(id, Target::finish_fence)
+    }
+
+    pub fn enter_barrier(&mut self, id: WindowId, kind: BarrierKind) {
+        if let Some(window) = self.windows.get_mut(&id) {
+            window.barriers[kind as usize].enter(kind, &window.site, &mut self.out);
+        }
+    }
+
+    /// Serves the window until every rank has closed it, and then forgets it.
+    pub fn close(&mut self, id: WindowId) -> Result<()> {
+        let step = |window: &mut WindowState, _: &_, _: &_, _: &mut _| {
+            window.life = Life::Draining;
+            Ok(())
+        };
+        self.step(id, step).map(drop)
+    }
+
+    pub fn is_transferring(&self, id: WindowId, region: &Range<usize>) -> bool {
+        self.target(id).is_some_and(|target| target.is_transferring(region))
+    }
+
+    /// For stall reports.
+    pub fn target(&self, id: WindowId) -> Option<&Target> {
+        self.windows.get(&id).map(|window| &window.target)
+    }
+
+    /// For stall reports: the rank that a barrier is waiting to hear from.
+    pub fn awaited(&self, id: WindowId, kind: BarrierKind) -> Option<u32> {
+        let window = self.windows.get(&id)?;
+        window.barriers[kind as usize].awaited(&window.site)
+    }
+}
+
+/// More would only bury a report.
+const REPORTED_CLAIMS: usize = 64;

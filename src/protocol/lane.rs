@@ -1,0 +1,96 @@
+//! A request frame while it is being filled.
+
+use std::mem;
+
+use super::wire::{self, HEADER};
+use crate::memory::{Run, Sink, Source};
+
+/// The operations of one frame.
+#[derive(Default)]
+pub struct Batch {
+    /// Room for the header, then the records; or nothing at all in a lane that has no buffer yet.
+    pub frame: Vec<u8>,
+    /// Where the reply's bytes go, in order.
+    pub sinks: Vec<Sink<'static>>,
+    pub reply_bytes: usize,
+    /// How many of the link's `borrowers` this batch stands for.
+    pub borrowers: u32,
+}
+
+impl Batch {
+    pub fn is_empty(&self) -> bool {
+        self.frame.len() <= HEADER
+    }
+
+    /// Appends to the payload of the current item.
+    #[inline(always)]
+    pub fn carry(&mut self, source: Source<'_>) {
+        source.append_to(&mut self.frame);
+    }
+
+    /// Adds a place for the next bytes of the reply.
+    #[inline(always)]
+    pub fn expect(&mut self, sink: Sink<'static>) {
+        if !self.sinks.last_mut().is_some_and(|last| last.absorb(sink)) {
+            self.sinks.push(sink);
+        }
+    }
+
+    /// Whether the frame and its reply can grow by so much and stay within `limit`.
+    #[inline(always)]
+    pub fn has_room(&self, bytes: usize, reply_bytes: usize, limit: usize) -> bool {
+        self.frame.len() + bytes <= limit && HEADER + self.reply_bytes + reply_bytes <= limit
+    }
+
+    /// Moves the operations of `other` here, if they fit.
+    pub fn try_merge(&mut self, other: &mut Self, limit: usize) -> bool {
+        let fits = self.has_room(other.frame.len() - HEADER, other.reply_bytes, limit);
+        if fits {
+            self.frame.extend_from_slice(&other.frame[HEADER..]);
+            self.sinks.append(&mut other.sinks);
+            self.reply_bytes += other.reply_bytes;
+            self.borrowers += other.borrowers;
+        }
+        fits
+    }
+}
+
+#[derive(Default)]
+pub struct Lane {
+    pub batch: Batch,
+    /// The key of the last record if more items may join it, or zero.
+    key: u64,
+    /// Where the last record starts.
+    record: usize,
+}
+
+impl Lane {
+    /// Whether an unstrided item with this key can join the last record.
+    #[inline(always)]
+    pub fn continues(&self, key: u64) -> bool {
+        self.key == key
+    }
+
+    pub fn open_record(&mut self, key: u64, run: Run) {
+        self.close_record();
+        let frame = &mut self.batch.frame;
+        if frame.is_empty() {
+            frame.resize(HEADER, 0);
+        }
+        self.record = wire::open_record(frame, key, run);
+        self.key = if run.count == 1 { key } else { 0 };
+    }
+
+    fn close_record(&mut self) {
+        if !self.batch.is_empty() {
+            wire::close_record(&mut self.batch.frame, self.record);
+        }
+    }
+
+    /// Swaps the batch for an empty one.
+    pub fn take(&mut self, empty: Batch) -> Batch {
+        self.close_record();
+        self.key = 0;
+        mem::replace(&mut self.batch, empty)
+    }
+}

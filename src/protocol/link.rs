@@ -1,0 +1,188 @@
+//! The origin's way to one remote rank of one window, as far as issuing threads touch it.
+//!
+//! A thread appends to a lane under that lane's lock. Only the endpoint empties lanes, and it
+//! sends what it took before anyone else can use it, so a flush covers every operation whose call
+//! has returned. Puts and gets use the lane of their thread; atomics all use the first, which
+//! keeps them in the order that MPI demands of one process.
+
+use std::ops::Range;
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
+
+use crossbeam_utils::CachePadded;
+
+use super::flags::{AtomicFlags, Flags, Lanes};
+use super::lane::{Batch, Lane};
+use super::wire::{self, Action, Extent};
+use super::{Address, WindowId};
+use crate::memory::Run;
+use crate::sync::{AtomicU32, AtomicU64, Biased, Mutex, OnceLock, Thread};
+
+/// The sizes that suit one kind of connection.
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    /// The longest request or reply.
+    pub frame: usize,
+    /// The bytes of requests and replies that may be unacknowledged.
+    pub credit: u64,
+    /// Contiguous puts and gets from this length on are long transfers. Longer than a frame.
+    pub long_from: usize,
+    /// The longest long transfer.
+    pub long_piece: usize,
+    /// How many long transfers may be outstanding.
+    pub long_transfers: u32,
+}
+
+impl Limits {
+    /// The most bytes that one item may cover; whole cache lines, where frames are that long.
+    #[inline(always)]
+    pub fn piece(&self) -> usize {
+        let room = (self.frame - wire::OVERHEAD).min(wire::MAX_BLOCK);
+        if room > 64 { room & !63 } else { room }
+    }
+}
+
+pub struct Link {
+    pub window: WindowId,
+    pub address: Address,
+    pub limits: Limits,
+    /// `limits.piece()`.
+    pub piece: usize,
+    pub flags: AtomicFlags,
+    first_lane: Biased<Lane>,
+    other_lanes: [OnceLock<Box<CachePadded<Biased<Lane>>>>; Lanes::COUNT - 1],
+    /// The position up to which frames are complete at both ends; see [`super::Receipt`].
+    pub(super) acknowledged: AtomicU64,
+    /// Unfinished batches and long transfers that hold on to a user's buffer.
+    pub(super) borrowers: AtomicU32,
+    pub(super) long_transfers: AtomicU32,
+    /// The addresses of the first refused access that has not been reported.
+    pub(super) fault: Mutex<Option<Range<i128>>>,
+    /// The target's answer to `AskExtent`.
+    pub extent: OnceLock<Extent>,
+}
+
+/// What the issuer of an operation must do next.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[must_use]
+pub enum Issued {
+    Done,
+    /// Done, but the engine must be told that the link has operations.
+    Unlisted,
+    /// Not done: send this lane and try again.
+    Full(usize),
+}
+
+impl Link {
+    pub fn new(window: WindowId, address: Address, limits: Limits) -> Self {
+        Self {
+            window,
+            address,
+            limits,
+            piece: limits.piece(),
+            flags: AtomicFlags::default(),
+            first_lane: Biased::default(),
+            other_lanes: Default::default(),
+            acknowledged: AtomicU64::default(),
+            borrowers: AtomicU32::default(),
+            long_transfers: AtomicU32::default(),
+            fault: Mutex::default(),
+            extent: OnceLock::new(),
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn lane(&self, index: usize) -> &Biased<Lane> {
+        match index.checked_sub(1) {
+            None => &self.first_lane,
+            Some(other) => self.other_lanes[other].get_or_init(Box::default),
+        }
+    }
+
+    /// Frees the buffers of empty lanes.
+    pub fn trim(&self, thread: &'static Thread) {
+        let others = self.other_lanes.iter().filter_map(|lane| lane.get().map(|lane| &***lane));
+        for lane in others.chain([&self.first_lane]) {
+            lane.with(thread, |lane| {
+                if lane.batch.is_empty() {
+                    *lane = Lane::default();
+                }
+            });
+        }
+    }
+
+    /// Appends an item of at most `piece` bytes; `fill` adds its payload and its reply's sinks.
+    #[inline(always)]
+    pub fn issue(
+        &self,
+        thread: &'static Thread,
+        action: Action,
+        run: Run,
+        fill: impl FnOnce(&mut Batch),
+    ) -> Issued {
+        let index = match action {
+            Action::Put | Action::Get | Action::Probe => thread.index % Lanes::COUNT,
+            Action::Accumulate(_) | Action::GetAccumulate(_) | Action::Swap => 0,
+        };
+        let (key, bytes) = (action.key(run), run.len * run.count);
+        let (item, reply) = (wire::item_bytes(action.payload(bytes)), action.reply(bytes));
+        self.lane(index).with(
+            thread,
+            #[inline(always)]
+            |lane| {
+                if !lane.batch.has_room(item, reply, self.limits.frame) {
+                    return Issued::Full(index);
+                }
+                let issued = if lane.continues(key) {
+                    Issued::Done
+                } else {
+                    self.open_record(lane, index, key, run, reply > 0)
+                };
+                wire::open_item(&mut lane.batch.frame, run);
+                lane.batch.reply_bytes += reply;
+                fill(&mut lane.batch);
+                issued
+            },
+        )
+    }
+
+    #[inline(never)]
+    fn open_record(
+        &self,
+        lane: &mut Lane,
+        index: usize,
+        key: u64,
+        run: Run,
+        fetches: bool,
+    ) -> Issued {
+        if fetches && lane.batch.borrowers == 0 {
+            lane.batch.borrowers = 1;
+            self.borrowers.fetch_add(1, Relaxed);
+        }
+        let unlisted = lane.batch.is_empty() && self.flags.mark_lane(index);
+        lane.open_record(key, run);
+        if unlisted { Issued::Unlisted } else { Issued::Done }
+    }
+
+    /// Takes one of the places for long transfers, if one is free; its completion gives it back.
+    pub fn reserve_long_transfer(&self) -> bool {
+        let more = |count| (count < self.limits.long_transfers).then_some(count + 1);
+        self.long_transfers.fetch_update(AcqRel, Acquire, more).is_ok()
+    }
+
+    #[inline]
+    pub fn has_acknowledged(&self, position: u64) -> bool {
+        self.acknowledged.load(Acquire) >= position
+    }
+
+    /// Whether an operation still needs a user's buffer.
+    #[inline]
+    pub fn is_borrowing(&self) -> bool {
+        self.borrowers.load(Acquire) > 0
+    }
+
+    /// The addresses of an access that the target refused since the last call.
+    #[inline]
+    pub fn take_fault(&self) -> Option<Range<i128>> {
+        if self.flags.take(Flags::FAULTED).is_empty() { None } else { self.fault.lock().take() }
+    }
+}

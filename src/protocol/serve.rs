@@ -1,0 +1,111 @@
+//! Applies the records of a request to the target's memory.
+
+use super::Site;
+use super::wire::{Action, Fault, HEADER, Record, damaged};
+use crate::error::Result;
+use crate::memory::{Op, Run, Sink, View};
+
+/// What serving a request leaves to send back.
+pub struct Response {
+    /// A reply frame in the making.
+    pub reply: Vec<u8>,
+    pub faults: Vec<Fault>,
+}
+
+impl Response {
+    /// Notes a refused access, and pads the reply where its bytes would have been.
+    #[cold]
+    pub fn refuse(&mut self, run: Run, reply_bytes: usize) {
+        // The origin reports only the first, but must know every hole in the reply.
+        if reply_bytes > 0 || self.faults.is_empty() {
+            let (bounds, at) = (run.bounds(), self.reply.len() - HEADER);
+            self.faults.push(Fault {
+                start: bounds.start as i64,
+                end: bounds.end as i64,
+                reply_start: at as u32,
+                reply_end: (at + reply_bytes) as u32,
+            });
+            self.reply.resize(self.reply.len() + reply_bytes, 0);
+        }
+    }
+}
+
+/// `longest_reply` bounds what a damaged request can make the target allocate.
+pub fn serve(
+    site: &Site,
+    mut records: &[u8],
+    longest_reply: usize,
+    response: &mut Response,
+) -> Result<()> {
+    let view = &mut site.exposed.view();
+    let gate = &site.own.control.header.gate;
+    while !records.is_empty() {
+        let record = &Record::take(&mut records)?;
+        let fetched = record.action.reply(record.run.len * record.run.count);
+        if fetched > 0
+            && fetched.saturating_mul(record.item_count()) > longest_reply - response.reply.len()
+        {
+            return damaged("its reply would be longer than a frame");
+        }
+        match record.action {
+            Action::Put => each(record, Action::Put, view, response, |target, payload, _| {
+                target.fill_from(payload)
+            }),
+            Action::Get => each(record, Action::Get, view, response, |target, _, reply| {
+                target.append_to(reply)
+            }),
+            action @ Action::Accumulate(kernel) => gate.exclusive(&site.party, |exclusive| {
+                each(record, action, view, response, |target, payload, _| {
+                    exclusive.combine(kernel, target, target.matching(payload));
+                });
+            }),
+            action @ Action::GetAccumulate(kernel) => gate.exclusive(&site.party, |exclusive| {
+                each(record, action, view, response, |target, payload, reply| {
+                    target.append_to(reply);
+                    if kernel.op() != Op::NoOp {
+                        exclusive.combine(kernel, target, target.matching(payload));
+                    }
+                });
+            }),
+            Action::Swap => gate.exclusive(&site.party, |exclusive| {
+                each(record, Action::Swap, view, response, |target, payload, reply| {
+                    let (expected, new) = payload.split_at(target.bytes());
+                    target.append_to(reply);
+                    exclusive.swap_if(target, expected, new);
+                });
+            }),
+            Action::Probe => {
+                let items = record.items(record.run.len, record.run.count, 0);
+                response.reply.extend(items.map(|(run, _)| u8::from(view.resolve(run).is_some())));
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Calls `apply` with the memory and payload of each item that is exposed, and with the reply.
+#[inline(always)]
+fn each(
+    record: &Record<'_>,
+    action: Action,
+    view: &mut View<'_>,
+    response: &mut Response,
+    apply: impl Fn(Sink<'_>, &[u8], &mut Vec<u8>),
+) {
+    // A macro, so that words get loops of their own in which every length is a constant.
+    macro_rules! items {
+        ($len:expr, $count:expr) => {
+            for (run, payload) in record.items($len, $count, action.payload($len * $count)) {
+                match view.resolve(run) {
+                    Some(target) => apply(target, payload, &mut response.reply),
+                    None => response.refuse(run, action.reply($len * $count)),
+                }
+            }
+        };
+    }
+    match (record.run.len, record.run.count) {
+        (8, 1) => items!(8, 1),
+        (len, 1) => items!(len, 1),
+        (len, count) => items!(len, count),
+    }
+}

@@ -1,0 +1,392 @@
+//! The whole wire format. All ranks share one byte order and word size.
+//!
+//! A frame is a [`HEADER`] and a body. The body of a request is a list of records, and a record is
+//! a head and any number of items that differ only in offset and payload:
+//!
+//! ```text
+//! header  kind u8, flags u8, detail u16, stamp u32, window u64
+//! head    action u8, element u8, len u16, offset's high half u32, items' bytes u32
+//!         [count u32, stride i64]                                  if the action says strided
+//! item    offset's low half u32, payload
+//! ```
+//!
+//! The body of a reply is the fetched bytes of its request, in order and with nothing between.
+
+use bytemuck::{Contiguous, Pod, Zeroable, bytes_of};
+
+use super::{BarrierKind, WindowId};
+use crate::error::{Error, Result};
+use crate::memory::{Element, Kernel, MAX_SWAP_BYTES, Op, Run, SIGNALS};
+use crate::sync::LockKind;
+
+pub const HEADER: usize = size_of::<Header>();
+const HEAD: usize = 12;
+const STRIDED_HEAD: usize = HEAD + 12;
+const ITEM_OFFSET: usize = 4;
+/// The most that a frame with one item holds besides its payload.
+pub const OVERHEAD: usize = HEADER + STRIDED_HEAD + ITEM_OFFSET;
+/// The longest block of an item.
+pub const MAX_BLOCK: usize = u16::MAX as usize;
+
+pub fn damaged<T>(what: &'static str) -> Result<T> {
+    Err(Error::Protocol(what))
+}
+
+/// Splits a `T` off the front of `bytes`.
+#[inline]
+fn take<T: Pod>(bytes: &mut &[u8]) -> Result<T> {
+    take_bytes(bytes, size_of::<T>()).map(bytemuck::pod_read_unaligned)
+}
+
+#[inline]
+fn take_bytes<'a>(bytes: &mut &'a [u8], len: usize) -> Result<&'a [u8]> {
+    bytes.split_off(..len).map_or_else(|| damaged("it ends too early"), Ok)
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct Header {
+    kind: u8,
+    flags: u8,
+    detail: u16,
+    stamp: u32,
+    window: u64,
+}
+
+/// What must happen at the target before a request's operations.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Opening {
+    Lock(LockKind),
+    /// The target's `post` for this origin.
+    Start,
+}
+
+/// What a request ends once it and all before it are complete.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Closing {
+    Unlock,
+    Complete,
+    Fence,
+}
+
+const OPENINGS: [Option<Opening>; 4] = [
+    None,
+    Some(Opening::Lock(LockKind::Shared)),
+    Some(Opening::Lock(LockKind::Exclusive)),
+    Some(Opening::Start),
+];
+const CLOSINGS: [Option<Closing>; 4] =
+    [None, Some(Closing::Unlock), Some(Closing::Complete), Some(Closing::Fence)];
+const WANTS_REPLY: u8 = 1 << 4;
+const SIGNALS_TARGET: u8 = 1 << 5;
+
+fn code<T: PartialEq>(table: [T; 4], value: T) -> u8 {
+    table.iter().position(|entry| *entry == value).expect("the table is complete") as u8
+}
+
+/// The synchronisation that rides with a request's operations.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Envelope {
+    pub opening: Option<Opening>,
+    pub closing: Option<Closing>,
+    pub signal: Option<u16>,
+    pub wants_reply: bool,
+    /// The exchange fences that the origin has finished; the target must have finished as many.
+    pub stamp: u32,
+}
+
+/// A put or get whose bytes travel apart from the frame, in a message with this tag.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+#[repr(C)]
+pub struct Long {
+    pub offset: u64,
+    pub len: u32,
+    pub tag: u16,
+    pub is_get: u16,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Body<'a> {
+    Records(&'a [u8]),
+    Long(Long),
+}
+
+/// An access that the target refused.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+#[repr(C)]
+pub struct Fault {
+    /// The addresses that it spans.
+    pub start: i64,
+    pub end: i64,
+    /// The bytes of the next reply that it left without meaning.
+    pub reply_start: u32,
+    pub reply_end: u32,
+}
+
+/// The size and displacement unit of a rank's memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+#[repr(C)]
+pub struct Extent {
+    pub bytes: usize,
+    pub unit: usize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Message<'a> {
+    Request(Envelope, Body<'a>),
+    Reply(&'a [u8]),
+    Fault(Fault),
+    Barrier {
+        kind: BarrierKind,
+        round: u8,
+    },
+    AskExtent,
+    Extent(Extent),
+    /// For a stall report: who holds the lock, and who is queued?
+    AskClaims,
+    Claims(&'a [u8]),
+}
+
+impl<'a> Message<'a> {
+    fn parts(&self, window: WindowId) -> (Header, &[u8]) {
+        let header = |kind| Header { kind, window: window.0, ..Header::zeroed() };
+        match self {
+            Self::Request(envelope, body) => {
+                let (kind, body) = match body {
+                    Body::Records(records) => (0, *records),
+                    Body::Long(long) => (1, bytes_of(long)),
+                };
+                let flags = code(OPENINGS, envelope.opening)
+                    | code(CLOSINGS, envelope.closing) << 2
+                    | if envelope.wants_reply { WANTS_REPLY } else { 0 }
+                    | if envelope.signal.is_some() { SIGNALS_TARGET } else { 0 };
+                let detail = envelope.signal.unwrap_or(0);
+                (Header { flags, detail, stamp: envelope.stamp, ..header(kind) }, body)
+            }
+            Self::Reply(bytes) => (header(2), bytes),
+            Self::Fault(fault) => (header(3), bytes_of(fault)),
+            &Self::Barrier { kind, round } => {
+                (Header { flags: kind as u8, detail: round.into(), ..header(4) }, &[])
+            }
+            Self::AskExtent => (header(5), &[]),
+            Self::Extent(extent) => (header(6), bytes_of(extent)),
+            Self::AskClaims => (header(7), &[]),
+            Self::Claims(bytes) => (header(8), bytes),
+        }
+    }
+
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Request(_, Body::Records(_)) => "request",
+            Self::Request(_, Body::Long(_)) => "long request",
+            Self::Reply(_) => "reply",
+            Self::Fault(_) => "fault",
+            Self::Barrier { .. } => "barrier",
+            Self::AskExtent | Self::Extent(_) => "extent",
+            Self::AskClaims | Self::Claims(_) => "claims",
+        }
+    }
+
+    /// Writes the header into the room for it at the start of `frame`, and appends the body.
+    pub fn encode(&self, window: WindowId, frame: &mut Vec<u8>) {
+        let (header, body) = self.parts(window);
+        frame[..HEADER].copy_from_slice(bytes_of(&header));
+        frame.extend_from_slice(body);
+    }
+
+    pub fn decode(mut body: &'a [u8]) -> Result<(WindowId, Self)> {
+        let Header { kind, flags, detail, stamp, window } = take(&mut body)?;
+        let envelope = Envelope {
+            opening: OPENINGS[usize::from(flags & 3)],
+            closing: CLOSINGS[usize::from(flags >> 2 & 3)],
+            signal: (flags & SIGNALS_TARGET != 0).then_some(detail),
+            wants_reply: flags & WANTS_REPLY != 0,
+            stamp,
+        };
+        let message = match kind {
+            0 | 1 if usize::from(detail) >= SIGNALS => return damaged("no such signal"),
+            0 => Self::Request(envelope, Body::Records(body)),
+            1 => Self::Request(envelope, Body::Long(take(&mut body)?)),
+            2 => Self::Reply(body),
+            3 => Self::Fault(take(&mut body)?),
+            4 => match BarrierKind::from_integer(flags) {
+                Some(kind) if u32::from(detail) < u32::BITS => {
+                    Self::Barrier { kind, round: detail as u8 }
+                }
+                _ => return damaged("no such barrier"),
+            },
+            5 => Self::AskExtent,
+            6 => Self::Extent(take(&mut body)?),
+            7 => Self::AskClaims,
+            8 => Self::Claims(body),
+            _ => return damaged("no such kind of message"),
+        };
+        Ok((WindowId(window), message))
+    }
+}
+
+/// What the items of a record do.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Action {
+    Put,
+    Get,
+    Accumulate(Kernel),
+    GetAccumulate(Kernel),
+    /// Compare-and-swap; the payload is the expected value and then the new one.
+    Swap,
+    /// Replies with one byte that says whether the blocks are exposed.
+    Probe,
+}
+
+const STRIDED: u8 = 1 << 3;
+
+impl Action {
+    /// The payload of an item that covers `bytes` at the target.
+    #[inline(always)]
+    pub fn payload(self, bytes: usize) -> usize {
+        match self {
+            Self::Get | Self::Probe => 0,
+            Self::GetAccumulate(kernel) if kernel.op() == Op::NoOp => 0,
+            Self::Put | Self::Accumulate(_) | Self::GetAccumulate(_) => bytes,
+            Self::Swap => 2 * bytes,
+        }
+    }
+
+    /// What such an item adds to the reply.
+    #[inline(always)]
+    pub fn reply(self, bytes: usize) -> usize {
+        match self {
+            Self::Put | Self::Accumulate(_) => 0,
+            Self::Get | Self::GetAccumulate(_) | Self::Swap => bytes,
+            Self::Probe => 1,
+        }
+    }
+
+    #[inline(always)]
+    pub fn kernel(self) -> Option<Kernel> {
+        match self {
+            Self::Accumulate(kernel) | Self::GetAccumulate(kernel) => Some(kernel),
+            _ => None,
+        }
+    }
+
+    /// The first eight bytes of a head, never zero. Unstrided items with equal keys share a record.
+    #[inline(always)]
+    pub fn key(self, run: Run) -> u64 {
+        debug_assert!(run.len <= MAX_BLOCK);
+        let action = match self {
+            Self::Put => 1,
+            Self::Get => 2,
+            Self::Accumulate(_) => 3,
+            Self::GetAccumulate(_) => 4,
+            Self::Swap => 5,
+            Self::Probe => 6,
+        };
+        let strided = if run.count == 1 { 0 } else { STRIDED };
+        let kernel = self.kernel().map_or(0, |k| (k.op() as u64) << 4 | (k.element() as u64) << 8);
+        u64::from(action | strided)
+            | kernel
+            | (run.len as u64) << 16
+            | (run.offset as u64) >> 32 << 32
+    }
+
+    fn from_key(key: u64) -> Option<Self> {
+        let kernel = || {
+            let op = Op::from_integer(key as u8 >> 4)?;
+            Kernel::new(op, Element::from_integer((key >> 8) as u8)?).ok()
+        };
+        Some(match key & 7 {
+            1 => Self::Put,
+            2 => Self::Get,
+            3 => Self::Accumulate(kernel()?),
+            4 => Self::GetAccumulate(kernel()?),
+            5 => Self::Swap,
+            6 => Self::Probe,
+            _ => return None,
+        })
+    }
+}
+
+/// The most that an item adds to a frame.
+#[inline(always)]
+pub const fn item_bytes(payload: usize) -> usize {
+    OVERHEAD - HEADER + payload
+}
+
+/// Appends a head; its items follow, and [`close_record`] ends it. Returns where it starts.
+pub fn open_record(frame: &mut Vec<u8>, key: u64, run: Run) -> usize {
+    let start = frame.len();
+    frame.extend_from_slice(&key.to_le_bytes());
+    frame.extend_from_slice(&[0; 4]);
+    if run.count != 1 {
+        frame.extend_from_slice(&u32::try_from(run.count).expect("a cut run").to_ne_bytes());
+        frame.extend_from_slice(&(run.stride as i64).to_ne_bytes());
+    }
+    start
+}
+
+/// Appends an item's offset; its payload follows.
+#[inline(always)]
+pub fn open_item(frame: &mut Vec<u8>, run: Run) {
+    frame.extend_from_slice(&(run.offset as u32).to_ne_bytes());
+}
+
+pub fn close_record(frame: &mut [u8], start: usize) {
+    let head = if frame[start] & STRIDED == 0 { HEAD } else { STRIDED_HEAD };
+    let items = (frame.len() - start - head) as u32;
+    frame[start + 8..start + HEAD].copy_from_slice(&items.to_ne_bytes());
+}
+
+/// A record whose sizes agree with each other.
+pub struct Record<'a> {
+    pub action: Action,
+    /// The blocks of each item; the offset lacks its low half.
+    pub run: Run,
+    items: &'a [u8],
+}
+
+impl<'a> Record<'a> {
+    /// Splits the next record off the front of `records`.
+    #[inline]
+    pub fn take(records: &mut &'a [u8]) -> Result<Self> {
+        let key = u64::from_le(take(records)?);
+        let items = take::<u32>(records)? as usize;
+        let Some(action) = Action::from_key(key) else { return damaged("no such action") };
+        let mut run = Run::block((key >> 32 << 32) as isize, usize::from((key >> 16) as u16));
+        if key as u8 & STRIDED != 0 {
+            run.count = take::<u32>(records)? as usize;
+            run.stride = take::<i64>(records)? as isize;
+        }
+        let well_formed = match action {
+            Action::Swap => run.count == 1 && run.len <= MAX_SWAP_BYTES,
+            _ => {
+                action.kernel().is_none_or(|kernel| run.len.is_multiple_of(kernel.element().size()))
+            }
+        };
+        let item = ITEM_OFFSET + action.payload(run.len * run.count);
+        if !well_formed || run.len == 0 || run.count == 0 || !items.is_multiple_of(item) {
+            return damaged("a record's sizes disagree");
+        }
+        Ok(Self { action, run, items: take_bytes(records, items)? })
+    }
+
+    /// Each item's blocks and payload. The arguments repeat the record's own values, as constants
+    /// where the caller wants a loop compiled for them.
+    #[inline(always)]
+    pub fn items(
+        &self,
+        len: usize,
+        count: usize,
+        payload: usize,
+    ) -> impl Iterator<Item = (Run, &'a [u8])> {
+        let run = Run { len, count, ..self.run };
+        self.items.chunks_exact(ITEM_OFFSET + payload).map(move |item| {
+            let (low, payload) = item.split_first_chunk().expect("the chunk's size");
+            (Run { offset: run.offset | u32::from_ne_bytes(*low) as isize, ..run }, payload)
+        })
+    }
+
+    pub fn item_count(&self) -> usize {
+        self.items.len() / (ITEM_OFFSET + self.action.payload(self.run.len * self.run.count))
+    }
+}

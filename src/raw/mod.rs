@@ -1,0 +1,31 @@
+//! The untyped layer under the safe API and the drop-in: bytes, displacement units, and epochs as
+//! plain calls.
+//!
+//! Most programs want the safe API instead. This one follows chapter 12 of MPI 4.1 closely, for
+//! those who bind another interface to Farside.
+
+mod active;
+mod create;
+mod deferred;
+mod operations;
+mod passive;
+mod peer;
+mod port;
+mod request;
+mod runtime;
+mod shaped;
+mod stall;
+mod window;
+
+pub use active::FenceHints;
+pub use create::{Memory, WindowSpec};
+pub use operations::{COPIED_PUT_BYTES, Input, Output, Target};
+pub use request::Request;
+pub use runtime::Runtime;
+pub use window::{Flavor, Segment, Window};
+
+#[cfg(test)]
+pub(crate) use {peer::Extents, peer::Wiring, port::Shared, window::Parts};
+
+pub use crate::memory::{Block, Element, Kernel, Layout, Run, SIGNALS, Shape};
+pub use crate::sync::LockKind;

@@ -1,0 +1,251 @@
+//! A window's peers: each is made on first use, and opened on its first access in an epoch.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+use super::port::Remote;
+use super::{Flavor, Window};
+use crate::error::{Error, Result};
+use crate::memory::{Control, Pair};
+use crate::protocol::wire::{Extent, Opening};
+use crate::protocol::{Access, Address, Claim, Hold, Limits, Link};
+use crate::sync::{AtomicUsize, LockKind, Thread, Ticket, thread};
+use crate::transport::Network;
+
+/// Larger groups that differ in size do not keep a list, so a window's state does not grow with them.
+const LISTED_EXTENTS: usize = 32;
+
+/// What an origin knows of its peers' sizes before it has touched them.
+pub(crate) enum Extents {
+    Equal(Extent),
+    Listed(Box<[Extent]>),
+    /// The first access asks.
+    Unknown,
+}
+
+impl Extents {
+    pub fn new(all: impl ExactSizeIterator<Item = Extent> + Clone) -> Self {
+        let first = all.clone().next().expect("a window has a rank");
+        if all.clone().all(|extent| extent == first) {
+            Self::Equal(first)
+        } else if all.len() <= LISTED_EXTENTS {
+            Self::Listed(all.collect())
+        } else {
+            Self::Unknown
+        }
+    }
+}
+
+/// Tells which limits suit the way to a process.
+pub(crate) trait Wiring: Send + Sync {
+    fn limits(&self, to: Address) -> Limits;
+}
+
+impl Wiring for Network {
+    fn limits(&self, to: Address) -> Limits {
+        if self.is_on_island(to) { self.inbox_limits() } else { self.message_limits() }
+    }
+}
+
+pub(super) struct Mapped {
+    pub base: usize,
+    pub control: Control,
+    /// Where this rank notes its claim on the peer's lock.
+    claims: &'static Pair,
+}
+
+pub(super) enum Route {
+    Mapped(Mapped),
+    Remote(Arc<Link>),
+}
+
+pub(super) struct Peer {
+    pub rank: u32,
+    pub access: Access,
+    /// Offsets up to here pass the origin's check. This and `unit` are set before the access opens.
+    pub bytes: AtomicUsize,
+    /// Zero while it is not known.
+    pub unit: AtomicUsize,
+    pub route: Route,
+}
+
+impl Peer {
+    #[inline]
+    pub fn remote(&self) -> Option<Remote<'_>> {
+        match &self.route {
+            Route::Remote(link) => Some(Remote { rank: self.rank, link }),
+            Route::Mapped(_) => None,
+        }
+    }
+}
+
+impl Mapped {
+    #[inline]
+    pub fn unlock(&self, kind: LockKind) {
+        self.claims.claim.store(Claim::NONE, Relaxed);
+        self.control.header.lock.release(kind);
+    }
+}
+
+impl Window {
+    #[inline(always)]
+    pub(super) fn peer(&self, rank: i32) -> Result<&Peer> {
+        match self.peers.get(rank as u32 as usize) {
+            Some(peer) => Ok(peer),
+            None => self.make_peer(rank),
+        }
+    }
+
+    /// A peer that an epoch has touched.
+    #[inline]
+    pub(super) fn touched(&self, rank: u32) -> &Peer {
+        self.peers.get(rank as usize).expect("it was touched")
+    }
+
+    pub(super) fn check_rank(&self, rank: i32) -> Result<u32> {
+        let size = self.size();
+        if (0..size).contains(&rank) {
+            Ok(rank as u32)
+        } else {
+            self.port.refuse(|window| Error::Rank { window, rank, size })
+        }
+    }
+
+    #[cold]
+    fn make_peer(&self, rank: i32) -> Result<&Peer> {
+        let (site, rank) = (self.site(), self.check_rank(rank)?);
+        Ok(self.peers.get_or_make(rank as usize, || {
+            let (route, extent) = if let Some(place) = site.place_of(rank) {
+                let neighbour = site.neighbours[place];
+                let claims = &site.own.control.pairs[place];
+                (
+                    Route::Mapped(Mapped {
+                        base: neighbour.base,
+                        control: neighbour.control,
+                        claims,
+                    }),
+                    neighbour.extent,
+                )
+            } else {
+                let address = site.ranks.address(rank);
+                let extent = match &self.extents {
+                    _ if self.flavor == Flavor::Dynamic => {
+                        Extent { bytes: isize::MAX as usize, unit: 1 }
+                    }
+                    Extents::Equal(extent) => *extent,
+                    Extents::Listed(extents) => extents[rank as usize],
+                    Extents::Unknown => Extent { bytes: 0, unit: 0 },
+                };
+                (
+                    Route::Remote(Arc::new(Link::new(
+                        site.id,
+                        address,
+                        self.wiring.limits(address),
+                    ))),
+                    extent,
+                )
+            };
+            let (bytes, unit) = (AtomicUsize::new(extent.bytes), AtomicUsize::new(extent.unit));
+            Peer { rank, access: Access::default(), bytes, unit, route }
+        }))
+    }
+
+    /// Asks the peer for its size, unless that is known.
+    pub(super) fn learn_extent(&self, peer: &Peer) -> Result<()> {
+        if let (0, Route::Remote(link)) = (peer.unit.load(Acquire), &peer.route) {
+            self.port.run(thread::current(), |endpoint| {
+                endpoint.ask_extent(link);
+                Ok(())
+            })?;
+            let stall =
+                || self.port.stalled_on_ranks("a first access", [peer.rank], "tell its size");
+            self.progress().wait(|| link.extent.get().is_some(), stall)?;
+            let extent = link.extent.get().expect("just waited for");
+            peer.bytes.store(extent.bytes, Relaxed);
+            peer.unit.store(extent.unit, Release);
+        }
+        Ok(())
+    }
+
+    /// The peer, ready for operations.
+    #[inline]
+    pub(super) fn access(&self, rank: i32) -> Result<&Peer> {
+        let peer = self.peer(rank)?;
+        if !peer.access.is_open() {
+            self.first_access(peer, thread::current())?;
+        }
+        Ok(peer)
+    }
+
+    #[inline]
+    pub(super) fn first_access(&self, peer: &Peer, thread: &'static Thread) -> Result<()> {
+        loop {
+            match self.epochs.with(thread, |epochs| epochs.claim(peer.rank, &peer.access)) {
+                Some((hold, true)) => return self.open(peer, hold),
+                Some((_, false)) if self.wait_for_opener(peer)? => return Ok(()),
+                Some(_) => {}
+                None => return self.no_epoch(peer),
+            }
+        }
+    }
+
+    /// Waits for the thread that won the claim. Returns false if the epoch has ended instead.
+    #[cold]
+    fn wait_for_opener(&self, peer: &Peer) -> Result<bool> {
+        self.progress().wait_quietly(|| peer.access.is_open() || !peer.access.is_claimed())?;
+        Ok(peer.access.is_open())
+    }
+
+    #[cold]
+    pub(super) fn no_epoch<T>(&self, peer: &Peer) -> Result<T> {
+        self.port.refuse(|window| Error::NoEpoch { window, rank: peer.rank as i32 })
+    }
+
+    /// Takes `hold` on a mapped peer, or has the next frame to a remote one ask for it.
+    #[inline(always)]
+    pub(super) fn open(&self, peer: &Peer, hold: Hold) -> Result<()> {
+        match (&peer.route, hold) {
+            (Route::Mapped(mapped), Hold::Lock(kind)) => {
+                let ticket = mapped.control.header.lock.request(kind);
+                if !mapped.control.header.lock.is_granted(ticket) {
+                    self.queue_for_lock(peer.rank, mapped, ticket)?;
+                }
+                mapped.claims.claim.store(Claim::state(kind, false), Relaxed);
+            }
+            (Route::Mapped(mapped), Hold::Start) => self.wait_for_post(peer.rank, mapped)?,
+            (Route::Mapped(_), Hold::Fence | Hold::Unchecked) => {}
+            (Route::Remote(link), _) => self.open_remote(peer, link, hold)?,
+        }
+        peer.access.open();
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn open_remote(&self, peer: &Peer, link: &Link, hold: Hold) -> Result<()> {
+        self.learn_extent(peer)?;
+        match hold {
+            Hold::Lock(kind) => link.flags.want(Opening::Lock(kind)),
+            Hold::Start => link.flags.want(Opening::Start),
+            Hold::Fence | Hold::Unchecked => {}
+        }
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn queue_for_lock(&self, rank: u32, mapped: &Mapped, ticket: Ticket) -> Result<()> {
+        mapped.claims.claim.store(Claim::state(ticket.kind, true), Relaxed);
+        tracing::trace!(window = self.name(), rank, kind = ?ticket.kind, "queued for a lock");
+        self.progress().wait(
+            || mapped.control.header.lock.is_granted(ticket),
+            || self.port.stalled_on_rank("lock", rank),
+        )
+    }
+
+    #[inline(never)]
+    fn wait_for_post(&self, rank: u32, mapped: &Mapped) -> Result<()> {
+        let pair = &mapped.control.pairs[self.site().place];
+        let is_posted =
+            || pair.posted.load(Acquire).wrapping_sub(pair.completed.load(Relaxed)) as i32 > 0;
+        self.progress().wait(is_posted, || self.port.stalled_on_ranks("start", [rank], "post"))
+    }
+}

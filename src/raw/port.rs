@@ -1,0 +1,133 @@
+//! A window's way to its engine: sending on links, and waiting for what was sent.
+
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
+use super::deferred::DeferredLocks;
+use crate::error::{Error, Result};
+use crate::progress::{Engine, Progress};
+use crate::protocol::{Dispatch, Endpoint, Link, Receipt, Site};
+use crate::sync::{Mutex, Thread};
+
+/// What all windows of a process share.
+pub(crate) struct Shared {
+    pub progress: Arc<Progress>,
+    pub deferred: DeferredLocks,
+    pub counts_mapped: bool,
+}
+
+pub(super) struct Port {
+    pub shared: Arc<Shared>,
+    pub engine: Arc<Engine>,
+    pub site: Arc<Site>,
+    pub name: Mutex<Option<String>>,
+}
+
+/// A link and the rank at its other end.
+#[derive(Clone, Copy)]
+pub(super) struct Remote<'a> {
+    pub rank: u32,
+    pub link: &'a Arc<Link>,
+}
+
+/// How far a sender waits.
+#[derive(Clone, Copy)]
+pub(super) enum Until {
+    Credit,
+    Local,
+    Remote,
+}
+
+impl Until {
+    fn position(self, receipt: Receipt) -> u64 {
+        match self {
+            Self::Credit => receipt.credit,
+            Self::Local => receipt.local,
+            Self::Remote => receipt.remote,
+        }
+    }
+}
+
+impl Port {
+    pub fn name(&self) -> String {
+        self.name.lock().clone().unwrap_or_else(|| self.site.id.to_string())
+    }
+
+    #[inline]
+    pub fn progress(&self) -> &Progress {
+        &self.shared.progress
+    }
+
+    #[inline]
+    pub fn run<R>(
+        &self,
+        thread: &Thread,
+        step: impl FnOnce(&mut Endpoint) -> Result<R>,
+    ) -> Result<R> {
+        self.progress().run(&self.engine, thread, step)
+    }
+
+    /// Waits until the link has acknowledged `position`; `call` is for a stall report.
+    #[inline]
+    pub fn wait_for(&self, call: &str, remote: Remote<'_>, position: u64) -> Result<()> {
+        self.progress().wait(
+            || remote.link.has_acknowledged(position),
+            || self.stalled_on_rank(call, remote.rank),
+        )
+    }
+
+    pub fn send(
+        &self,
+        call: &str,
+        thread: &'static Thread,
+        remote: Remote<'_>,
+        dispatch: Dispatch,
+        until: Until,
+    ) -> Result<()> {
+        let receipt =
+            self.run(thread, |endpoint| Ok(endpoint.send(remote.link, dispatch, thread)))?;
+        self.wait_for(call, remote, until.position(receipt))
+    }
+
+    /// Sends on all links before it waits for any, so that they take one round trip together.
+    pub fn send_all<'a>(
+        &self,
+        call: &str,
+        thread: &'static Thread,
+        sends: impl Iterator<Item = (Remote<'a>, Dispatch)>,
+        until: Until,
+    ) -> Result<()> {
+        let mut sends: SmallVec<[_; 16]> =
+            sends.map(|(remote, dispatch)| (remote, dispatch, 0)).collect();
+        if !sends.is_empty() {
+            self.run(thread, |endpoint| {
+                for (remote, dispatch, position) in &mut sends {
+                    *position = until.position(endpoint.send(remote.link, *dispatch, thread));
+                }
+                Ok(())
+            })?;
+        }
+        sends.iter().try_for_each(|&(remote, _, position)| self.wait_for(call, remote, position))
+    }
+
+    /// Reports an access that the target has refused since the last report.
+    #[inline]
+    pub fn check_fault(&self, remote: Remote<'_>) -> Result<()> {
+        match remote.link.take_fault() {
+            None => Ok(()),
+            Some(range) => {
+                self.refuse(|window| Error::Unattached { window, rank: remote.rank as i32, range })
+            }
+        }
+    }
+
+    /// Makes an error from the window's name, and traces it.
+    #[cold]
+    #[inline(never)]
+    pub fn refuse<T>(&self, error: impl FnOnce(String) -> Error) -> Result<T> {
+        let error = error(self.name());
+        tracing::warn!(%error, "refused");
+        Err(error)
+    }
+}

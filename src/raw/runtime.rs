@@ -1,0 +1,267 @@
+//! Start-up, shutdown, and the networks that windows share.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::task::Waker;
+use std::time::Duration;
+
+use mpi::ffi::MPI_Comm;
+
+use super::deferred::DeferredLocks;
+use super::port::Shared;
+use crate::error::{Error, Result};
+use crate::memory::Presence;
+use crate::progress::{Engine, Progress};
+use crate::protocol::{Ranks, Tags};
+use crate::settings::Settings;
+use crate::stats::Stats;
+use crate::sync::{AtomicBool, Mutex, asymmetric, thread};
+use crate::transport::{self, Comm, CommCache, Effort, Network, hook};
+
+/// A network and the engine that drives it.
+#[derive(Clone)]
+pub(super) struct Carrier {
+    pub network: Arc<Network>,
+    pub engine: Arc<Engine>,
+}
+
+/// What the windows of one communicator have in common.
+pub(super) struct Team {
+    pub carrier: Carrier,
+    pub ranks: Ranks,
+    pub rank: u32,
+    /// How many of the ranks share memory with this one, itself included.
+    pub on_island: usize,
+}
+
+struct Inner {
+    shared: Arc<Shared>,
+    settings: Settings,
+    /// By rising id.
+    carriers: Mutex<Vec<Carrier>>,
+    teams: CommCache<Team>,
+    hooked: bool,
+    stopped: AtomicBool,
+}
+
+/// The progress engine and its thread. Clones share them.
+///
+/// Dropping a runtime does nothing; see [`shut_down`](Self::shut_down). A process has one at a time.
+#[derive(Clone)]
+pub struct Runtime(Arc<Inner>);
+
+impl Runtime {
+    /// Starts Farside. Collective over `world`, whose subgroups then share one private
+    /// communicator; local without one, as with MPI sessions.
+    ///
+    /// `count_mapped` counts mapped operations even if the statistics are not to be printed.
+    ///
+    /// # Safety
+    /// MPI must run with `MPI_THREAD_MULTIPLE`, and `world` must be a valid intracommunicator.
+    pub unsafe fn start(
+        settings: Settings,
+        world: Option<MPI_Comm>,
+        count_mapped: bool,
+    ) -> Result<Self> {
+        // The first thread to ask gets the lane that atomics use, so its frames need no merging.
+        thread::current();
+        asymmetric::is_available();
+        let settings = settings.resolve();
+        // SAFETY: the caller's promise.
+        let world = world.map(|world| unsafe { Comm::new(world) });
+        let connected = world
+            .map(|world| connect(world, settings.as_ref().map_err(Error::clone)))
+            .transpose()?;
+        let settings = settings?;
+        let name = match &connected {
+            Some(world) => format!("farside rank {}", world.network.address),
+            None => format!("farside process {}", std::process::id()),
+        };
+        let progress =
+            Arc::new(Progress::new(name, &Presence::own().0.doorbell, settings.stall_after, None));
+        connected.iter().for_each(|world| progress.add(world.engine.clone()));
+        progress
+            .start_thread()
+            .map_err(|error| Error::Argument(format!("cannot start a thread: {error}")))?;
+        let counts_mapped = count_mapped || settings.print_stats;
+        Ok(Self(Arc::new(Inner {
+            hooked: hook::install(progress.clone()),
+            shared: Arc::new(Shared {
+                progress,
+                deferred: DeferredLocks::default(),
+                counts_mapped,
+            }),
+            settings,
+            carriers: Mutex::new(connected.into_iter().collect()),
+            teams: CommCache::new()?,
+            stopped: AtomicBool::new(false),
+        })))
+    }
+
+    pub(super) fn shared(&self) -> &Arc<Shared> {
+        &self.0.shared
+    }
+
+    fn progress(&self) -> &Progress {
+        &self.0.shared.progress
+    }
+
+    /// Collective the first time for each communicator.
+    pub(super) fn team(&self, comm: Comm) -> Result<Arc<Team>> {
+        if let Some(team) = self.0.teams.get(comm)? {
+            return Ok(team);
+        }
+        if comm.is_inter()? {
+            return Err(Error::Argument("a window cannot be made on an intercommunicator".into()));
+        }
+        let carriers = self.0.carriers.lock().clone();
+        let covering = |carrier: Carrier| {
+            comm.ranks_in(carrier.network.comm).map(|found| Some(carrier).zip(found)).transpose()
+        };
+        let known = carriers.into_iter().find_map(covering).transpose()?;
+        // A rank may not have all the networks that another has.
+        let ids = comm.all_gather(known.as_ref().map_or(0, |(carrier, _)| carrier.network.id))?;
+        let (carrier, addresses) = match known.filter(|_| ids.iter().all(|&id| id == ids[0])) {
+            Some(known) => known,
+            None => (self.add_carrier(comm)?, (0..ids.len() as u32).collect()),
+        };
+        let on_island =
+            addresses.iter().filter(|&&address| carrier.network.is_on_island(address)).count();
+        let team = Arc::new(Team {
+            carrier,
+            ranks: Ranks::new(&addresses),
+            rank: comm.rank()?,
+            on_island,
+        });
+        self.0.teams.set(comm, team.clone())?;
+        Ok(team)
+    }
+
+    fn add_carrier(&self, comm: Comm) -> Result<Carrier> {
+        let carrier = connect(comm, Ok(&self.0.settings))?;
+        self.progress().add(carrier.engine.clone());
+        let mut carriers = self.0.carriers.lock();
+        carriers.push(carrier.clone());
+        carriers.sort_by_key(|carrier| carrier.network.id);
+        Ok(carrier)
+    }
+
+    /// Collective, and to be called while MPI still works; later calls do nothing.
+    ///
+    /// Serves peers until all have arrived, joins the thread, and prints the statistics if asked
+    /// to. Windows may outlive this: their memory stays valid, dropping them is harmless, and
+    /// calls that need a peer fail with [`Error::ShutDown`]. If the engine has failed, this ends
+    /// the job, because peers would wait for ever.
+    pub fn shut_down(&self) -> Result<()> {
+        if self.0.stopped.swap(true, Relaxed) {
+            return Ok(());
+        }
+        let progress = self.progress();
+        progress.begin_closing();
+        let carriers = self.0.carriers.lock().clone();
+        if let Err(error) = progress
+            .check()
+            .and_then(|()| carriers.iter().try_for_each(|carrier| self.drain(carrier)))
+        {
+            self.abort(&error.to_string());
+        }
+        hook::remove();
+        progress.fail(Error::ShutDown);
+        progress.join_thread();
+        progress.release_all_closed();
+        if self.0.settings.print_stats {
+            progress.print(&self.stats().to_string());
+        }
+        self.0.carriers.lock().clear();
+        // SAFETY: the engines have halted, and creating a window now fails before it uses a network.
+        carriers.iter().try_for_each(|carrier| unsafe { carrier.network.disconnect() })?;
+        self.0.teams.retire()
+    }
+
+    /// Waits until no frame is on its way: the totals sent and received agree, twice in a row.
+    fn drain(&self, Carrier { network, engine }: &Carrier) -> Result<()> {
+        let stall = || "finalising waits for the other ranks to finalise too".to_owned();
+        let mut before = None;
+        loop {
+            self.poll();
+            let traffic = engine.traffic();
+            let own = [traffic.frames_sent, traffic.frames_received, u64::from(!traffic.is_idle)];
+            let totals @ [sent, received, busy] =
+                network.comm.sum(own, |done| self.progress().wait(done, stall))?;
+            if before.replace(totals) == Some(totals) && sent == received && busy == 0 {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Has `MPI_Finalize` call [`shut_down`](Self::shut_down) first, or end the job if its thread
+    /// is panicking. Local.
+    pub fn shut_down_at_finalize(&self) -> Result<()> {
+        struct Finalizer(Runtime);
+
+        impl Drop for Finalizer {
+            fn drop(&mut self) {
+                if std::thread::panicking() {
+                    self.0.abort("ending the job, because this rank panicked");
+                }
+                if let Err(error) = self.0.shut_down() {
+                    self.0.progress().print(&error.to_string());
+                }
+            }
+        }
+
+        transport::at_finalize(Finalizer(self.clone()))
+    }
+
+    /// Whether Farside runs inside the host's progress loop. Fixed from the start. Local.
+    pub fn is_hooked(&self) -> bool {
+        self.0.hooked
+    }
+
+    /// Whether peers depend on this rank to poll while it is in a blocking call of the host. Local.
+    #[inline]
+    pub fn needs_polling(&self) -> bool {
+        !self.0.hooked && self.progress().is_active()
+    }
+
+    /// One turn of the engine. Never blocks, even inside one of Farside's own MPI calls. Local.
+    pub fn poll(&self) {
+        self.progress().poll(thread::current(), Effort::Quick);
+    }
+
+    /// Drives the engine, yielding when cores are short, until `done` or a failure. Local.
+    pub fn wait_until(&self, done: impl FnMut() -> bool) -> Result<()> {
+        self.progress().wait_quietly(done)
+    }
+
+    /// Has the background thread wake `waker` once, soon, after a turn of the engine. Local.
+    pub fn wake_later(&self, waker: Waker) {
+        self.progress().wake_later(waker);
+    }
+
+    /// What this process has done so far. Local.
+    pub fn stats(&self) -> Stats {
+        let traffic = || self.progress().engines().map(|engine| engine.traffic());
+        Stats {
+            mapped_operations: thread::total(|thread| &thread.mapped.operations),
+            mapped_bytes: thread::total(|thread| &thread.mapped.bytes),
+            sent_operations: thread::total(|thread| &thread.sent.operations),
+            sent_bytes: thread::total(|thread| &thread.sent.bytes),
+            requests: traffic().map(|traffic| traffic.requests).sum(),
+            messages: traffic().map(|traffic| traffic.frames_sent + traffic.long_sent).sum(),
+            waiting: Duration::from_nanos(thread::total(|thread| &thread.waiting_nanos)),
+        }
+    }
+
+    /// Prints `message` with this rank, and ends the whole job. Local.
+    pub fn abort(&self, message: &str) -> ! {
+        let comm = self.0.carriers.lock().first().map(|carrier| carrier.network.comm);
+        transport::abort(comm, &format!("{}: {message}", self.progress().name))
+    }
+}
+
+fn connect(comm: Comm, settings: Result<&Settings>) -> Result<Carrier> {
+    let (network, transport) = Network::connect(comm, settings)?;
+    let engine = Engine::new(Box::new(transport), network.message_limits(), Tags::new(Tags::EACH));
+    Ok(Carrier { network: Arc::new(network), engine: Arc::new(engine) })
+}

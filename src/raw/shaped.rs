@@ -1,0 +1,362 @@
+//! Operations of any shape and length: checked whole, and then cut into pieces.
+
+use std::ops::Range;
+use std::ptr;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::peer::{Mapped, Peer, Route};
+use super::port::{Remote, Until};
+use super::{Flavor, Input, Output, Target, Window};
+use crate::error::{Error, Result};
+use crate::memory::{Cursor, Run, Sink, Walk, at_most};
+use crate::protocol::wire::{Action, MAX_BLOCK};
+use crate::protocol::{Dispatch, LongTransfer};
+use crate::sync::{Thread, thread};
+use crate::transport::Effort;
+
+/// A long accumulate lets other atomics in after this many bytes.
+pub(super) const ATOMIC_STRETCH: usize = 64 << 10;
+
+pub(super) struct Operation<'a> {
+    pub action: Action,
+    pub input: Option<Input<'a>>,
+    pub output: Option<Output<'a>>,
+    pub target: Target<'a>,
+}
+
+/// The local buffers of an operation, as far as they are still to be used.
+struct Buffers<'a> {
+    input: Option<Walk<'a, false>>,
+    output: Option<Walk<'a, true>>,
+}
+
+impl Buffers<'_> {
+    fn cursors(&self) -> impl Iterator<Item = &Cursor<'_>> + Clone {
+        self.input.iter().map(Walk::cursor).chain(self.output.iter().map(Walk::cursor))
+    }
+
+    /// The longest block that comes next in `target` and in every buffer, up to `limit`.
+    #[inline]
+    fn common_block(&self, target: &Cursor<'_>, limit: usize) -> usize {
+        let next = |cursor: &Cursor<'_>| cursor.block_len().expect("the lengths were checked");
+        self.cursors().map(next).fold(next(target).min(limit), usize::min)
+    }
+
+    /// The length and number of the blocks that come next in all of them, up to `limit` bytes.
+    #[inline]
+    fn common_run(&self, target: &Cursor<'_>, limit: usize) -> (usize, usize) {
+        let len = self.common_block(target, limit);
+        let count = self
+            .cursors()
+            .map(|cursor| cursor.blocks_of(len))
+            .fold(target.blocks_of(len), usize::min);
+        (len, at_most(count, len, limit))
+    }
+}
+
+/// `limit`, cut to whole elements.
+fn whole_elements(action: Action, limit: usize) -> usize {
+    action.kernel().map_or(limit, |kernel| limit - limit % kernel.element().size())
+}
+
+impl Window {
+    /// # Safety
+    /// As for the operation.
+    pub(super) unsafe fn perform_shaped(&self, operation: &Operation<'_>) -> Result<()> {
+        let &Operation { action, input, output, target } = operation;
+        let (peer, thread) = (self.access(target.rank)?, thread::current());
+        let element = action.kernel().map_or(1, |kernel| kernel.element().size());
+        let measure = |shape: super::Shape<'_>| match shape.measure()? {
+            measure if element == 1 || measure.granule % element == 0 => Ok(measure),
+            _ => self.port.refuse(|window| {
+                Error::Argument(format!(
+                    "{window}: a block is not made of whole {element}-byte elements"
+                ))
+            }),
+        };
+        let remote = measure(target.shape)?;
+        let carried =
+            input.map(|input| measure(input.shape)).transpose()?.map(|measure| measure.bytes);
+        let room =
+            output.map(|output| measure(output.shape)).transpose()?.map(|measure| measure.bytes);
+        if let Some(local) = carried
+            .filter(|&bytes| bytes > remote.bytes)
+            .or(room.filter(|&bytes| bytes < remote.bytes))
+        {
+            return self.port.refuse(|window| Error::Length {
+                window,
+                rank: target.rank,
+                local,
+                target: remote.bytes,
+            });
+        }
+        let (carried, total) = (
+            carried.unwrap_or(0),
+            if output.is_some() { remote.bytes } else { carried.unwrap_or(0) },
+        );
+        if total == 0 {
+            return Ok(());
+        }
+        let offset = self.check_range(peer, target.displacement, remote.bounds)?;
+        // SAFETY: the caller's promise, for shapes that have been measured.
+        let mut buffers = unsafe {
+            Buffers {
+                input: input.map(|input| Walk::new(input.base, input.shape)),
+                output: output.map(|output| Walk::new(output.base, output.shape)),
+            }
+        };
+        // Where the operand of a get-accumulate is the shorter, the rest is only read.
+        let rest = match action {
+            Action::GetAccumulate(kernel) => Action::GetAccumulate(kernel.reading()),
+            other => other,
+        };
+        let mut cursor = Cursor::new(target.shape, offset);
+        match &peer.route {
+            Route::Mapped(mapped) => {
+                let _attached = (self.flavor == Flavor::Dynamic)
+                    .then(|| self.check_own_regions(cursor.clone()))
+                    .transpose()?;
+                // SAFETY: all of the shape lies in the peer's memory, or in regions that stay attached.
+                let mut memory =
+                    unsafe { Walk::at(ptr::with_exposed_provenance(mapped.base), cursor) };
+                self.apply(mapped, action, carried, &mut memory, &mut buffers);
+                buffers.input = None;
+                self.apply(mapped, rest, total - carried, &mut memory, &mut buffers);
+                thread.mapped.count(total);
+            }
+            Route::Remote(link) => {
+                let remote = Remote { rank: peer.rank, link };
+                if self.flavor == Flavor::Dynamic
+                    && !is_one_item(action, &cursor, &buffers, carried, total, remote)
+                {
+                    self.probe(thread, remote, cursor.clone())?;
+                }
+                self.send(thread, remote, action, carried, &mut cursor, &mut buffers)?;
+                buffers.input = None;
+                self.send(thread, remote, rest, total - carried, &mut cursor, &mut buffers)?;
+                thread.sent.count(total);
+            }
+        }
+        Ok(())
+    }
+
+    /// The offset of `displacement`, if `bounds` from there can be in the peer's memory.
+    fn check_range(&self, peer: &Peer, displacement: isize, bounds: Range<i128>) -> Result<isize> {
+        let offset = displacement as i128 * peer.unit.load(Relaxed) as i128;
+        let range = offset.saturating_add(bounds.start)..offset.saturating_add(bounds.end);
+        let size = if self.flavor == Flavor::Dynamic {
+            isize::MAX as usize
+        } else {
+            peer.bytes.load(Relaxed)
+        };
+        let rank = peer.rank as i32;
+        if range.start >= 0 && range.end <= size as i128 {
+            // The offset alone may be out of range, and wrap; cursors wrap it back.
+            Ok(offset as isize)
+        } else if self.flavor == Flavor::Dynamic {
+            self.port.refuse(|window| Error::Unattached { window, rank, range })
+        } else {
+            self.port.refuse(|window| Error::Range { window, rank, range, size })
+        }
+    }
+
+    /// The slow way to the peer and offset of a compare-and-swap.
+    pub(super) fn locate_swap(&self, target: Target<'_>) -> Result<(&Peer, isize)> {
+        let peer = self.access(target.rank)?;
+        Ok((peer, self.check_range(peer, target.displacement, target.shape.measure()?.bounds)?))
+    }
+
+    fn unattached<T>(&self, rank: u32, run: Run) -> Result<T> {
+        self.port.refuse(|window| Error::Unattached {
+            window,
+            rank: rank as i32,
+            range: run.bounds(),
+        })
+    }
+
+    /// Checks a shape against this rank's regions, which stay attached while the result lives.
+    fn check_own_regions(&self, mut cursor: Cursor<'_>) -> Result<impl Sized + use<'_>> {
+        let mut view = self.site().exposed.view();
+        while let Some(run) = cursor.take_bytes(usize::MAX) {
+            if view.resolve(run).is_none() {
+                drop(view);
+                return self.unattached(self.site().own.rank, run);
+            }
+        }
+        Ok(view)
+    }
+
+    /// Runs `access` on one block of this rank's regions.
+    #[inline(never)]
+    pub(super) fn with_attached(&self, run: Run, access: impl FnOnce(Sink<'static>)) -> Result<()> {
+        let done = self.site().exposed.view().resolve(run).map(access);
+        done.map_or_else(|| self.unattached(self.site().own.rank, run), Ok)
+    }
+
+    /// Does the next `bytes` of an operation by loads and stores.
+    fn apply(
+        &self,
+        mapped: &Mapped,
+        action: Action,
+        mut bytes: usize,
+        memory: &mut Walk<'_, true>,
+        buffers: &mut Buffers<'_>,
+    ) {
+        let stretch = if action.kernel().is_some() {
+            whole_elements(action, ATOMIC_STRETCH)
+        } else {
+            usize::MAX
+        };
+        while bytes > 0 {
+            let mut left = bytes.min(stretch);
+            bytes -= left;
+            let mut pieces = std::iter::from_fn(|| {
+                let (len, count) = (left > 0).then(|| buffers.common_run(memory.cursor(), left))?;
+                left -= len * count;
+                let input = buffers.input.as_mut().map(|input| input.take(len, count));
+                Some((
+                    memory.take(len, count),
+                    input,
+                    buffers.output.as_mut().map(|output| output.take(len, count)),
+                ))
+            });
+            match action.kernel() {
+                Some(kernel) => {
+                    mapped.control.header.gate.exclusive(&self.site().party, |exclusive| {
+                        pieces.by_ref().for_each(|(target, operand, old)| {
+                            exclusive.fetch_and_combine(kernel, target, operand, old)
+                        });
+                    })
+                }
+                None => pieces.for_each(|piece| match piece {
+                    (target, Some(input), _) => target.copy_from(input),
+                    (target, None, output) => {
+                        output.expect("a get has one").copy_from(target.as_source())
+                    }
+                }),
+            }
+        }
+    }
+
+    /// Sends the next `bytes` of an operation.
+    fn send(
+        &self,
+        thread: &'static Thread,
+        remote: Remote<'_>,
+        action: Action,
+        mut bytes: usize,
+        target: &mut Cursor<'_>,
+        buffers: &mut Buffers<'_>,
+    ) -> Result<()> {
+        let piece = whole_elements(action, remote.link.piece);
+        while bytes > 0 {
+            if let Some(len) = long_len(action, target, buffers, bytes, remote)
+                && let Some(tag) = self.port.engine.tags.acquire(action == Action::Get)
+            {
+                let local = match (&mut buffers.input, &mut buffers.output) {
+                    (Some(input), _) => LongTransfer::Put(input.take(len, 1)),
+                    (None, output) => {
+                        LongTransfer::Get(output.as_mut().expect("a get has one").take(len, 1))
+                    }
+                };
+                self.send_long(thread, remote, local, target.take(len, 1).offset, tag)?;
+                bytes -= len;
+                continue;
+            }
+            // With every tag in flight a long block goes in frames too, as the tags may all be
+            // held by transfers that wait for a lock.
+            let run = target.take_bytes(bytes.min(piece)).expect("the lengths were checked");
+            let len = run.len * run.count;
+            self.issue(thread, remote, action, run, |batch| {
+                buffers
+                    .input
+                    .iter_mut()
+                    .for_each(|input| input.spans(len, |source| batch.carry(source)));
+                buffers
+                    .output
+                    .iter_mut()
+                    .for_each(|output| output.spans(len, |sink| batch.expect(sink)));
+            })?;
+            bytes -= len;
+        }
+        Ok(())
+    }
+
+    fn send_long(
+        &self,
+        thread: &'static Thread,
+        remote: Remote<'_>,
+        local: LongTransfer,
+        offset: isize,
+        tag: u16,
+    ) -> Result<()> {
+        let stall = || self.port.stalled_on_rank("a long transfer", remote.rank);
+        self.progress().wait(|| remote.link.reserve_long_transfer(), stall)?;
+        let receipt = self
+            .port
+            .run(thread, |endpoint| Ok(endpoint.send_long(remote.link, local, offset, tag)))?;
+        self.progress().poll(thread, Effort::Quick);
+        self.port.wait_for("a long transfer", remote, receipt.credit)
+    }
+
+    /// Asks the target of a dynamic window whether all of a shape is attached. An operation of
+    /// several items needs this, or it could be refused after part of it had been written.
+    fn probe(
+        &self,
+        thread: &'static Thread,
+        remote: Remote<'_>,
+        mut cursor: Cursor<'_>,
+    ) -> Result<()> {
+        let next = || {
+            let len = cursor.block_len()?.min(MAX_BLOCK);
+            Some(cursor.take(len, cursor.blocks_of(len).min(u32::MAX as usize)))
+        };
+        let runs: Vec<Run> = std::iter::from_fn(next).collect();
+        let mut attached = vec![0u8; runs.len()];
+        let answers = attached.as_mut_ptr();
+        for (index, &run) in (0..).zip(&runs) {
+            // SAFETY: the vector outlives the wait below, and after an error nothing writes it.
+            let answer = unsafe { Sink::new(answers, Run::block(index, 1)) };
+            self.issue(thread, remote, Action::Probe, run, |batch| batch.expect(answer))?;
+        }
+        self.port.send("an operation", thread, remote, Dispatch::PUSH, Until::Local)?;
+        attached
+            .iter()
+            .position(|&attached| attached == 0)
+            .map_or(Ok(()), |index| self.unattached(remote.rank, runs[index]))
+    }
+}
+
+/// The length of the long transfer that the next bytes could be.
+#[inline]
+fn long_len(
+    action: Action,
+    target: &Cursor<'_>,
+    buffers: &Buffers<'_>,
+    bytes: usize,
+    remote: Remote<'_>,
+) -> Option<usize> {
+    let limits = &remote.link.limits;
+    let len = (action.kernel().is_none() && bytes >= limits.long_from)
+        .then(|| buffers.common_block(target, bytes))?;
+    (len >= limits.long_from).then_some(len.min(limits.long_piece))
+}
+
+/// Whether the target will accept or refuse the operation as a whole.
+fn is_one_item(
+    action: Action,
+    target: &Cursor<'_>,
+    buffers: &Buffers<'_>,
+    carried: usize,
+    total: usize,
+    remote: Remote<'_>,
+) -> bool {
+    let first = target
+        .clone()
+        .take_bytes(whole_elements(action, remote.link.piece))
+        .expect("it is not empty");
+    let is_split = carried != 0 && carried != total;
+    !is_split
+        && (first.len * first.count >= total
+            || long_len(action, target, buffers, total, remote) == Some(total))
+}

@@ -1,0 +1,279 @@
+//! Communicators and the few collectives that start-up and window creation need.
+//!
+//! All calls use the `PMPI_` names, so profilers do not take Farside's traffic for the program's.
+
+use std::ffi::{c_int, c_void};
+use std::io::{self, Write};
+use std::marker::PhantomData;
+use std::mem::MaybeUninit;
+use std::ptr;
+use std::sync::Arc;
+
+use bytemuck::Pod;
+use mpi::ffi::{self, MPI_Comm, MPI_Group};
+
+use crate::error::{Error, Result};
+
+/// Calls an MPI function and checks its return code. The caller supplies the `unsafe`.
+macro_rules! checked {
+    ($function:ident($($argument:expr),* $(,)?)) => {
+        match mpi::ffi::$function($($argument),*) {
+            0 => Ok(()),
+            code => Err($crate::transport::comm::failure(stringify!($function), code)),
+        }
+    };
+}
+pub(super) use checked;
+
+#[cold]
+pub(super) fn failure(function: &'static str, code: c_int) -> Error {
+    let mut text = [0u8; ffi::MPI_MAX_ERROR_STRING as usize];
+    let mut len = 0;
+    // SAFETY: the buffer has the length that MPI asks for. On failure the message stays empty.
+    unsafe { ffi::PMPI_Error_string(code, text.as_mut_ptr().cast(), &mut len) };
+    let message = String::from_utf8_lossy(&text[..len as usize]).into_owned();
+    Error::Mpi { call: function.trim_start_matches('P'), code, message }
+}
+
+/// Runs a call that writes one value.
+///
+/// # Safety
+/// `call` must write the value whenever it succeeds.
+pub(super) unsafe fn output<T>(call: impl FnOnce(*mut T) -> Result<()>) -> Result<T> {
+    let mut value = MaybeUninit::uninit();
+    call(value.as_mut_ptr())?;
+    // SAFETY: the caller's promise.
+    Ok(unsafe { value.assume_init() })
+}
+
+/// A valid communicator, not owned.
+#[derive(Clone, Copy)]
+pub struct Comm(pub(super) MPI_Comm);
+
+// SAFETY: MPI runs with `MPI_THREAD_MULTIPLE`, so any thread may use a handle.
+unsafe impl Send for Comm {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for Comm {}
+
+impl Comm {
+    /// # Safety
+    /// The communicator must stay valid while this is used.
+    pub unsafe fn new(comm: MPI_Comm) -> Self {
+        Self(comm)
+    }
+
+    pub fn rank(self) -> Result<u32> {
+        // SAFETY: a valid communicator and a place for the result.
+        unsafe { output(|rank| checked!(PMPI_Comm_rank(self.0, rank))).map(|rank| rank as u32) }
+    }
+
+    pub fn size(self) -> Result<usize> {
+        // SAFETY: as in `rank`.
+        unsafe { output(|size| checked!(PMPI_Comm_size(self.0, size))).map(|size| size as usize) }
+    }
+
+    pub fn is_inter(self) -> Result<bool> {
+        // SAFETY: as in `rank`.
+        unsafe { output(|flag| checked!(PMPI_Comm_test_inter(self.0, flag))).map(|flag| flag != 0) }
+    }
+
+    fn with_group<R>(self, using: impl FnOnce(MPI_Group) -> Result<R>) -> Result<R> {
+        // SAFETY: the group is made here, and freed once.
+        unsafe {
+            let mut group = output(|group| checked!(PMPI_Comm_group(self.0, group)))?;
+            let result = using(group);
+            checked!(PMPI_Group_free(&mut group)).and(result)
+        }
+    }
+
+    /// Collective: a communicator of the same ranks that returns its errors. Unlike a duplicate
+    /// it runs none of the program's attribute callbacks.
+    pub fn private_copy(self) -> Result<Self> {
+        // SAFETY: valid handles and a place for the result.
+        self.with_group(|group| unsafe {
+            let copy = output(|copy| checked!(PMPI_Comm_create(self.0, group, copy)))?;
+            checked!(PMPI_Comm_set_errhandler(copy, ffi::RSMPI_ERRORS_RETURN))?;
+            Ok(Self(copy))
+        })
+    }
+
+    /// Collective: runs `using` on a communicator of the ranks on this host, in the same order.
+    pub fn on_host<R>(self, using: impl FnOnce(Self) -> Result<R>) -> Result<R> {
+        // SAFETY: valid handles and a place for the result, which nothing uses once it is freed.
+        unsafe {
+            let (shared, info) = (ffi::RSMPI_COMM_TYPE_SHARED, ffi::RSMPI_INFO_NULL);
+            let host =
+                Self(output(|host| checked!(PMPI_Comm_split_type(self.0, shared, 0, info, host)))?);
+            let result = using(host);
+            host.free().and(result)
+        }
+    }
+
+    /// # Safety
+    /// Farside must have made the communicator, and no copy of it may be used afterwards.
+    pub(super) unsafe fn free(mut self) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { checked!(PMPI_Comm_free(&mut self.0)) }
+    }
+
+    /// The rank in `other` of each rank here, if `other` has them all.
+    pub fn ranks_in(self, other: Self) -> Result<Option<Vec<u32>>> {
+        let ranks: Vec<c_int> = (0..self.size()? as c_int).collect();
+        let mut found = vec![0; ranks.len()];
+        self.with_group(|ours| {
+            // SAFETY: valid groups, and two arrays of the stated length.
+            other.with_group(|theirs| unsafe {
+                let count = ranks.len() as c_int;
+                checked!(PMPI_Group_translate_ranks(
+                    ours,
+                    count,
+                    ranks.as_ptr(),
+                    theirs,
+                    found.as_mut_ptr()
+                ))
+            })
+        })?;
+        // SAFETY: a constant.
+        let is_missing = found.contains(unsafe { &ffi::RSMPI_UNDEFINED });
+        Ok((!is_missing).then(|| bytemuck::cast_vec(found)))
+    }
+
+    /// Collective: every rank's value, by rank.
+    pub fn all_gather<T: Pod>(self, value: T) -> Result<Vec<T>> {
+        let mut all = vec![T::zeroed(); self.size()?];
+        let (from, to) = (ptr::from_ref(&value).cast(), all.as_mut_ptr().cast());
+        let len = size_of::<T>() as c_int;
+        // SAFETY: the buffers have the stated lengths, and any bytes are a `T`.
+        unsafe {
+            checked!(PMPI_Allgather(
+                from,
+                len,
+                ffi::RSMPI_UINT8_T,
+                to,
+                len,
+                ffi::RSMPI_UINT8_T,
+                self.0
+            ))?
+        };
+        Ok(all)
+    }
+
+    /// Collective: the sums of every rank's values. `wait` calls its argument until that is true.
+    pub fn sum<const N: usize>(
+        self,
+        values: [u64; N],
+        wait: impl FnOnce(&mut dyn FnMut() -> bool) -> Result<()>,
+    ) -> Result<[u64; N]> {
+        // On the heap, to be leaked if the wait fails while MPI still has them.
+        let buffers = Box::into_raw(Box::new([values, [0; N]]));
+        let from = buffers.cast::<u64>();
+        // SAFETY: both buffers live until the request has completed.
+        unsafe {
+            let (to, kind, sum) = (from.add(N).cast(), ffi::RSMPI_UINT64_T, ffi::RSMPI_SUM);
+            let mut request = output(|request| {
+                checked!(PMPI_Iallreduce(from.cast(), to, N as c_int, kind, sum, self.0, request))
+            })?;
+            let mut tested = Ok(0);
+            wait(&mut || {
+                tested = output(|done| {
+                    checked!(PMPI_Test(&mut request, done, ffi::RSMPI_STATUS_IGNORE))
+                });
+                tested != Ok(0)
+            })?;
+            tested.map(|_| Box::from_raw(buffers)[1])
+        }
+    }
+}
+
+/// A value kept with each communicator for as long as that exists (an MPI attribute).
+pub struct CommCache<T> {
+    key: c_int,
+    values: PhantomData<Arc<T>>,
+}
+
+unsafe extern "C" fn copy_nothing(
+    _: MPI_Comm,
+    _: c_int,
+    _: *mut c_void,
+    _: *mut c_void,
+    _: *mut c_void,
+    flag: *mut c_int,
+) -> c_int {
+    // SAFETY: MPI passes a place for the flag.
+    unsafe { *flag = 0 };
+    0
+}
+
+unsafe extern "C" fn drop_value<T>(
+    _: MPI_Comm,
+    _: c_int,
+    value: *mut c_void,
+    _: *mut c_void,
+) -> c_int {
+    // SAFETY: `set` stored this pointer, and MPI deletes an attribute once.
+    drop(unsafe { Arc::from_raw(value.cast::<T>()) });
+    0
+}
+
+impl<T> CommCache<T> {
+    pub fn new() -> Result<Self> {
+        // SAFETY: callbacks of the right types, and a place for the result.
+        let key = unsafe {
+            output(|key| {
+                checked!(PMPI_Comm_create_keyval(
+                    Some(copy_nothing),
+                    Some(drop_value::<T>),
+                    key,
+                    ptr::null_mut()
+                ))
+            })?
+        };
+        Ok(Self { key, values: PhantomData })
+    }
+
+    pub fn get(&self, comm: Comm) -> Result<Option<Arc<T>>> {
+        let mut value = ptr::null::<T>();
+        // SAFETY: only `set` stores under this key, and the communicator keeps its count alive.
+        unsafe {
+            let found = output(|found| {
+                checked!(PMPI_Comm_get_attr(comm.0, self.key, (&raw mut value).cast(), found))
+            })?;
+            Ok((found != 0).then(|| {
+                Arc::increment_strong_count(value);
+                Arc::from_raw(value)
+            }))
+        }
+    }
+
+    pub fn set(&self, comm: Comm, value: Arc<T>) -> Result<()> {
+        // SAFETY: `drop_value` takes the count back.
+        unsafe {
+            checked!(PMPI_Comm_set_attr(comm.0, self.key, Arc::into_raw(value).cast_mut().cast()))
+        }
+    }
+
+    /// Lets MPI forget the key once its last value is gone. The cache must not be used again.
+    pub fn retire(&self) -> Result<()> {
+        // SAFETY: a key that `new` made.
+        unsafe { checked!(PMPI_Comm_free_keyval(&mut { self.key })) }
+    }
+}
+
+/// Has `MPI_Finalize` drop `value` first of all, while MPI still works (MPI 4.1, section 11.2.4).
+pub fn at_finalize<T: Send + Sync>(value: T) -> Result<()> {
+    let cache = CommCache::new()?;
+    // SAFETY: a constant.
+    cache.set(Comm(unsafe { ffi::RSMPI_COMM_SELF }), Arc::new(value))?;
+    cache.retire()
+}
+
+/// Prints `message` and ends the job of `comm`, or without one this process.
+pub fn abort(comm: Option<Comm>, message: &str) -> ! {
+    // Nothing is left to do about a closed standard error.
+    let _ = io::stderr().write_all(format!("{message}\n").as_bytes());
+    if let Some(comm) = comm {
+        // SAFETY: a valid communicator.
+        unsafe { ffi::PMPI_Abort(comm.0, 1) };
+    }
+    std::process::abort()
+}

@@ -1,0 +1,73 @@
+//! A place in the host's own progress loop, so that a rank serves its peers in any MPI call.
+//!
+//! Neither interface is standard, so both are looked up at run time: `opal_progress_register` in
+//! Open MPI and `MPIX_Async_start` in MPICH from 4.3 on.
+
+use std::ffi::{CStr, c_int, c_void};
+use std::sync::Arc;
+use std::sync::atomic::AtomicPtr;
+use std::sync::atomic::Ordering::{Acquire, Release};
+use std::{mem, ptr};
+
+use mpi::ffi::MPI_Request;
+
+/// `MPIX_Request_is_complete`: tests a request without driving progress.
+pub type IsComplete = unsafe extern "C" fn(MPI_Request) -> c_int;
+type OpalRegister = unsafe extern "C" fn(extern "C" fn() -> c_int) -> c_int;
+type AsyncStart =
+    unsafe extern "C" fn(extern "C" fn(*mut c_void) -> c_int, *mut c_void, c_int) -> c_int;
+
+const MPIX_STREAM_NULL: c_int = 0;
+const MPIX_ASYNC_NOPROGRESS: c_int = 0;
+const MPIX_ASYNC_DONE: c_int = 1;
+
+/// What the hook calls. Returns whether it found work.
+pub trait Hooked: Send + Sync {
+    fn poll_from_host(&self) -> bool;
+}
+
+/// Never freed, as the host may be calling it at any time.
+static HOOKED: AtomicPtr<Arc<dyn Hooked>> = AtomicPtr::new(ptr::null_mut());
+
+/// # Safety
+/// `F` must be the function pointer type of the symbol.
+unsafe fn look_up<F: Copy>(name: &CStr) -> Option<F> {
+    // SAFETY: the caller's promise; an `Option` of a function pointer is `None` for null.
+    unsafe { mem::transmute_copy(&libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr())) }
+}
+
+pub fn is_complete() -> Option<IsComplete> {
+    // SAFETY: the type is that of MPICH's header.
+    unsafe { look_up(c"PMPIX_Request_is_complete") }
+}
+
+fn poll() -> Option<bool> {
+    // SAFETY: the pointer is null or leaked.
+    unsafe { HOOKED.load(Acquire).as_ref() }.map(|hooked| hooked.poll_from_host())
+}
+
+extern "C" fn from_open_mpi() -> c_int {
+    poll().map_or(0, c_int::from)
+}
+
+extern "C" fn from_mpich(_: *mut c_void) -> c_int {
+    poll().map_or(MPIX_ASYNC_DONE, |_| MPIX_ASYNC_NOPROGRESS)
+}
+
+/// Returns whether the host has a hook.
+pub fn install(hooked: Arc<dyn Hooked>) -> bool {
+    HOOKED.store(Box::leak(Box::new(hooked)), Release);
+    // SAFETY: the types are those of the two libraries' headers.
+    unsafe {
+        if let Some(register) = look_up::<OpalRegister>(c"opal_progress_register") {
+            return register(from_open_mpi) == 0;
+        }
+        let start = look_up::<AsyncStart>(c"PMPIX_Async_start").filter(|_| is_complete().is_some());
+        start.is_some_and(|start| start(from_mpich, ptr::null_mut(), MPIX_STREAM_NULL) == 0)
+    }
+}
+
+/// Makes the hook do nothing. MPICH then drops it; Open MPI keeps it until it finalises.
+pub fn remove() {
+    HOOKED.store(ptr::null_mut(), Release);
+}

@@ -1,0 +1,197 @@
+//! A queue of frames in shared memory: any neighbour writes, its owner reads them in place.
+//!
+//! A writer reserves a slot, and for a long frame a stretch of the ring too, by one
+//! compare-and-swap on `reserved`; it owns both until it stamps the slot. From then they are the
+//! reader's, until `consumed` passes them. A short frame lies in its slot, so that the cache line
+//! which the reader polls brings the data with it.
+
+use std::cell::UnsafeCell;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicU32, AtomicU64};
+use std::{io, ptr, slice};
+
+use crossbeam_utils::CachePadded;
+
+use crate::error::Result;
+use crate::memory::Block;
+use crate::memory::heap::{self, Location};
+use crate::protocol::Address;
+
+const SLOTS: u32 = 1024;
+pub const RING_BYTES: u32 = 512 << 10;
+const LINE: u32 = 64;
+const INLINE_BYTES: usize = 112;
+
+/// Slots and ring bytes used since the start; both wrap.
+#[derive(Clone, Copy, Default)]
+pub struct Position {
+    pub slots: u32,
+    bytes: u32,
+}
+
+impl Position {
+    fn from_word(word: u64) -> Self {
+        Self { slots: word as u32, bytes: (word >> 32) as u32 }
+    }
+
+    fn word(self) -> u64 {
+        u64::from(self.slots) | u64::from(self.bytes) << 32
+    }
+
+    /// The position after a frame that takes `ring_bytes`, which never wraps around the ring.
+    fn after(self, ring_bytes: u32) -> Self {
+        let to_the_end = RING_BYTES - self.bytes % RING_BYTES;
+        let skipped = if ring_bytes > to_the_end { to_the_end } else { 0 };
+        Self {
+            slots: self.slots.wrapping_add(1),
+            bytes: self.bytes.wrapping_add(skipped + ring_bytes),
+        }
+    }
+
+    fn is_within_a_lap_of(self, consumed: Self) -> bool {
+        self.slots.wrapping_sub(consumed.slots) <= SLOTS
+            && self.bytes.wrapping_sub(consumed.bytes) <= RING_BYTES
+    }
+}
+
+fn ring_bytes(len: usize) -> u32 {
+    if len <= INLINE_BYTES { 0 } else { (len as u32).next_multiple_of(LINE) }
+}
+
+#[derive(Clone, Copy)]
+#[repr(C)]
+struct Label {
+    from: Address,
+    len: u32,
+    /// The ring position after the frame.
+    end: u32,
+}
+
+#[repr(C, align(128))]
+struct Slot {
+    /// One more than the slot's number, once its frame is complete.
+    stamp: AtomicU32,
+    label: UnsafeCell<Label>,
+    inline: UnsafeCell<[u8; INLINE_BYTES]>,
+}
+
+/// All zeros is the empty inbox.
+#[repr(C)]
+pub struct Inbox {
+    reserved: CachePadded<AtomicU64>,
+    consumed: CachePadded<AtomicU64>,
+    slots: [Slot; SLOTS as usize],
+    ring: UnsafeCell<[u8; RING_BYTES as usize]>,
+}
+
+// SAFETY: each cell has one owner at a time, as the module's comment explains.
+unsafe impl Sync for Inbox {}
+
+impl Inbox {
+    /// # Safety
+    /// `location` must be that of a [`Reader`] on this host, which outlives every use.
+    pub unsafe fn map(location: Location) -> io::Result<&'static Self> {
+        // SAFETY: the caller's promise.
+        Ok(unsafe { &*heap::map(location)?.cast() })
+    }
+
+    fn slot(&self, number: u32) -> &Slot {
+        &self.slots[(number % SLOTS) as usize]
+    }
+
+    fn bytes_of(&self, slot: &Slot, label: Label) -> *mut u8 {
+        match ring_bytes(label.len as usize) {
+            0 => slot.inline.get().cast(),
+            taken => self
+                .ring
+                .get()
+                .cast::<u8>()
+                .wrapping_add((label.end.wrapping_sub(taken) % RING_BYTES) as usize),
+        }
+    }
+
+    pub fn consumed(&self) -> Position {
+        Position::from_word(self.consumed.load(Acquire))
+    }
+
+    /// Appends a frame of at most half the ring, and returns the slots used with it; or `None` if
+    /// there is no room. `consumed` is the writer's last reading, which saves most new ones.
+    pub fn write(&self, from: Address, frame: &[u8], consumed: &mut Position) -> Option<u32> {
+        assert!(frame.len() <= RING_BYTES as usize / 2);
+        let mut end = Position::default();
+        let reserve = |reserved| {
+            end = Position::from_word(reserved).after(ring_bytes(frame.len()));
+            if !end.is_within_a_lap_of(*consumed) {
+                *consumed = self.consumed();
+            }
+            end.is_within_a_lap_of(*consumed).then_some(end.word())
+        };
+        self.reserved.fetch_update(Relaxed, Relaxed, reserve).ok()?;
+        let slot = self.slot(end.slots.wrapping_sub(1));
+        let label = Label { from, len: frame.len() as u32, end: end.bytes };
+        // SAFETY: the slot and the bytes are reserved for this frame, and the reader has left them.
+        unsafe {
+            ptr::copy_nonoverlapping(frame.as_ptr(), self.bytes_of(slot, label), frame.len());
+            slot.label.get().write(label);
+        }
+        slot.stamp.store(end.slots, Release);
+        Some(end.slots)
+    }
+}
+
+/// The owner's end of an inbox.
+pub struct Reader {
+    block: Block,
+    /// The numbers of the first slot that is not recycled, and of the first not reported.
+    oldest: u32,
+    next: u32,
+}
+
+impl Reader {
+    pub fn new() -> Result<Self> {
+        Ok(Self { block: Block::new(size_of::<Inbox>(), align_of::<Inbox>())?, oldest: 0, next: 0 })
+    }
+
+    pub fn location(&self) -> Location {
+        self.block.location()
+    }
+
+    fn inbox(&self) -> &Inbox {
+        // SAFETY: the block was made for an inbox, and zeroed.
+        unsafe { &*self.block.as_ptr().cast() }
+    }
+
+    fn label(&self, number: u32) -> Label {
+        assert!(
+            number.wrapping_sub(self.oldest) < self.next.wrapping_sub(self.oldest),
+            "no such frame"
+        );
+        // SAFETY: the slot is stamped and not recycled, so it is the reader's.
+        unsafe { self.inbox().slot(number).label.get().read() }
+    }
+
+    /// The sender and number of the next frame, if it has arrived.
+    #[inline]
+    pub fn next(&mut self) -> Option<(Address, u32)> {
+        let (number, stamp) = (self.next, self.next.wrapping_add(1));
+        (self.inbox().slot(number).stamp.load(Acquire) == stamp).then(|| {
+            self.next = stamp;
+            (self.label(number).from, number)
+        })
+    }
+
+    pub fn frame(&self, number: u32) -> &[u8] {
+        let (inbox, label) = (self.inbox(), self.label(number));
+        // SAFETY: the bytes are the reader's until `recycle`, which borrows `self` mutably.
+        unsafe {
+            slice::from_raw_parts(inbox.bytes_of(inbox.slot(number), label), label.len as usize)
+        }
+    }
+
+    /// Gives the oldest frame's room back to the writers.
+    pub fn recycle(&mut self) {
+        let bytes = self.label(self.oldest).end;
+        self.oldest = self.oldest.wrapping_add(1);
+        self.inbox().consumed.store(Position { slots: self.oldest, bytes }.word(), Release);
+    }
+}

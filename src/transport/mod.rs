@@ -1,0 +1,64 @@
+//! The only code that moves bytes: through the host MPI, or through a neighbour's inbox.
+
+mod comm;
+pub mod hook;
+mod inbox;
+mod messages;
+mod neighbours;
+mod network;
+
+pub use comm::{Comm, CommCache, abort, at_finalize};
+pub use network::Network;
+
+use crate::error::Result;
+use crate::protocol::{Address, Output, Pool, Transfer};
+
+/// Where a received frame lies until it is recycled.
+#[derive(Clone, Copy, Debug)]
+pub enum Slot {
+    Posted(u32),
+    Inbox(u32),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Completion {
+    Frame { from: Address, slot: Slot },
+    Transferred(Transfer),
+}
+
+/// How much a poll may and should do.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Effort {
+    /// From inside the host's progress loop, which must not be entered again.
+    Nested,
+    /// Only where Farside's own messages can be.
+    Quick,
+    /// For a wait that drags on: also lets the host progress the program's own messages, and
+    /// wakes neighbours that leave frames unread.
+    Thorough,
+}
+
+/// What the engine needs of a network. The simulator brings its own.
+pub trait Transport: Send {
+    /// Starts `output`. Never waits for a peer.
+    fn transmit(&mut self, output: Output, pool: &mut Pool) -> Result<()>;
+
+    /// Reports what has completed; frames from one peer come in the order sent. Each frame is
+    /// recycled, in the order reported, before the next poll.
+    fn poll(
+        &mut self,
+        effort: Effort,
+        pool: &mut Pool,
+        report: &mut dyn FnMut(Completion),
+    ) -> Result<()>;
+
+    fn frame(&self, slot: Slot) -> &[u8];
+
+    fn recycle(&mut self, slot: Slot) -> Result<()>;
+
+    /// Whether everything transmitted has left.
+    fn is_idle(&self) -> bool;
+
+    /// Stops for good. Afterwards no span of an output is touched.
+    fn halt(&mut self);
+}
