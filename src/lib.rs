@@ -1,4 +1,32 @@
 //! Fast, thread-safe MPI one-sided communication (RMA) on top of any MPI library.
+//!
+//! Each rank puts some memory into a [`Window`]. Any rank can then read, write and atomically
+//! update the memory of any other, which does not have to take part.
+//!
+//! ```
+//! fn main() -> farside::Result<()> {
+//!     let farside = farside::initialize()?;
+//!     let window = farside.allocate::<i32>(&farside.world(), 1)?;
+//!     let (rank, size) = (window.rank(), window.size());
+//!     window.fence(|epoch| epoch.write_value(rank, (rank + 1) % size, 0))?;
+//!     let received = window.with_local(|mine| mine[0])?;
+//!     assert_eq!(received, (rank + size - 1) % size);
+//!     Ok(())
+//! }
+//! ```
+//!
+//! | To | See |
+//! |---|---|
+//! | start, and create windows | [`initialize`], [`Farside`], [`Settings`] |
+//! | open an epoch | [`Window::lock`], [`lock_all`](Window::lock_all), [`fence`](Window::fence), [`access`](Window::access) and [`expose`](Window::expose) |
+//! | move data | [`Epoch`], [`Layout`], [`Request`] |
+//! | use this rank's own elements | [`Window::with_local`] |
+//! | tell a target that data has arrived | [`Epoch::put_notify`], [`Window::wait_signal`] |
+//! | bind another language or interface | [`raw`] |
+//!
+//! Elements are [`bytemuck::Pod`], and offsets count elements. A call is *collective* if every
+//! rank of the window or communicator must make it, and in the same order; each says whether it
+//! is. Communicators are those of rsmpi, which is re-exported as [`mpi`].
 
 mod error;
 mod memory;
@@ -11,10 +39,18 @@ mod simulator;
 mod stats;
 mod sync;
 mod transport;
+mod window;
 
+pub use bytemuck;
 pub use error::{Error, Result};
 pub use memory::Op;
 pub use mpi;
+pub use num_complex::Complex;
+pub use raw::SIGNALS;
 pub use settings::Settings;
 pub use stats::Stats;
 pub use sync::LockKind;
+pub use window::{
+    Buffer, BufferMut, DynamicWindow, Epoch, Exposure, Farside, Layout, Number, OwnedWindow,
+    Request, Segment, ValueIndex, Window, initialize, initialize_with,
+};

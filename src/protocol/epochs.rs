@@ -96,9 +96,16 @@ pub struct Epochs {
     /// The group of `post`, while `exposed`.
     origins: Vec<u32>,
     exposed: bool,
+    /// Whether a fence epoch stands even while it has no operations.
+    keeps_fences: bool,
 }
 
 impl Epochs {
+    /// Lets no other kind of epoch take the place of a fence epoch.
+    pub fn keep_fences(&mut self) {
+        self.keeps_fences = true;
+    }
+
     #[inline]
     pub fn mode(&self) -> Mode {
         self.mode
@@ -126,6 +133,7 @@ impl Epochs {
     fn check_no_access(&self) -> Result<(), Refusal> {
         match self.mode {
             Mode::Idle => Ok(()),
+            Mode::Fenced if self.keeps_fences => Err("a fence epoch is open"),
             Mode::Fenced if self.visits.is_empty() => Ok(()),
             Mode::Fenced => Err("operations are waiting for a fence"),
             Mode::Started => Err("an epoch opened by start has not been completed"),

@@ -13,6 +13,7 @@ mod peer;
 mod port;
 mod request;
 mod runtime;
+mod scoped;
 mod shaped;
 mod stall;
 mod window;

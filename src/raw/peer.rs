@@ -102,7 +102,7 @@ impl Window {
         self.peers.get(rank as usize).expect("it was touched")
     }
 
-    pub(super) fn check_rank(&self, rank: i32) -> Result<u32> {
+    pub(crate) fn check_rank(&self, rank: i32) -> Result<u32> {
         let size = self.size();
         if (0..size).contains(&rank) {
             Ok(rank as u32)

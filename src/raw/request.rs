@@ -74,7 +74,8 @@ impl Window {
         if done { self.port.check_fault(remote).map(|()| true) } else { Ok(false) }
     }
 
-    fn check_signal(&self, signal: usize) -> Result<()> {
+    #[inline]
+    pub(crate) fn check_signal(&self, signal: usize) -> Result<()> {
         if signal < SIGNALS {
             return Ok(());
         }

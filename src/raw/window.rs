@@ -77,6 +77,8 @@ pub struct Window {
     /// The port's, kept here to save the hot paths two loads.
     progress: Arc<Progress>,
     pub(super) epochs: Biased<Epochs>,
+    /// Set by `scope_epochs`.
+    pub(super) is_scoped: bool,
     /// A [`Phase`], written under `epochs`.
     phase: AtomicU32,
     /// Whether the program can reach mapped peers without an operation, by loads and stores.
@@ -105,6 +107,7 @@ impl Window {
             counts_mapped: shared.counts_mapped,
             progress,
             epochs: Biased::default(),
+            is_scoped: false,
             phase: AtomicU32::new(Phase::Closed as u32),
             opens_eagerly: AtomicBool::new(flavor == Flavor::Shared),
             flavor,
@@ -164,7 +167,8 @@ impl Window {
         reason: &'static str,
     ) -> Result<T> {
         let call = rank.map_or_else(|| call.to_owned(), |rank| format!("{call} rank {rank}"));
-        self.port.refuse(|window| Error::WrongEpoch { window, call, reason })
+        let error = |window| Error::WrongEpoch { window, call, reason };
+        if self.is_scoped { Err(error(self.name())) } else { self.port.refuse(error) }
     }
 
     /// This process's rank in the window. Local.

@@ -1,0 +1,261 @@
+//! An open access epoch: its puts, gets and flushes (MPI 4.1, sections 12.3 and 12.5.4).
+
+use std::marker::PhantomData;
+use std::{fmt, slice};
+
+use bytemuck::Pod;
+use mpi::Rank;
+
+use super::Window;
+use super::unwind::then_close;
+use crate::raw::{self, COPIED_PUT_BYTES, Input, Output, Shape, Target};
+use crate::{Error, Result};
+
+/// The right to access a window, for as long as a closure runs. Threads may share it.
+///
+/// No method is collective. Each names its target by a rank and an offset in elements. Misuse is
+/// an error that leaves the target untouched and the epoch open.
+///
+/// Operations differ in how long they keep your buffer:
+///
+/// | The buffer is yours again | Operations |
+/// |---|---|
+/// | on return | [`write`](Self::write), [`read`](Self::read), [`accumulate`](Self::accumulate), [`fetch_and_op`](Self::fetch_and_op), [`compare_and_swap`](Self::compare_and_swap), [`put_notify`](Self::put_notify) |
+/// | when the epoch or [`batch`](Self::batch) ends; it is borrowed for `'env` | [`put`](Self::put), [`get`](Self::get), [`get_accumulate`](Self::get_accumulate), [`fetch_and_op_into`](Self::fetch_and_op_into), [`compare_and_swap_into`](Self::compare_and_swap_into) |
+/// | from a [`Request`](crate::Request) | [`request_put`](Self::request_put), [`request_get`](Self::request_get), [`request_get_accumulate`](Self::request_get_accumulate) |
+///
+/// Data has reached its target after a [`flush`](Self::flush) or the end of the epoch. Until
+/// then, accesses to one element conflict if one of them writes and not all are atomic; the
+/// values are then unspecified, but nothing worse happens.
+pub struct Epoch<'env, T> {
+    pub(super) raw: &'env raw::Window,
+    scale: usize,
+    /// The one rank that a `lock` epoch may reach. The raw window cannot tell it from the ranks
+    /// that other closures have locked, which may unlock first or hold a slice.
+    only: Option<Rank>,
+    /// Invariant, so that `'env` cannot shrink to let in a buffer that dies before the epoch.
+    borrows: PhantomData<fn(&'env T) -> &'env T>,
+}
+
+impl<'env, T: Pod> Epoch<'env, T> {
+    /// The caller completes the epoch's operations locally before `'env` ends.
+    #[inline]
+    pub(super) fn new(window: &'env Window<T>, only: Option<Rank>) -> Self {
+        Self { raw: &window.raw, scale: window.scale, only, borrows: PhantomData }
+    }
+
+    /// Starts to copy `data` to `rank`, at `offset`. Not collective.
+    #[inline]
+    pub fn put(&self, data: &'env [T], rank: Rank, offset: usize) -> Result<()> {
+        // SAFETY: `data` is borrowed until the epoch has completed its operations.
+        unsafe { self.start_put(data, rank, offset) }
+    }
+
+    /// Starts to fill `buffer` from `rank`, at `offset`. Not collective.
+    ///
+    /// ```
+    /// # let farside = farside::initialize()?;
+    /// # let window = farside.allocate::<u32>(&farside.world(), 8)?;
+    /// let mut copy = [1; 8];
+    /// window.lock_all(|epoch| epoch.get(&mut copy, 0, 0))?;
+    /// assert_eq!(copy, [0; 8]);
+    /// # Ok::<(), farside::Error>(())
+    /// ```
+    #[inline]
+    pub fn get(&self, buffer: &'env mut [T], rank: Rank, offset: usize) -> Result<()> {
+        // SAFETY: `buffer` is borrowed until the epoch has completed its operations.
+        unsafe { self.start_get(buffer, rank, offset) }
+    }
+
+    /// A [`put`](Self::put) that is done with `data` on return. It copies up to 1 KiB and waits
+    /// for more to be sent. Not collective.
+    #[inline]
+    pub fn write(&self, data: &[T], rank: Rank, offset: usize) -> Result<()> {
+        // SAFETY: `release` ends the loan.
+        unsafe { self.start_put(data, rank, offset) }?;
+        self.release(data, rank)
+    }
+
+    /// A [`write`](Self::write) of one element. Not collective.
+    #[inline]
+    pub fn write_value(&self, value: T, rank: Rank, offset: usize) -> Result<()> {
+        self.write(slice::from_ref(&value), rank, offset)
+    }
+
+    /// A [`get`](Self::get) that waits for its data. Not collective. Each call to a remote rank
+    /// is a round trip; many gets in a [`batch`](Self::batch) share one.
+    #[inline]
+    pub fn read(&self, buffer: &mut [T], rank: Rank, offset: usize) -> Result<()> {
+        // SAFETY: the flush ends the loan.
+        unsafe { self.start_get(buffer, rank, offset) }?;
+        self.raw.flush_local(rank)
+    }
+
+    /// A [`read`](Self::read) of one element. Not collective.
+    #[inline]
+    pub fn read_value(&self, rank: Rank, offset: usize) -> Result<T> {
+        let mut value = T::zeroed();
+        self.read(slice::from_mut(&mut value), rank, offset)?;
+        Ok(value)
+    }
+
+    /// Runs `body` in a part of the epoch that ends with
+    /// [`flush_local_all`](Self::flush_local_all), so that its buffers are yours again while the
+    /// epoch goes on. Not collective. Threads may each run their own batches.
+    ///
+    /// ```
+    /// # let farside = farside::initialize()?;
+    /// # let window = farside.allocate::<u64>(&farside.world(), 4096)?;
+    /// window.lock_all(|epoch| {
+    ///     let mut found = vec![0; 1000];
+    ///     for round in 0..3 {
+    ///         epoch.batch(|batch| {
+    ///             for (i, slot) in found.chunks_mut(1).enumerate() {
+    ///                 batch.get(slot, 0, (i * 37 + round) % 4096)?;
+    ///             }
+    ///             Ok(())
+    ///         })?;
+    ///         assert_eq!(found.iter().sum::<u64>(), 0);
+    ///     }
+    ///     Ok(())
+    /// })?;
+    /// # Ok::<(), farside::Error>(())
+    /// ```
+    #[inline]
+    pub fn batch<'batch, R>(
+        &'batch self,
+        body: impl FnOnce(&Epoch<'batch, T>) -> Result<R>,
+    ) -> Result<R> {
+        let Self { raw, scale, only, .. } = *self;
+        let batch = Epoch { raw, scale, only, borrows: PhantomData };
+        then_close(|| body(&batch), || self.flush_local_all())
+    }
+
+    /// Waits until the operations issued to `rank` so far are complete, there and here. Not
+    /// collective.
+    #[inline]
+    pub fn flush(&self, rank: Rank) -> Result<()> {
+        self.check(rank)?;
+        self.raw.flush(rank)
+    }
+
+    /// Waits until the operations issued to `rank` so far are done with their buffers. Not
+    /// collective.
+    #[inline]
+    pub fn flush_local(&self, rank: Rank) -> Result<()> {
+        self.check(rank)?;
+        self.raw.flush_local(rank)
+    }
+
+    /// A [`flush`](Self::flush) of every rank that the epoch has accessed. Not collective.
+    #[inline]
+    pub fn flush_all(&self) -> Result<()> {
+        self.only.map_or_else(|| self.raw.flush_all(), |rank| self.raw.flush(rank))
+    }
+
+    /// A [`flush_local`](Self::flush_local) of every rank that the epoch has accessed. Not
+    /// collective.
+    #[inline]
+    pub fn flush_local_all(&self) -> Result<()> {
+        self.only.map_or_else(|| self.raw.flush_local_all(), |rank| self.raw.flush_local(rank))
+    }
+
+    /// The same as [`Window::sync`]. Not collective.
+    #[inline]
+    pub fn sync(&self) -> Result<()> {
+        self.raw.sync()
+    }
+
+    /// # Safety
+    ///
+    /// On success, `data` stays borrowed until the put is locally complete.
+    #[inline]
+    pub(super) unsafe fn start_put(&self, data: &[T], rank: Rank, offset: usize) -> Result<()> {
+        let from = input(data);
+        // SAFETY: the shape is that of the slice, and the caller keeps it borrowed.
+        unsafe { self.raw.put(from, self.target(rank, offset, from.shape)?) }
+    }
+
+    /// # Safety
+    ///
+    /// On success, `buffer` stays borrowed and untouched until the get is locally complete.
+    #[inline]
+    pub(super) unsafe fn start_get(
+        &self,
+        buffer: &mut [T],
+        rank: Rank,
+        offset: usize,
+    ) -> Result<()> {
+        let into = output(buffer);
+        // SAFETY: the shape is that of the slice, and the caller keeps it borrowed.
+        unsafe { self.raw.get(into, self.target(rank, offset, into.shape)?) }
+    }
+
+    /// Waits until a put of `data` to `rank` no longer reads it.
+    #[inline]
+    pub(super) fn release(&self, data: &[T], rank: Rank) -> Result<()> {
+        if size_of_val(data) <= COPIED_PUT_BYTES { Ok(()) } else { self.raw.flush_local(rank) }
+    }
+
+    #[inline]
+    pub(super) fn target<'a>(
+        &self,
+        rank: Rank,
+        offset: usize,
+        shape: Shape<'a>,
+    ) -> Result<Target<'a>> {
+        Ok(Target { rank, displacement: self.displacement(rank, offset)?, shape })
+    }
+
+    /// Saturates, so that a huge offset is out of range instead of wrapping into it.
+    #[inline]
+    pub(super) fn displacement(&self, rank: Rank, offset: usize) -> Result<isize> {
+        self.check(rank)?;
+        Ok(offset.saturating_mul(self.scale).try_into().unwrap_or(isize::MAX))
+    }
+
+    #[inline]
+    pub(super) fn check(&self, rank: Rank) -> Result<()> {
+        match self.only {
+            Some(locked) if locked != rank => out_of_reach(self.raw, rank),
+            _ => Ok(()),
+        }
+    }
+}
+
+impl<T> fmt::Debug for Epoch<'_, T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Epoch").field("window", &self.raw.name()).finish_non_exhaustive()
+    }
+}
+
+#[cold]
+fn out_of_reach(raw: &raw::Window, rank: Rank) -> Result<()> {
+    raw.check_rank(rank)?;
+    raw.refuse(|window| Error::NoEpoch { window, rank })
+}
+
+#[inline]
+pub(super) fn input<T>(data: &[T]) -> Input<'static> {
+    Input { base: data.as_ptr().cast(), shape: Shape::Bytes(size_of_val(data)) }
+}
+
+#[inline]
+pub(super) fn output<T>(buffer: &mut [T]) -> Output<'static> {
+    Output { shape: Shape::Bytes(size_of_val(buffer)), base: buffer.as_mut_ptr().cast() }
+}
+
+/// Fails unless both sides of an operation hold the same number of elements.
+#[inline]
+pub(super) fn same_len<T>(
+    raw: &raw::Window,
+    rank: Rank,
+    local: usize,
+    target: usize,
+) -> Result<()> {
+    if local == target {
+        return Ok(());
+    }
+    let (local, target) = (local * size_of::<T>(), target * size_of::<T>());
+    raw.refuse(|window| Error::Length { window, rank, local, target })
+}

@@ -1,0 +1,225 @@
+//! The safe API over [`raw`]: typed windows, closure-scoped epochs and their operations.
+//!
+//! Two rules make it sound.
+//!
+//! - A buffer that an operation keeps is borrowed for longer than the closure of its epoch, and
+//!   the epoch finishes its operations, or ends the job, however that closure is left.
+//! - A reference to window memory exists only while the rank holds its own exclusive lock, which
+//!   keeps out the peers' locks. The raw window refuses that lock in a fence or exposure epoch,
+//!   and outside those it lets no other operation through.
+
+mod accumulate;
+mod active;
+mod dynamic;
+mod epoch;
+mod gate;
+mod layout;
+mod notify;
+mod number;
+mod owned;
+mod passive;
+mod request;
+mod segment;
+mod start;
+mod unwind;
+
+use std::fmt;
+use std::marker::PhantomData;
+use std::ptr::NonNull;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use bytemuck::Pod;
+use mpi::Rank;
+use mpi::topology::Communicator;
+
+pub use self::active::Exposure;
+pub use self::dynamic::DynamicWindow;
+pub use self::epoch::Epoch;
+use self::gate::Gate;
+pub use self::layout::Layout;
+pub use self::number::{Number, ValueIndex};
+pub use self::owned::OwnedWindow;
+pub use self::request::{Buffer, BufferMut, Request};
+pub use self::segment::Segment;
+pub use self::start::{Farside, initialize, initialize_with};
+use crate::raw::{self, Flavor, Memory, WindowSpec};
+use crate::{Error, Result};
+
+/// Elements of type `T` at each rank of a group, which all of them can read and write.
+///
+/// [`Farside`] creates windows. Operations are issued in an [`Epoch`]:
+///
+/// | Epoch | Who takes part |
+/// |---|---|
+/// | [`lock`](Self::lock), [`lock_all`](Self::lock_all) | the origin alone |
+/// | [`access`](Self::access) and [`expose`](Self::expose) | origins and their targets |
+/// | [`fence`](Self::fence) | every rank |
+///
+/// Threads may share a window. One that opens an epoch waits for the epochs of other threads that
+/// stand in its way; if its own do, it gets [`Error::WrongEpoch`].
+///
+/// Dropping a window never blocks. The rank goes on serving its peers, and the memory is released
+/// once all ranks have dropped or [freed](Self::free) theirs.
+pub struct Window<T> {
+    raw: raw::Window,
+    /// Raw displacements in one element: 1, or the size of `T` in a dynamic window.
+    scale: usize,
+    gate: Gate,
+    /// Held during a barrier, which takes one thread of a rank at a time.
+    in_barrier: Mutex<()>,
+    element: PhantomData<fn(T) -> T>,
+}
+
+impl Farside {
+    /// Creates a window with `len` zeroed elements at this rank; `len` may differ by rank and be
+    /// zero. Collective over `comm`; if it fails on one rank, it fails on all.
+    ///
+    /// This is the fastest kind of window: ranks on one host reach it by loads and stores.
+    ///
+    /// ```
+    /// let farside = farside::initialize()?;
+    /// let window = farside.allocate::<f64>(&farside.world(), 100)?;
+    /// assert_eq!(window.len(), 100);
+    /// # Ok::<(), farside::Error>(())
+    /// ```
+    pub fn allocate<T: Pod>(&self, comm: &impl Communicator, len: usize) -> Result<Window<T>> {
+        let align = align_of::<T>();
+        let memory = bytes_of::<T>(len).map(|bytes| Memory::Allocate { bytes, align });
+        // SAFETY: the window owns its memory.
+        unsafe { self.create(comm, memory) }
+    }
+
+    /// Like [`allocate`](Self::allocate), but the ranks' elements follow each other in memory and
+    /// every rank has a [`Segment`] of every other. Collective over `comm`, whose ranks must share
+    /// a host, as those from `split_shared` do.
+    pub fn allocate_shared<T: Pod>(
+        &self,
+        comm: &impl Communicator,
+        len: usize,
+    ) -> Result<Window<T>> {
+        let align = align_of::<T>();
+        let memory =
+            bytes_of::<T>(len).map(|bytes| Memory::Shared { bytes, align, contiguous: true });
+        // SAFETY: the window owns its memory.
+        unsafe { self.create(comm, memory) }
+    }
+
+    /// # Safety
+    ///
+    /// Existing memory holds elements of `T`, and is the window's alone until that has closed.
+    unsafe fn create<T: Pod>(
+        &self,
+        comm: &impl Communicator,
+        memory: Result<Memory>,
+    ) -> Result<Window<T>> {
+        unwind::refuse_collective(&self.runtime);
+        let (unit, element) = (size_of::<T>(), std::any::type_name::<T>());
+        let spec = if unit == 0 {
+            Err(Error::Argument(format!("a window cannot hold {element}, whose size is zero")))
+        } else {
+            memory.map(|memory| WindowSpec { memory, unit, element })
+        };
+        // SAFETY: rsmpi's communicators are valid, and the caller answers for the memory.
+        let mut raw = unsafe { self.runtime.create_window(comm.as_raw(), spec) }?;
+        raw.scope_epochs();
+        let scale = if raw.flavor() == Flavor::Dynamic { unit } else { 1 };
+        let (gate, in_barrier) = Default::default();
+        Ok(Window { raw, scale, gate, in_barrier, element: PhantomData })
+    }
+}
+
+impl<T: Pod> Window<T> {
+    /// This process's rank in the window's group. Not collective.
+    #[inline]
+    pub fn rank(&self) -> Rank {
+        self.raw.rank()
+    }
+
+    /// The number of ranks in the window's group. Not collective.
+    #[inline]
+    pub fn size(&self) -> Rank {
+        self.raw.size()
+    }
+
+    /// The number of elements at this rank; zero in a dynamic window. Not collective.
+    pub fn len(&self) -> usize {
+        self.raw.local().bytes / size_of::<T>()
+    }
+
+    /// Whether [`len`](Self::len) is zero. Not collective.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// The number of elements at `rank`. Not collective.
+    pub fn len_at(&self, rank: Rank) -> Result<usize> {
+        Ok(self.raw.bytes_at(rank)? / size_of::<T>())
+    }
+
+    /// Whether operations on `rank` are loads and stores rather than messages. Not collective.
+    pub fn is_mapped(&self, rank: Rank) -> bool {
+        self.raw.is_mapped(rank)
+    }
+
+    /// What errors, traces and stall reports call the window. Not collective.
+    pub fn name(&self) -> String {
+        self.raw.name()
+    }
+
+    /// Sets the [`name`](Self::name) at this rank. Not collective.
+    pub fn set_name(&self, name: &str) {
+        self.raw.set_name(name);
+    }
+
+    /// Waits until every rank has called it. Collective, and allowed in any epoch. It completes
+    /// no operation: flush or end the epoch first.
+    pub fn barrier(&self) -> Result<()> {
+        unwind::refuse_collective(self.raw.runtime());
+        let _turn = locked(&self.in_barrier);
+        self.raw.barrier()
+    }
+
+    /// A memory barrier that also serves pending requests of peers (`MPI_Win_sync`). Not
+    /// collective.
+    #[inline]
+    pub fn sync(&self) -> Result<()> {
+        self.raw.sync()
+    }
+
+    /// Drops the window and waits until every rank has dropped or freed it. Collective.
+    pub fn free(self) -> Result<()> {
+        unwind::refuse_collective(self.raw.runtime());
+        self.raw.free()
+    }
+}
+
+impl<T> fmt::Debug for Window<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Window")
+            .field("name", &self.raw.name())
+            .field("rank", &self.raw.rank())
+            .field("size", &self.raw.size())
+            .finish_non_exhaustive()
+    }
+}
+
+/// The size of `len` elements, if a slice can be that long.
+fn bytes_of<T>(len: usize) -> Result<usize> {
+    let array = std::alloc::Layout::array::<T>(len).map_err(|_| {
+        let element = std::any::type_name::<T>();
+        Error::Argument(format!("{len} elements of {element} are more than the address space"))
+    })?;
+    Ok(array.size())
+}
+
+/// The elements of a raw segment, whose base may be null or unaligned if it is empty.
+fn elements_of<T>(segment: raw::Segment) -> *mut [T] {
+    let len = segment.bytes / size_of::<T>();
+    let base = if len == 0 { NonNull::dangling().as_ptr() } else { segment.base.cast() };
+    std::ptr::slice_from_raw_parts_mut(base, len)
+}
+
+/// No user code runs under this module's mutexes, so a poisoned one still holds a whole value.
+fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,78 @@
+//! Notified access: operations that tell their target when the data has arrived.
+
+use bytemuck::Pod;
+use mpi::Rank;
+
+use super::{Epoch, Number, Window};
+use crate::{Op, Result};
+
+impl<T: Pod> Epoch<'_, T> {
+    /// A [`write`](Self::write) that then adds one to the counter `signal` of `rank`, in the same
+    /// message if the data is small. Whoever sees the count sees the data. Not collective, and it
+    /// needs no flush.
+    ///
+    /// Each rank of a window has [`SIGNALS`](crate::SIGNALS) counters, which start at zero and only grow.
+    ///
+    /// ```
+    /// # let farside = farside::initialize()?;
+    /// let window = farside.allocate::<u64>(&farside.world(), 2)?;
+    /// let next = (window.rank() + 1) % window.size();
+    /// window.lock_all(|epoch| {
+    ///     epoch.put_notify(&[4, 2], next, 0, 0)?;
+    ///     window.wait_signal(0, 1)?;
+    ///     assert_eq!(epoch.read_value(window.rank(), 1)?, 2);
+    ///     Ok(())
+    /// })?;
+    /// # Ok::<(), farside::Error>(())
+    /// ```
+    #[inline]
+    pub fn put_notify(&self, data: &[T], rank: Rank, offset: usize, signal: usize) -> Result<()> {
+        self.raw.check_signal(signal)?;
+        // SAFETY: `release` ends the loan, whatever becomes of the signal.
+        unsafe { self.start_put(data, rank, offset) }?;
+        let signalled = self.raw.signal(rank, signal);
+        let released = self.release(data, rank);
+        signalled.and(released)
+    }
+
+    /// Adds one to the counter `signal` of `rank`, once the operations issued to that rank so far
+    /// have reached it. Not collective.
+    #[inline]
+    pub fn notify(&self, rank: Rank, signal: usize) -> Result<()> {
+        self.check(rank)?;
+        self.raw.signal(rank, signal)
+    }
+}
+
+impl<T: Number> Epoch<'_, T> {
+    /// An [`accumulate`](Self::accumulate) with a signal, as in [`put_notify`](Self::put_notify).
+    /// Not collective.
+    #[inline]
+    pub fn accumulate_notify(
+        &self,
+        data: &[T],
+        rank: Rank,
+        offset: usize,
+        op: Op,
+        signal: usize,
+    ) -> Result<()> {
+        self.raw.check_signal(signal)?;
+        self.accumulate(data, rank, offset, op)?;
+        self.raw.signal(rank, signal)
+    }
+}
+
+impl<T: Pod> Window<T> {
+    /// Waits until this rank's counter `signal` is at least `count`, and returns its value. Not
+    /// collective, and it needs no epoch.
+    #[inline]
+    pub fn wait_signal(&self, signal: usize, count: u64) -> Result<u64> {
+        self.raw.wait_signal(signal, count)
+    }
+
+    /// The value of this rank's counter `signal`, without waiting. Not collective.
+    #[inline]
+    pub fn signal_count(&self, signal: usize) -> Result<u64> {
+        self.raw.signal_count(signal)
+    }
+}

@@ -1,0 +1,182 @@
+//! Epochs in which the target takes no part (MPI 4.1, section 12.5.3).
+
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
+
+use bytemuck::Pod;
+use mpi::Rank;
+
+use super::gate::{Claim, opened};
+use super::unwind::then_close;
+use super::{Epoch, Window, elements_of};
+use crate::{LockKind, Result};
+
+/// The count of threads inside `lock_all` while the first opens the epoch or the last closes it.
+const CHANGING: usize = usize::MAX;
+
+impl<T: Pod> Window<T> {
+    /// Runs `body` in an epoch that holds a lock on `rank` and reaches only that rank. Not
+    /// collective. On return, even by an error or a panic, every operation is complete.
+    ///
+    /// Locks are granted in order of arrival, so readers cannot starve a writer. The request for
+    /// a remote lock travels with the operations: if code in `body` relies on the lock for
+    /// anything else, [`flush`](Epoch::flush) first. Threads of one process that lock the same
+    /// rank take turns; to work at once, they share one epoch.
+    ///
+    /// ```
+    /// # let farside = farside::initialize()?;
+    /// # let window = farside.allocate::<u64>(&farside.world(), 1)?;
+    /// window.lock(farside::LockKind::Exclusive, 0, |epoch| {
+    ///     let balance = epoch.read_value(0, 0)?;
+    ///     epoch.write_value(2 * balance + 1, 0, 0)
+    /// })?;
+    /// # Ok::<(), farside::Error>(())
+    /// ```
+    #[inline]
+    pub fn lock<'env, R>(
+        &'env self,
+        kind: LockKind,
+        rank: Rank,
+        body: impl FnOnce(&Epoch<'env, T>) -> Result<R>,
+    ) -> Result<R> {
+        self.lock_one(kind, rank, false, body)
+    }
+
+    /// Like [`lock`](Self::lock), but takes no lock at the target (`MPI_MODE_NOCHECK`). Not
+    /// collective.
+    ///
+    /// # Safety
+    ///
+    /// Until this returns, no process holds or asks for a conflicting lock on `rank`.
+    /// [`with_local`](Self::with_local) counts as an exclusive lock.
+    #[inline]
+    pub unsafe fn lock_unchecked<'env, R>(
+        &'env self,
+        kind: LockKind,
+        rank: Rank,
+        body: impl FnOnce(&Epoch<'env, T>) -> Result<R>,
+    ) -> Result<R> {
+        self.lock_one(kind, rank, true, body)
+    }
+
+    /// Runs `body` in an epoch that reaches every rank, and takes a shared lock on each when it
+    /// is first accessed. Not collective. On return, even by an error or a panic, every operation
+    /// is complete.
+    ///
+    /// Threads that call this at the same time share the locks, which last until all have left.
+    ///
+    /// ```
+    /// # let farside = farside::initialize()?;
+    /// # let window = farside.allocate::<u64>(&farside.world(), 1)?;
+    /// window.lock_all(|epoch| {
+    ///     std::thread::scope(|threads| {
+    ///         let other = threads.spawn(|| epoch.fetch_add(1, 0, 0));
+    ///         assert_ne!(epoch.fetch_add(1, 0, 0)?, other.join().unwrap()?);
+    ///         Ok(())
+    ///     })
+    /// })?;
+    /// # Ok::<(), farside::Error>(())
+    /// ```
+    #[inline]
+    pub fn lock_all<'env, R>(
+        &'env self,
+        body: impl FnOnce(&Epoch<'env, T>) -> Result<R>,
+    ) -> Result<R> {
+        self.lock_every(false, body)
+    }
+
+    /// Like [`lock_all`](Self::lock_all), but takes no locks (`MPI_MODE_NOCHECK`). Not collective.
+    ///
+    /// # Safety
+    ///
+    /// Until every thread of this process has left `lock_all`, no process holds or asks for an
+    /// exclusive lock in the window. [`with_local`](Self::with_local) counts as one.
+    #[inline]
+    pub unsafe fn lock_all_unchecked<'env, R>(
+        &'env self,
+        body: impl FnOnce(&Epoch<'env, T>) -> Result<R>,
+    ) -> Result<R> {
+        self.lock_every(true, body)
+    }
+
+    /// Lends this rank's elements to `body`, under an exclusive lock. Not collective, but it
+    /// waits until no peer holds a lock on this rank, and peers wait until it returns.
+    ///
+    /// Inside an epoch that covers this rank, [`read`](Epoch::read) and [`write`](Epoch::write)
+    /// its elements instead.
+    ///
+    /// ```
+    /// # let farside = farside::initialize()?;
+    /// let window = farside.allocate::<f64>(&farside.world(), 4)?;
+    /// window.with_local(|mine| mine.fill(0.25))?;
+    /// assert_eq!(window.with_local(|mine| mine.iter().sum::<f64>())?, 1.0);
+    /// # Ok::<(), farside::Error>(())
+    /// ```
+    #[inline]
+    pub fn with_local<R>(&self, body: impl FnOnce(&mut [T]) -> R) -> Result<R> {
+        // SAFETY: the window's memory is initialised and aligned, and nothing else can reach it.
+        self.alone(|| Ok(body(unsafe { &mut *elements_of(self.raw.local()) })))
+    }
+
+    /// Runs `body` while no operation of any rank or thread can touch this rank's memory.
+    #[inline]
+    pub(super) fn alone<R>(&self, body: impl FnOnce() -> Result<R>) -> Result<R> {
+        self.lock(LockKind::Exclusive, self.rank(), |_| body())
+    }
+
+    #[inline]
+    fn lock_one<'env, R>(
+        &'env self,
+        kind: LockKind,
+        rank: Rank,
+        unchecked: bool,
+        body: impl FnOnce(&Epoch<'env, T>) -> Result<R>,
+    ) -> Result<R> {
+        let try_open = || opened(self.raw.lock(kind, rank, unchecked));
+        self.gate.enter(&self.raw, Claim::Lock(rank), try_open, || {
+            then_close(|| body(&Epoch::new(self, Some(rank))), || self.raw.unlock(rank))
+        })
+    }
+
+    #[inline]
+    fn lock_every<'env, R>(
+        &'env self,
+        unchecked: bool,
+        body: impl FnOnce(&Epoch<'env, T>) -> Result<R>,
+    ) -> Result<R> {
+        let try_open = || self.join_lock_all(unchecked);
+        self.gate.enter(&self.raw, Claim::LockAll, try_open, || {
+            then_close(|| body(&Epoch::new(self, None)), || self.leave_lock_all())
+        })
+    }
+
+    fn join_lock_all(&self, unchecked: bool) -> Result<bool> {
+        let sharers = &self.gate.sharers;
+        let joined = sharers.fetch_update(AcqRel, Acquire, |count| match count {
+            CHANGING => None,
+            0 => Some(CHANGING),
+            _ => Some(count + 1),
+        });
+        if joined != Ok(0) {
+            return Ok(joined.is_ok());
+        }
+        let outcome = opened(self.raw.lock_all(unchecked));
+        sharers.store(matches!(outcome, Ok(true)).into(), Release);
+        outcome
+    }
+
+    fn leave_lock_all(&self) -> Result<()> {
+        let sharers = &self.gate.sharers;
+        let mut flushed = Ok(());
+        if sharers.compare_exchange(1, CHANGING, AcqRel, Acquire).is_err() {
+            // Others keep the epoch open, so this thread completes its operations by a flush.
+            flushed = self.raw.flush_all();
+            let leave = |count| Some(if count == 1 { CHANGING } else { count - 1 });
+            if sharers.fetch_update(AcqRel, Acquire, leave) != Ok(1) {
+                return flushed;
+            }
+        }
+        let closed = self.raw.unlock_all();
+        sharers.store(0, Release);
+        flushed.and(closed)
+    }
+}
