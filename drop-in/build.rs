@@ -1,0 +1,38 @@
+//! Compiles the host's constants and tells the crate which optional calls the host has.
+
+/// Each `cfg` of the crate, with a name whose declaration in `mpi.h` turns it on.
+const FEATURES: [(&str, &str); 7] = [
+    ("open_mpi", "ompi_mpi_comm_world"),
+    ("large_counts", "PMPI_Put_c"),
+    ("sessions", "PMPI_Session_init"),
+    ("status_arrays", "PMPI_Request_get_status_all"),
+    ("integer_handles", "PMPI_Win_toint"),
+    ("stateful_errhandlers", "PMPIX_Win_create_errhandler_x"),
+    ("intel_notifications", "PMPIX_Win_create_notify"),
+];
+const CONSTANTS: &str = "src/host/constants.c";
+
+fn main() {
+    println!("cargo::rerun-if-changed={CONSTANTS}");
+    let host = build_probe_mpi::probe().expect("no MPI library found: set MPICC to its mpicc");
+    let mut compiler = cc::Build::new();
+    compiler.file(CONSTANTS).includes(&host.include_paths);
+    if let Some(mpicc) = &host.mpicc {
+        compiler.compiler(mpicc);
+    }
+    compiler.compile("farside_mpi_constants");
+
+    let header = String::from_utf8_lossy(&compiler.expand()).into_owned();
+    for (feature, name) in FEATURES {
+        println!("cargo::rustc-check-cfg=cfg({feature})");
+        if header.contains(name) {
+            println!("cargo::rustc-cfg={feature}");
+        }
+    }
+
+    // The library is preloaded into shells and interpreters too, which cannot find the host's.
+    for folder in &host.lib_paths {
+        println!("cargo::rustc-link-arg-cdylib=-Wl,-rpath,{}", folder.display());
+    }
+    println!("cargo::rustc-link-arg-cdylib=-Wl,-soname,libfarside_mpi.so,-Bsymbolic-functions");
+}

@@ -1,0 +1,131 @@
+//! The arguments from which the host built a datatype (MPI 4.1, section 5.1.13).
+
+use std::ffi::c_int;
+
+use mpi::ffi::{self, MPI_Aint, MPI_Count, MPI_Datatype};
+
+use super::Datatype;
+use crate::failure::{Failure, Outcome};
+use crate::host::{self, check, class};
+
+/// The constructor of a datatype.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Combiner {
+    Named,
+    F90Integer,
+    F90Real,
+    F90Complex,
+    Dup,
+    Resized,
+    Contiguous,
+    Vector,
+    Hvector,
+    Indexed,
+    Hindexed,
+    IndexedBlock,
+    HindexedBlock,
+    Struct,
+    Subarray,
+    Darray,
+    ValueIndex,
+}
+
+use Combiner::*;
+
+/// In the order of `host::COMBINERS`.
+#[rustfmt::skip]
+const COMBINERS: [Combiner; 17] = [
+    Named, F90Integer, F90Real, F90Complex, Dup, Resized, Contiguous, Vector, Hvector, Indexed,
+    Hindexed, IndexedBlock, HindexedBlock, Struct, Subarray, Darray, ValueIndex,
+];
+
+impl Combiner {
+    /// Whether such types live for ever and must not be freed.
+    pub fn is_predefined(self) -> bool {
+        matches!(self, Named | F90Integer | F90Real | F90Complex | ValueIndex)
+    }
+}
+
+pub struct Contents {
+    pub combiner: Combiner,
+    /// The constructor's numeric arguments in the order of its signature, arrays flattened.
+    pub numbers: Vec<isize>,
+    /// The types that it was given. Derived ones are references that this struct frees.
+    pub types: Vec<MPI_Datatype>,
+}
+
+/// A combiner, and how many integers, addresses, large counts and types it was given.
+fn envelope(handle: MPI_Datatype) -> Outcome<(Combiner, [usize; 4])> {
+    let mut code = 0;
+    let mut lengths = [0; 4];
+    let [integers, addresses, _large, types] = &mut lengths;
+    #[cfg(large_counts)]
+    // SAFETY: `handle` is a live type.
+    check(unsafe {
+        ffi::PMPI_Type_get_envelope_c(handle, integers, addresses, _large, types, &mut code)
+    })?;
+    #[cfg(not(large_counts))]
+    // SAFETY: `handle` is a live type.
+    check(unsafe { ffi::PMPI_Type_get_envelope(handle, integers, addresses, types, &mut code) })?;
+    let Some(position) = host::COMBINERS.iter().position(|&known| known == code) else {
+        return Err(Failure::new(
+            class::TYPE,
+            format!("a datatype has the unknown combiner {code}"),
+        ));
+    };
+    Ok((COMBINERS[position], lengths.map(|length| length as usize)))
+}
+
+impl Contents {
+    pub fn of(handle: MPI_Datatype) -> Outcome<Self> {
+        let (combiner, lengths) = envelope(handle)?;
+        if combiner == Named {
+            return Ok(Self { combiner, numbers: Vec::new(), types: Vec::new() });
+        }
+        let mut integers: Vec<c_int> = vec![0; lengths[0]];
+        let mut addresses: Vec<MPI_Aint> = vec![0; lengths[1]];
+        let mut large: Vec<MPI_Count> = vec![0; lengths[2]];
+        let mut types = vec![host::DATATYPE_NULL; lengths[3]];
+        let [ni, na, _nl, nt] = lengths.map(|length| length as _);
+        let (i, a, _l) = (integers.as_mut_ptr(), addresses.as_mut_ptr(), large.as_mut_ptr());
+        let t = types.as_mut_ptr();
+        #[cfg(large_counts)]
+        // SAFETY: each array has the length given.
+        check(unsafe { ffi::PMPI_Type_get_contents_c(handle, ni, na, _nl, nt, i, a, _l, t) })?;
+        #[cfg(not(large_counts))]
+        // SAFETY: each array has the length given.
+        check(unsafe { ffi::PMPI_Type_get_contents(handle, ni, na, nt, i, a, t) })?;
+
+        // Addresses and large counts follow the integers in every signature but these two.
+        let split = match combiner {
+            Subarray => 1,
+            Darray => 3,
+            _ => integers.len(),
+        };
+        let (before, after) = integers.split_at(split);
+        let numbers = (before.iter().map(|&integer| integer as isize))
+            .chain(addresses.iter().map(|&address| address as isize))
+            .chain(large.iter().map(|&count| count as isize))
+            .chain(after.iter().map(|&integer| integer as isize))
+            .collect();
+        Ok(Self { combiner, numbers, types })
+    }
+}
+
+impl Drop for Contents {
+    fn drop(&mut self) {
+        for handle in &mut self.types {
+            if is_predefined(*handle).is_ok_and(|is_predefined| !is_predefined) {
+                // SAFETY: the host gave us this reference.
+                unsafe { ffi::PMPI_Type_free(handle) };
+            }
+        }
+    }
+}
+
+pub fn is_predefined(handle: MPI_Datatype) -> Outcome<bool> {
+    match Datatype::known(handle) {
+        Some(datatype) => Ok(datatype.is_predefined),
+        None => Ok(envelope(handle)?.0.is_predefined()),
+    }
+}

@@ -1,0 +1,124 @@
+//! The type maps of MPI's datatype constructors (MPI 4.1, sections 5.1.2 to 5.1.4).
+//!
+//! The host gives each type's extent, so only the order and places of the bytes are worked out.
+
+use mpi::ffi::MPI_Datatype;
+
+use super::Datatype;
+use super::contents::{Combiner::*, Contents, is_predefined};
+use crate::failure::Outcome;
+use crate::host;
+
+pub fn decode(contents: &Contents) -> Outcome<Datatype> {
+    let numbers = &contents.numbers[..];
+    if contents.combiner == Struct {
+        let (lengths, offsets) = numbers[1..].split_at(contents.types.len());
+        let mut whole = Datatype::default();
+        for ((&part, &length), &offset) in contents.types.iter().zip(lengths).zip(offsets) {
+            with_part(part, |part| whole.append(part, offset, length as usize, part.extent))?;
+        }
+        return Ok(whole);
+    }
+    with_part(contents.types[0], |part| {
+        let in_extents = matches!(contents.combiner, Vector | Indexed | IndexedBlock);
+        let bytes =
+            |distance: isize| distance.wrapping_mul(if in_extents { part.extent } else { 1 });
+        match contents.combiner {
+            Contiguous => blocks(part, [(0, numbers[0])]),
+            Vector | Hvector => {
+                repeat(&blocks(part, [(0, numbers[1])])?, 0, numbers[0], bytes(numbers[2]))
+            }
+            Indexed | Hindexed => {
+                let (lengths, offsets) = numbers[1..].split_at(numbers[0] as usize);
+                blocks(part, offsets.iter().zip(lengths).map(|(&at, &length)| (bytes(at), length)))
+            }
+            IndexedBlock | HindexedBlock => {
+                blocks(part, numbers[2..].iter().map(|&at| (bytes(at), numbers[1])))
+            }
+            Subarray => array(part, subarray_axes(numbers), numbers),
+            Darray => array(part, darray_axes(numbers), numbers),
+            _ => blocks(part, [(0, 1)]),
+        }
+    })
+}
+
+/// Runs `body` on a type within another. A derived one is not remembered: its handle is temporary.
+fn with_part<T>(handle: MPI_Datatype, body: impl FnOnce(&Datatype) -> Outcome<T>) -> Outcome<T> {
+    match Datatype::known(handle) {
+        Some(part) => body(part),
+        None if is_predefined(handle)? => body(Datatype::of(handle)?),
+        None => body(&Datatype::decode(handle)?),
+    }
+}
+
+/// Blocks of adjacent items of `part`, each given by its offset in bytes and its number of items.
+fn blocks(part: &Datatype, blocks: impl IntoIterator<Item = (isize, isize)>) -> Outcome<Datatype> {
+    let mut whole = Datatype::default();
+    for (offset, length) in blocks {
+        whole.append(part, offset, length as usize, part.extent)?;
+    }
+    Ok(whole)
+}
+
+fn repeat(part: &Datatype, offset: isize, count: isize, step: isize) -> Outcome<Datatype> {
+    let mut whole = Datatype::default();
+    whole.append(part, offset, count as usize, step)?;
+    Ok(whole)
+}
+
+/// The indices that a type takes along one dimension of an array: from `first` on, `block` out of
+/// every `period`, up to the dimension's `size`.
+struct Axis {
+    size: isize,
+    first: isize,
+    block: isize,
+    period: isize,
+}
+
+fn subarray_axes(numbers: &[isize]) -> Vec<Axis> {
+    let dimensions = numbers[0] as usize;
+    let argument = |array: usize, axis: usize| numbers[1 + array * dimensions + axis];
+    let axis = |axis| {
+        let [size, block, first] = [0, 1, 2].map(|array| argument(array, axis));
+        Axis { size, first, block, period: size }
+    };
+    (0..dimensions).map(axis).collect()
+}
+
+fn darray_axes(numbers: &[isize]) -> Vec<Axis> {
+    let (mut processes, rank, dimensions) = (numbers[0], numbers[1], numbers[2] as usize);
+    let argument = |array: usize, axis: usize| numbers[3 + array * dimensions + axis];
+    let axis = |axis| {
+        let [size, distribution, block, grid] = [0, 1, 2, 3].map(|array| argument(array, axis));
+        // The grid of processes is row-major whatever the array's order.
+        processes /= grid;
+        let coordinate = rank / processes % grid;
+        let is_default = block == host::DISTRIBUTE_DFLT_DARG as isize
+            || distribution == host::DISTRIBUTE_NONE as isize;
+        let block = match (is_default, distribution == host::DISTRIBUTE_CYCLIC as isize) {
+            (false, _) => block,
+            (true, true) => 1,
+            (true, false) => (size + grid - 1) / grid,
+        };
+        Axis { size, first: coordinate * block, block, period: grid * block }
+    };
+    (0..dimensions).map(axis).collect()
+}
+
+/// Part of an array of `item`. The constructor's last number is the array's order.
+fn array(item: &Datatype, mut axes: Vec<Axis>, numbers: &[isize]) -> Outcome<Datatype> {
+    if numbers.last() == Some(&(host::ORDER_C as isize)) {
+        axes.reverse();
+    }
+    let mut slice = blocks(item, [(0, 1)])?;
+    let mut step = item.extent;
+    for Axis { size, first, block, period } in axes {
+        let full_blocks = (size - first - block).div_euclid(period) + 1;
+        let rest = first + full_blocks * period;
+        let one_block = repeat(&slice, 0, block.min(size), step)?;
+        let mut wider = repeat(&one_block, first * step, full_blocks, period.wrapping_mul(step))?;
+        wider.append(&slice, rest.wrapping_mul(step), (size - rest).max(0) as usize, step)?;
+        (slice, step) = (wider, step * size);
+    }
+    Ok(slice)
+}

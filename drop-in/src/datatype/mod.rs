@@ -1,0 +1,147 @@
+//! The host's datatypes as layouts, decoded on first use and remembered until they are freed.
+
+mod contents;
+mod derived;
+mod predefined;
+
+use std::ffi::{c_int, c_void};
+use std::ptr::null_mut;
+use std::sync::Mutex;
+
+use farside::raw::{Element, Layout, Run, Shape};
+use mpi::ffi::{self, MPI_Datatype};
+
+use self::contents::Contents;
+use crate::failure::{Failure, Outcome};
+use crate::handle_map::HandleMap;
+use crate::host::{self, Handle, SUCCESS, check, class, output};
+use crate::lock;
+
+static KNOWN: HandleMap<Datatype, { 1 << 14 }> = HandleMap::new();
+/// The key of the attribute whose deletion says that a type is gone and its handle free for reuse.
+static WATCH_KEY: Mutex<Option<c_int>> = Mutex::new(None);
+
+/// Where the bytes of one item of a datatype lie, and what they hold.
+#[derive(Default)]
+#[repr(C)]
+pub struct Datatype {
+    /// The size, if any number of items is one block at offset 0; else zero.
+    pub dense_size: usize,
+    /// What all of the data consists of. `None` if it is mixed, or nothing that has arithmetic.
+    pub element: Option<Element>,
+    pub is_predefined: bool,
+    extent: isize,
+    layout: Layout,
+    /// For `MPI_SHORT_INT`, the layout with the gap inside each pair: accumulates take whole pairs.
+    whole_pairs: Option<Layout>,
+}
+
+impl Datatype {
+    /// The datatype behind a caller's handle, if it has been decoded.
+    #[inline(always)]
+    pub fn known(handle: MPI_Datatype) -> Option<&'static Self> {
+        KNOWN.get(handle.bits())
+    }
+
+    /// The datatype behind a caller's handle; valid until the caller frees that.
+    #[inline(always)]
+    pub fn of(handle: MPI_Datatype) -> Outcome<&'static Self> {
+        Self::known(handle).map_or_else(|| Self::learn(handle), Ok)
+    }
+
+    #[cold]
+    fn learn(handle: MPI_Datatype) -> Outcome<&'static Self> {
+        if handle == host::DATATYPE_NULL || handle.bits() == 0 {
+            return Err(Failure::new(class::TYPE, "the datatype is MPI_DATATYPE_NULL"));
+        }
+        let (datatype, is_new) = KNOWN.insert(handle.bits(), Self::decode(handle)?);
+        if is_new && !datatype.is_predefined {
+            // SAFETY: `handle` is the caller's live type.
+            check(unsafe { ffi::PMPI_Type_set_attr(handle, watch_key()?, null_mut()) })?;
+        }
+        Ok(datatype)
+    }
+
+    fn decode(handle: MPI_Datatype) -> Outcome<Self> {
+        let contents = Contents::of(handle)?;
+        // SAFETY: `handle` is a live type.
+        let (size, extent) = unsafe {
+            let size = output(|size| ffi::PMPI_Type_size_x(handle, size))?;
+            (size as usize, output(|extent| ffi::PMPI_Type_get_extent(handle, &mut 0, extent))?)
+        };
+        let is_predefined = contents.combiner.is_predefined();
+        let decoded = match (size, is_predefined) {
+            (0, _) => Self::default(),
+            (_, true) => predefined::decode(handle, &contents, size)?,
+            (_, false) => derived::decode(&contents)?,
+        };
+        if decoded.size() != size {
+            let cause = format!("a datatype of {size} bytes decodes to {}", decoded.size());
+            return Err(Failure::new(class::TYPE, cause));
+        }
+        let is_dense = matches!(decoded.layout.runs(), [Run { offset: 0, count: 1, .. }])
+            && extent as usize == size;
+        let dense_size = if is_dense { size } else { 0 };
+        Ok(Self { dense_size, is_predefined, extent: extent as isize, ..decoded })
+    }
+
+    pub fn size(&self) -> usize {
+        self.layout.bytes()
+    }
+
+    /// Whether its first byte lies at the very address of its buffer.
+    pub fn starts_at_base(&self) -> bool {
+        self.layout.runs().first().is_some_and(|run| run.offset == 0)
+    }
+
+    /// The bytes of `count` items. An accumulate gives the `element` that it works on.
+    pub fn shape(&self, count: usize, element: Option<Element>) -> Shape<'_> {
+        let layout = match &self.whole_pairs {
+            Some(whole_pairs) if element == Some(Element::PairI16I32) => whole_pairs,
+            _ => &self.layout,
+        };
+        match count.checked_mul(self.size()) {
+            Some(bytes) if bytes == 0 || self.dense_size != 0 => Shape::Bytes(bytes),
+            _ => Shape::Repeated { layout, count, extent: self.extent },
+        }
+    }
+
+    /// Adds `count` copies of `part`, the first at `offset` and the others `step` apart.
+    fn append(&mut self, part: &Self, offset: isize, count: usize, step: isize) -> Outcome {
+        if count == 0 || part.size() == 0 {
+            return Ok(());
+        }
+        self.element = part.element.filter(|_| self.size() == 0 || self.element == part.element);
+        let copies = |layout| Shape::Repeated { layout, count, extent: step };
+        if let Some(whole_pairs) = &part.whole_pairs {
+            self.whole_pairs.get_or_insert_default().extend(copies(whole_pairs), offset)?;
+        }
+        Ok(self.layout.extend(copies(&part.layout), offset)?)
+    }
+}
+
+fn watch_key() -> Outcome<c_int> {
+    extern "C" fn freed(handle: MPI_Datatype, _: c_int, _: *mut c_void, _: *mut c_void) -> c_int {
+        // SAFETY: no call uses a freed type, and operations do not keep their layouts.
+        unsafe { KNOWN.remove(handle.bits()) };
+        SUCCESS
+    }
+    let mut watch_key = lock(&WATCH_KEY);
+    if let Some(key) = *watch_key {
+        return Ok(key);
+    }
+    let copy = host::TYPE_NULL_COPY_FN;
+    // SAFETY: both callbacks have the right signature.
+    let key =
+        output(|key| unsafe { ffi::PMPI_Type_create_keyval(copy, Some(freed), key, null_mut()) })?;
+    Ok(*watch_key.insert(key))
+}
+
+/// Forgets every type as MPI shuts down: a later session may use the handles anew.
+pub fn forget_all() -> Outcome {
+    // SAFETY: no other call runs while MPI shuts down.
+    unsafe { KNOWN.clear() };
+    let key = lock(&WATCH_KEY).take();
+    // SAFETY: the key is ours, and MPI still works.
+    key.map_or(Ok(()), |mut key| check(unsafe { ffi::PMPI_Type_free_keyval(&mut key) }))
+}

@@ -1,0 +1,72 @@
+//! MPICH's bindings, and Intel's, reach attributes through three internal functions.
+
+use std::ffi::{c_int, c_void};
+
+use mpi::ffi::{MPI_Aint, MPI_Win, MPI_Win_delete_attr_function};
+
+use crate::export::Out;
+use crate::host::next;
+use crate::window::attributes::{self, Attribute, Language};
+use crate::window::serve;
+
+/// `MPIR_ATTR_PTR` and `MPIR_ATTR_AINT` of `MPIR_Attr_type`.
+const POINTER: c_int = 0;
+const INTEGER: c_int = 1;
+
+/// A function of the bindings that calls the program's callback in the manner of its language.
+type Proxy = unsafe extern "C" fn(
+    MPI_Win_delete_attr_function,
+    MPI_Win,
+    c_int,
+    c_int,
+    MPI_Aint,
+    *mut c_void,
+) -> c_int;
+
+#[derive(Clone, Copy)]
+pub struct Deleter {
+    proxy: Proxy,
+    function: MPI_Win_delete_attr_function,
+    state: *mut c_void,
+}
+
+impl Deleter {
+    /// # Safety
+    /// Runs the program's callback.
+    pub unsafe fn call(self, win: MPI_Win, key: c_int, attribute: &Attribute) -> c_int {
+        let kind = if attribute.set_by == Language::C { POINTER } else { INTEGER };
+        // SAFETY: the bindings registered the proxy for this function.
+        unsafe { (self.proxy)(self.function, win, key, kind, attribute.value, self.state) }
+    }
+}
+
+fn language(kind: c_int) -> Language {
+    if kind == POINTER { Language::C } else { Language::Fortran }
+}
+
+export_as! {
+    ["MPII_Win_get_attr"]
+    fn(win: MPI_Win, key: c_int, value: Out<MPI_Aint>, flag: Out<c_int>, kind: c_int) -> c_int {
+        serve(win, "MPI_Win_get_attr", |win| win.get_attribute(key, value, flag, language(kind)))
+    }
+}
+
+export_as! {
+    ["MPII_Win_set_attr"]
+    fn(win: MPI_Win, key: c_int, value: MPI_Aint, kind: c_int) -> c_int {
+        serve(win, "MPI_Win_set_attr", |win| win.set_attribute(key, value, language(kind)))
+    }
+}
+
+export_as! {
+    ["MPII_Keyval_set_proxy"]
+    fn(key: c_int, copy: *const c_void, proxy: Proxy) -> () {
+        attributes::change_deleter(key, |deleter| {
+            if let attributes::Deleter::C(function @ Some(_), state) = *deleter {
+                *deleter = attributes::Deleter::Fortran(Deleter { proxy, function, state });
+            }
+        });
+        // SAFETY: the caller's own arguments, and every key is one that the host knows.
+        unsafe { next::MPII_Keyval_set_proxy(key, copy, proxy as _) }
+    }
+}

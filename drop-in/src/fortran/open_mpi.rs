@@ -1,0 +1,90 @@
+//! Open MPI's bindings look into its own objects in four calls, which are therefore replaced whole.
+
+use std::ffi::{c_int, c_void};
+
+use mpi::ffi::{self, MPI_Aint, MPI_Win};
+
+use crate::export::Out;
+use crate::failure;
+use crate::host::SUCCESS;
+use crate::window::attributes::{self, Attribute, Language};
+use crate::window::errhandlers::{self, Action};
+use crate::window::handles::{from_fortran, to_fortran};
+use crate::window::serve;
+
+type DeleteFunction =
+    unsafe extern "C" fn(&mut c_int, &mut c_int, &mut MPI_Aint, &mut MPI_Aint, &mut c_int);
+
+#[derive(Clone, Copy)]
+pub struct Deleter {
+    function: DeleteFunction,
+    state: MPI_Aint,
+}
+
+impl Deleter {
+    /// # Safety
+    /// Runs the program's callback.
+    pub unsafe fn call(mut self, win: MPI_Win, mut key: c_int, attribute: &Attribute) -> c_int {
+        let (mut win, mut value, mut code) = (to_fortran(win), attribute.value, SUCCESS);
+        // SAFETY: the program registered the subroutine with this signature.
+        unsafe { (self.function)(&mut win, &mut key, &mut value, &mut self.state, &mut code) };
+        code
+    }
+}
+
+/// Defines a subroutine under the names that Fortran compilers give it, and the one that `mpi_f08`
+/// calls. Its body gives the error code, which becomes the last argument.
+macro_rules! subroutine {
+    ($lower:literal $upper:literal fn($($arg:ident: $type:ty),+) $body:block) => {
+        export_as! {
+            [
+                concat!("mpi_", $lower), concat!("mpi_", $lower, "_"), concat!("mpi_", $lower, "__"),
+                concat!("pmpi_", $lower), concat!("pmpi_", $lower, "_"), concat!("pmpi_", $lower, "__"),
+                concat!("MPI_", $upper), concat!("PMPI_", $upper), concat!("ompi_", $lower, "_f")
+            ]
+            fn($($arg: $type,)+ error: Option<&mut c_int>) -> () {
+                let code = $body;
+                if let Some(error) = error {
+                    *error = code;
+                }
+            }
+        }
+    };
+}
+
+subroutine! {
+    "win_get_attr" "WIN_GET_ATTR"
+    fn(win: &c_int, key: &c_int, value: Out<MPI_Aint>, flag: Out<c_int>) {
+        serve(from_fortran(*win), "MPI_Win_get_attr", |win| {
+            win.get_attribute(*key, value, flag, Language::Fortran)
+        })
+    }
+}
+
+subroutine! {
+    "win_set_attr" "WIN_SET_ATTR"
+    fn(win: &c_int, key: &c_int, value: &MPI_Aint) {
+        serve(from_fortran(*win), "MPI_Win_set_attr", |win| {
+            win.set_attribute(*key, *value, Language::Fortran)
+        })
+    }
+}
+
+subroutine! {
+    "win_create_keyval" "WIN_CREATE_KEYVAL"
+    fn(_copy: *const c_void, function: DeleteFunction, key: Out<c_int>, state: &MPI_Aint) {
+        let deleter = attributes::Deleter::Fortran(Deleter { function, state: *state });
+        failure::serve("MPI_Win_create_keyval", || key.set(attributes::create_key(deleter)?))
+    }
+}
+
+subroutine! {
+    "win_create_errhandler" "WIN_CREATE_ERRHANDLER"
+    fn(function: unsafe extern "C" fn(*mut c_int, *mut c_int), handle: Out<c_int>) {
+        failure::serve("MPI_Win_create_errhandler", || {
+            let created = errhandlers::create(Action::Fortran(function))?;
+            // SAFETY: the host made this handle.
+            handle.set(unsafe { ffi::PMPI_Errhandler_c2f(created) })
+        })
+    }
+}

@@ -1,0 +1,112 @@
+//! A map from the host's handles that is read with plain loads.
+
+use std::cell::UnsafeCell;
+use std::mem::MaybeUninit;
+use std::ptr::null_mut;
+use std::sync::Mutex;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicPtr, AtomicUsize};
+
+use crate::lock;
+
+/// The key of an unused node. No handle has these bits.
+const VACANT: usize = usize::MAX;
+
+/// A hash table of `BUCKETS` chains, a power of two.
+///
+/// A node is never freed and never leaves its chain, so a reader can always walk on. A removed
+/// entry leaves its node to the next one in that chain.
+pub struct HandleMap<T, const BUCKETS: usize> {
+    chains: [AtomicPtr<Node<T>>; BUCKETS],
+    writing: Mutex<()>,
+}
+
+#[repr(C)]
+struct Node<T> {
+    key: AtomicUsize,
+    /// Set unless `key` is `VACANT`. Written only while it is, under `writing`.
+    value: UnsafeCell<MaybeUninit<T>>,
+    next: *const Node<T>,
+}
+
+impl<T: Send + Sync + 'static, const BUCKETS: usize> HandleMap<T, BUCKETS> {
+    pub const fn new() -> Self {
+        Self { chains: [const { AtomicPtr::new(null_mut()) }; BUCKETS], writing: Mutex::new(()) }
+    }
+
+    #[inline(always)]
+    fn chain(&self, key: usize) -> &AtomicPtr<Node<T>> {
+        const GOLDEN_RATIO: u32 = 0x9e37_79b1;
+        let hash = (key as u32).wrapping_mul(GOLDEN_RATIO);
+        &self.chains[(hash >> (u32::BITS - BUCKETS.ilog2())) as usize]
+    }
+
+    #[inline(always)]
+    fn nodes(chain: &AtomicPtr<Node<T>>) -> impl Iterator<Item = &'static Node<T>> {
+        let mut next = chain.load(Acquire).cast_const();
+        std::iter::from_fn(move || {
+            // SAFETY: nodes are never freed.
+            let node = unsafe { next.as_ref() }?;
+            next = node.next;
+            Some(node)
+        })
+    }
+
+    /// The value of `key`, valid until it is removed.
+    #[inline(always)]
+    pub fn get(&self, key: usize) -> Option<&T> {
+        let node = Self::nodes(self.chain(key)).find(|node| node.key.load(Acquire) == key)?;
+        // SAFETY: the value was written before its key.
+        Some(unsafe { (*node.value.get()).assume_init_ref() })
+    }
+
+    /// Adds `value` unless `key` has one. Returns the value in the map, and whether it is new.
+    pub fn insert(&self, key: usize, value: T) -> (&T, bool) {
+        let _writing = lock(&self.writing);
+        if let Some(present) = self.get(key) {
+            return (present, false);
+        }
+        let chain = self.chain(key);
+        let vacant = Self::nodes(chain).find(|node| node.key.load(Relaxed) == VACANT);
+        let node = vacant.unwrap_or_else(|| {
+            let (key, value) = (AtomicUsize::new(VACANT), UnsafeCell::new(MaybeUninit::uninit()));
+            let node = Box::leak(Box::new(Node { key, value, next: chain.load(Relaxed) }));
+            chain.store(node, Release);
+            node
+        });
+        // SAFETY: nobody reads the value of a vacant node.
+        let value = unsafe { (*node.value.get()).write(value) };
+        node.key.store(key, Release);
+        (value, true)
+    }
+
+    /// # Safety
+    /// Nobody uses the value of `key` any more.
+    pub unsafe fn remove(&self, key: usize) {
+        let _writing = lock(&self.writing);
+        if let Some(node) = Self::nodes(self.chain(key)).find(|node| node.key.load(Relaxed) == key)
+        {
+            // SAFETY: the caller's promise.
+            unsafe { node.vacate() };
+        }
+    }
+
+    /// # Safety
+    /// Nobody uses any value any more.
+    pub unsafe fn clear(&self) {
+        let _writing = lock(&self.writing);
+        for node in self.chains.iter().flat_map(Self::nodes) {
+            // SAFETY: the caller's promise.
+            unsafe { node.vacate() };
+        }
+    }
+}
+
+impl<T> Node<T> {
+    unsafe fn vacate(&self) {
+        if self.key.swap(VACANT, Relaxed) != VACANT {
+            // SAFETY: the node had a value, which the caller says is unused.
+            unsafe { (*self.value.get()).assume_init_drop() };
+        }
+    }
+}

@@ -1,0 +1,48 @@
+//! Open MPI and the MPICH family have different handles, so a build serves only one of them.
+
+use std::ffi::{CStr, CString, c_int, c_void};
+
+/// Each family, with a symbol that only its libraries define.
+const OPEN_MPI: (&str, &CStr) = ("Open MPI", c"ompi_mpi_comm_world");
+const MPICH: (&str, &CStr) = ("the MPICH family (MPICH, Intel MPI)", c"MPIR_Dup_fn");
+
+/// Ends the process if it has loaded a library of the other family.
+pub fn require_match() {
+    let ((ours, _), (other, marker)) =
+        if cfg!(open_mpi) { (OPEN_MPI, MPICH) } else { (MPICH, OPEN_MPI) };
+    // An interpreter loads its MPI privately, where a plain symbol look-up does not reach.
+    if let Some(library) = loaded_libraries().iter().find(|library| defines(library, marker)) {
+        eprintln!(
+            "farside: libfarside_mpi.so was built for {ours}, but this program uses {other} \
+             through {}. Build it again with MPICC set to that library's mpicc.",
+            library.to_string_lossy()
+        );
+        std::process::exit(1);
+    }
+}
+
+fn loaded_libraries() -> Vec<CString> {
+    unsafe extern "C" fn add(info: *mut libc::dl_phdr_info, _: usize, paths: *mut c_void) -> c_int {
+        // SAFETY: the loader passes a valid record, and `paths` as it was given below.
+        unsafe { (*paths.cast::<Vec<CString>>()).push(CStr::from_ptr((*info).dlpi_name).into()) };
+        0
+    }
+    let mut paths = Vec::<CString>::new();
+    // SAFETY: `add` takes the vector, which outlives the call.
+    unsafe { libc::dl_iterate_phdr(Some(add), (&raw mut paths).cast()) };
+    paths.retain(|path| path.to_string_lossy().contains("libmpi"));
+    paths
+}
+
+fn defines(library: &CStr, symbol: &CStr) -> bool {
+    // SAFETY: both are C strings, and RTLD_NOLOAD runs no code.
+    unsafe {
+        let handle = libc::dlopen(library.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD);
+        if handle.is_null() {
+            return false;
+        }
+        let found = !libc::dlsym(handle, symbol.as_ptr()).is_null();
+        libc::dlclose(handle);
+        found
+    }
+}

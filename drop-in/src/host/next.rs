@@ -1,0 +1,88 @@
+//! The host's own versions of the functions that this library wraps.
+
+use std::ffi::{CStr, c_char, c_int, c_void};
+use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
+
+use mpi::ffi::*;
+
+/// Each function jumps through a pointer, which first leads to a stub that looks the host's up.
+macro_rules! host_functions {
+    ($($(#[$attribute:meta])* fn $name:ident($($arg:ident: $type:ty),*) $(-> $result:ty)?;)+) => {$(
+        $(#[$attribute])*
+        #[inline(always)]
+        pub unsafe fn $name($($arg: $type),*) $(-> $result)? {
+            static ADDRESS: AtomicPtr<c_void> = AtomicPtr::new(first_call as *mut c_void);
+            #[cold]
+            unsafe extern "C" fn first_call($($arg: $type),*) $(-> $result)? {
+                ADDRESS.store(find(concat!(stringify!($name), "\0")), Relaxed);
+                // SAFETY: the same call again.
+                unsafe { $name($($arg),*) }
+            }
+            type Function = unsafe extern "C" fn($($type),*) $(-> $result)?;
+            // SAFETY: both the stub and the host's function have this signature.
+            unsafe { std::mem::transmute::<*mut c_void, Function>(ADDRESS.load(Relaxed))($($arg),*) }
+        }
+    )+};
+}
+
+fn find(name: &str) -> *mut c_void {
+    let name = CStr::from_bytes_with_nul(name.as_bytes()).expect("the name ends with a zero");
+    // SAFETY: `name` is a C string.
+    let address = unsafe { libc::dlsym(libc::RTLD_NEXT, name.as_ptr()) };
+    if address.is_null() {
+        eprintln!(
+            "farside: no library after libfarside_mpi.so defines {name:?}: build it with the \
+             program's MPI, and link it ahead of that"
+        );
+        std::process::exit(1);
+    }
+    address
+}
+
+type Requests = *mut MPI_Request;
+type Statuses = *mut MPI_Status;
+type Int = *mut c_int;
+
+host_functions! {
+    fn PMPI_Init_thread(argc: Int, argv: *mut *mut *mut c_char, required: c_int, provided: Int) -> c_int;
+    #[cfg(sessions)]
+    fn PMPI_Session_init(info: MPI_Info, handler: MPI_Errhandler, session: *mut MPI_Session) -> c_int;
+    #[cfg(sessions)]
+    fn PMPI_Session_finalize(session: *mut MPI_Session) -> c_int;
+
+    fn PMPI_Error_string(code: c_int, text: *mut c_char, len: Int) -> c_int;
+    fn PMPI_Errhandler_free(handler: *mut MPI_Errhandler) -> c_int;
+    fn PMPI_Win_create_errhandler(function: MPI_Win_errhandler_function, handler: *mut MPI_Errhandler) -> c_int;
+    #[cfg(stateful_errhandlers)]
+    fn PMPIX_Win_create_errhandler_x(function: MPIX_Win_errhandler_function_x, destructor: MPIX_Destructor_function, state: *mut c_void, handler: *mut MPI_Errhandler) -> c_int;
+    fn PMPI_Win_create_keyval(copy: MPI_Win_copy_attr_function, delete: MPI_Win_delete_attr_function, key: Int, state: *mut c_void) -> c_int;
+    fn PMPI_Win_free_keyval(key: Int) -> c_int;
+    #[cfg(not(open_mpi))]
+    fn MPII_Keyval_set_proxy(key: c_int, copy: *const c_void, delete: *const c_void);
+
+    fn PMPI_Wait(request: Requests, status: Statuses) -> c_int;
+    fn PMPI_Waitall(count: c_int, requests: Requests, statuses: Statuses) -> c_int;
+    fn PMPI_Waitany(count: c_int, requests: Requests, index: Int, status: Statuses) -> c_int;
+    fn PMPI_Waitsome(count: c_int, requests: Requests, done: Int, indices: Int, statuses: Statuses) -> c_int;
+    fn PMPI_Test(request: Requests, flag: Int, status: Statuses) -> c_int;
+    fn PMPI_Testall(count: c_int, requests: Requests, flag: Int, statuses: Statuses) -> c_int;
+    fn PMPI_Testany(count: c_int, requests: Requests, index: Int, flag: Int, status: Statuses) -> c_int;
+    fn PMPI_Testsome(count: c_int, requests: Requests, done: Int, indices: Int, statuses: Statuses) -> c_int;
+    fn PMPI_Request_free(request: Requests) -> c_int;
+    fn PMPI_Request_get_status(request: MPI_Request, flag: Int, status: Statuses) -> c_int;
+    #[cfg(status_arrays)]
+    fn PMPI_Request_get_status_all(count: c_int, requests: Requests, flag: Int, statuses: Statuses) -> c_int;
+    #[cfg(status_arrays)]
+    fn PMPI_Request_get_status_any(count: c_int, requests: Requests, index: Int, flag: Int, status: Statuses) -> c_int;
+    #[cfg(status_arrays)]
+    fn PMPI_Request_get_status_some(count: c_int, requests: Requests, done: Int, indices: Int, statuses: Statuses) -> c_int;
+
+    #[cfg(not(open_mpi))]
+    fn PMPI_Barrier(comm: MPI_Comm) -> c_int;
+    #[cfg(not(open_mpi))]
+    fn PMPI_Recv(buffer: *mut c_void, count: c_int, datatype: MPI_Datatype, source: c_int, tag: c_int, comm: MPI_Comm, status: Statuses) -> c_int;
+    #[cfg(not(open_mpi))]
+    fn PMPI_Probe(source: c_int, tag: c_int, comm: MPI_Comm, status: Statuses) -> c_int;
+    #[cfg(not(open_mpi))]
+    fn PMPI_Iprobe(source: c_int, tag: c_int, comm: MPI_Comm, flag: Int, status: Statuses) -> c_int;
+}

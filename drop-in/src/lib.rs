@@ -1,0 +1,36 @@
+//! `libfarside_mpi.so`: MPI's one-sided interface, translated onto [`farside::raw`].
+//!
+//! The library defines every MPI function that takes a window, under its `MPI_` and its `PMPI_`
+//! name, so the host never sees a window. It also wraps the few other calls that windows depend
+//! on: start-up, memory allocation, error handlers and the completion of requests.
+//!
+//! # Safety
+//!
+//! Callers are trusted to keep MPI's rules for what cannot be checked: pointers that are not null
+//! are valid, and a handle is not freed while another call uses it.
+#![allow(non_snake_case, reason = "functions have MPI's names")]
+#![allow(clippy::too_many_arguments, reason = "functions have MPI's signatures")]
+#![allow(clippy::unnecessary_cast, reason = "the hosts give MPI's integers different types")]
+
+#[macro_use]
+mod export;
+
+mod allocation;
+mod datatype;
+mod failure;
+mod fortran;
+mod handle_map;
+mod host;
+mod lifecycle;
+mod log;
+mod operations;
+mod polling;
+mod requests;
+mod window;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+/// Locks `mutex`. A panic has been reported as an MPI error already, so poison is ignored.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

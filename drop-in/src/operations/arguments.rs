@@ -1,0 +1,151 @@
+//! The buffers, counts, datatypes and operations that the calls are given.
+
+use std::ffi::c_int;
+
+use farside::Op;
+use farside::raw::{Element, Input, Output, Shape, Target};
+use mpi::ffi::{MPI_Aint, MPI_Datatype, MPI_Op, MPI_PROC_NULL};
+
+use crate::datatype::Datatype;
+use crate::failure::{Failure, Outcome};
+use crate::handle_map::HandleMap;
+use crate::host::{self, Handle, class};
+
+/// A buffer of the caller.
+#[derive(Clone, Copy)]
+pub struct Local {
+    base: *mut u8,
+    count: i64,
+    datatype: MPI_Datatype,
+}
+
+/// The target's side of an operation.
+#[derive(Clone, Copy)]
+pub struct Remote {
+    rank: c_int,
+    displacement: isize,
+    count: i64,
+    datatype: MPI_Datatype,
+}
+
+/// A count and a datatype that have been checked.
+#[derive(Clone, Copy)]
+pub struct Items {
+    count: usize,
+    pub datatype: &'static Datatype,
+}
+
+impl Local {
+    #[inline(always)]
+    pub fn new(base: *mut u8, count: impl Into<i64>, datatype: MPI_Datatype) -> Self {
+        Self { base, count: count.into(), datatype }
+    }
+
+    #[inline]
+    pub fn items(self) -> Outcome<Items> {
+        let items = Items::new(self.count, self.datatype)?;
+        // A null base is MPI_BOTTOM, which is right for a datatype that holds addresses.
+        if self.base.is_null() && items.count != 0 && items.datatype.starts_at_base() {
+            return Err(null_buffer());
+        }
+        Ok(items)
+    }
+
+    #[inline(always)]
+    pub fn input(self, shape: Shape<'_>) -> Input<'_> {
+        Input { base: self.base, shape }
+    }
+
+    #[inline(always)]
+    pub fn output(self, shape: Shape<'_>) -> Output<'_> {
+        Output { base: self.base, shape }
+    }
+}
+
+impl Remote {
+    #[inline(always)]
+    pub fn new(
+        rank: c_int,
+        displacement: MPI_Aint,
+        count: impl Into<i64>,
+        datatype: MPI_Datatype,
+    ) -> Self {
+        Self { rank, displacement: displacement as isize, count: count.into(), datatype }
+    }
+
+    /// `None` for `MPI_PROC_NULL`.
+    #[inline]
+    pub fn items(self) -> Outcome<Option<Items>> {
+        (self.rank != MPI_PROC_NULL).then(|| Items::new(self.count, self.datatype)).transpose()
+    }
+
+    #[inline(always)]
+    pub fn at(self, shape: Shape<'_>) -> Target<'_> {
+        Target { rank: self.rank, displacement: self.displacement, shape }
+    }
+
+    /// Whether `local` is a buffer with the same count and datatype.
+    #[inline(always)]
+    pub fn matches(self, local: Local) -> bool {
+        self.datatype == local.datatype && self.count == local.count && !local.base.is_null()
+    }
+
+    /// The element and shape of both sides, if they are the same contiguous bytes of a known type.
+    #[inline(always)]
+    pub fn plain_with(self, local: Local) -> Option<(Option<Element>, Shape<'static>)> {
+        if self.rank == MPI_PROC_NULL || !self.matches(local) {
+            return None;
+        }
+        let datatype = Datatype::known(self.datatype)?;
+        let bytes =
+            self.count.checked_mul(datatype.dense_size as i64).filter(|&bytes| bytes > 0)?;
+        Some((datatype.element, Shape::Bytes(bytes as usize)))
+    }
+}
+
+impl Items {
+    #[inline]
+    fn new(count: i64, datatype: MPI_Datatype) -> Outcome<Self> {
+        #[cold]
+        fn negative(count: i64) -> Failure {
+            Failure::new(class::COUNT, format!("the count {count} is negative"))
+        }
+        let count = usize::try_from(count).map_err(|_| negative(count))?;
+        // Programs pass MPI_DATATYPE_NULL with a count of zero.
+        Ok(Self { count, datatype: Datatype::of(if count == 0 { host::BYTE } else { datatype })? })
+    }
+
+    pub fn is_empty(self) -> bool {
+        self.count == 0 || self.datatype.size() == 0
+    }
+
+    #[inline]
+    pub fn shape(self, element: Option<Element>) -> Shape<'static> {
+        self.datatype.shape(self.count, element)
+    }
+}
+
+#[cold]
+pub fn null_buffer() -> Failure {
+    Failure::new(class::BUFFER, "a buffer is a null pointer")
+}
+
+/// In the order of `host::OPS`.
+#[rustfmt::skip]
+const OPS: [Op; 14] = [
+    Op::Sum, Op::Product, Op::Min, Op::Max, Op::BitAnd, Op::BitOr, Op::BitXor, Op::LogicalAnd,
+    Op::LogicalOr, Op::LogicalXor, Op::MinLoc, Op::MaxLoc, Op::Replace, Op::NoOp,
+];
+
+#[inline(always)]
+pub fn op_of(handle: MPI_Op) -> Outcome<Op> {
+    static KNOWN: HandleMap<Op, 256> = HandleMap::new();
+    #[cold]
+    fn learn(handle: MPI_Op) -> Outcome<Op> {
+        match host::OPS.iter().position(|&op| op == handle) {
+            Some(position) => Ok(*KNOWN.insert(handle.bits(), OPS[position]).0),
+            None => Err(Failure::new(class::OP, "an accumulate needs a predefined operation")),
+        }
+    }
+    KNOWN.get(handle.bits()).map_or_else(|| learn(handle), |&op| Ok(op))
+}

@@ -1,0 +1,133 @@
+//! Window handles: each names a slot of one table, so finding a window is one load.
+
+use std::ffi::c_int;
+use std::ptr::null_mut;
+use std::sync::atomic::{AtomicPtr, Ordering};
+use std::sync::{Arc, Mutex};
+
+use mpi::ffi::MPI_Win;
+
+use super::Window;
+use crate::failure::{Failure, Outcome};
+use crate::host::{Handle, class};
+use crate::lock;
+
+/// The most windows that a process can have at once. Unused slots cost no memory.
+const LIMIT: usize = 1 << 20;
+
+/// Null, or a reference from `Arc::into_raw`.
+static SLOTS: [AtomicPtr<Window>; LIMIT] = [const { AtomicPtr::new(null_mut()) }; LIMIT];
+static VACANT: Mutex<Vacant> = Mutex::new(Vacant { freed: Vec::new(), first_unused: 0 });
+
+struct Vacant {
+    freed: Vec<usize>,
+    first_unused: usize,
+}
+
+/// The handle of slot 0, and the logarithm of the step to the next. No handle of the host can be
+/// equal: in Open MPI ours are the slots' addresses, and in MPICH what its own windows would have.
+#[inline(always)]
+fn numbering() -> (usize, u32) {
+    if cfg!(open_mpi) {
+        (SLOTS.as_ptr().addr(), size_of::<usize>().ilog2())
+    } else {
+        (0xa000_0000, 0)
+    }
+}
+
+fn handle_of(slot: usize) -> MPI_Win {
+    let (first, shift) = numbering();
+    MPI_Win::from_bits(first + (slot << shift))
+}
+
+/// At least `LIMIT` if the handle is not one of ours.
+#[inline(always)]
+fn slot_of(handle: MPI_Win) -> usize {
+    let (first, shift) = numbering();
+    handle.bits().wrapping_sub(first).rotate_right(shift)
+}
+
+/// The window behind a caller's handle; valid until the caller frees it.
+#[inline(always)]
+pub fn get(handle: MPI_Win) -> Option<&'static Window> {
+    // SAFETY: the slot holds a reference.
+    unsafe { SLOTS.get(slot_of(handle))?.load(Ordering::Acquire).as_ref() }
+}
+
+/// Another reference to the window behind a live handle.
+pub(super) fn share(handle: MPI_Win) -> Arc<Window> {
+    let window = SLOTS[slot_of(handle)].load(Ordering::Acquire);
+    assert!(!window.is_null(), "the window was freed during a call on it");
+    // SAFETY: the slot holds a reference.
+    unsafe {
+        Arc::increment_strong_count(window);
+        Arc::from_raw(window)
+    }
+}
+
+/// A handle for a window that is about to be made.
+pub(super) fn reserve() -> Outcome<MPI_Win> {
+    let vacant = &mut *lock(&VACANT);
+    if let Some(slot) = vacant.freed.pop() {
+        return Ok(handle_of(slot));
+    }
+    if vacant.first_unused == LIMIT {
+        return Err(Failure::new(
+            class::NO_MEM,
+            format!("a process can have only {LIMIT} windows"),
+        ));
+    }
+    vacant.first_unused += 1;
+    Ok(handle_of(vacant.first_unused - 1))
+}
+
+pub(super) fn publish(window: Window) {
+    let slot = &SLOTS[slot_of(window.handle)];
+    slot.store(Arc::into_raw(Arc::new(window)).cast_mut(), Ordering::Release);
+}
+
+/// Frees a reserved handle, and returns the table's reference if a window was published under it.
+pub(super) fn release(handle: MPI_Win) -> Option<Arc<Window>> {
+    let window = SLOTS[slot_of(handle)].swap(null_mut(), Ordering::AcqRel);
+    lock(&VACANT).freed.push(slot_of(handle));
+    // SAFETY: the slot held this reference.
+    (!window.is_null()).then(|| unsafe { Arc::from_raw(window) })
+}
+
+/// The Fortran handle. Open MPI's `MPI_WIN_NULL` is 0 there, and MPICH's are those of C.
+pub fn to_fortran(handle: MPI_Win) -> c_int {
+    match slot_of(handle) {
+        _ if cfg!(not(open_mpi)) => handle.bits() as c_int,
+        slot @ ..LIMIT => slot as c_int + 1,
+        _ if handle == crate::host::WIN_NULL => 0,
+        _ => -1,
+    }
+}
+
+pub fn from_fortran(handle: c_int) -> MPI_Win {
+    match handle as u32 as usize {
+        bits if cfg!(not(open_mpi)) => MPI_Win::from_bits(bits),
+        0 => crate::host::WIN_NULL,
+        number => handle_of(LIMIT.min(number - 1)),
+    }
+}
+
+export! {
+    fn MPI_Win_c2f(win: MPI_Win) -> c_int {
+        to_fortran(win)
+    }
+
+    fn MPI_Win_f2c(win: c_int) -> MPI_Win {
+        from_fortran(win)
+    }
+
+    #[cfg(integer_handles)]
+    fn MPI_Win_toint(win: MPI_Win) -> c_int {
+        to_fortran(win)
+    }
+
+    #[cfg(integer_handles)]
+    fn MPI_Win_fromint(win: c_int) -> MPI_Win {
+        from_fortran(win)
+    }
+}

@@ -1,0 +1,100 @@
+//! Windows as the C interface sees them: the engine's window, and what MPI hangs on it.
+
+pub mod attributes;
+mod creation;
+pub mod errhandlers;
+pub mod handles;
+mod hints;
+mod properties;
+mod synchronization;
+
+use std::cell::UnsafeCell;
+use std::ffi::c_int;
+use std::mem::ManuallyDrop;
+use std::sync::{Arc, Mutex, PoisonError, RwLock};
+
+use farside::raw;
+use mpi::ffi::{MPI_Group, MPI_Win};
+
+use self::attributes::{Attributes, Predefined};
+use self::errhandlers::Errhandler;
+use self::hints::Hints;
+use crate::failure::{Failure, Outcome, contain};
+use crate::host::{self, SUCCESS, class};
+
+#[repr(C)]
+pub struct Window {
+    /// Taken by `close`, after which only `while_open` may be used.
+    engine: UnsafeCell<ManuallyDrop<raw::Window>>,
+    /// Requests outlive their window. They read this while they use the engine's.
+    is_open: RwLock<bool>,
+    handle: MPI_Win,
+    group: MPI_Group,
+    predefined: Predefined,
+    state: Mutex<State>,
+}
+
+/// What the program can change. Callbacks run without its lock.
+#[derive(Default)]
+struct State {
+    name: Vec<u8>,
+    hints: Hints,
+    attributes: Attributes,
+    /// `None` is `MPI_ERRORS_ARE_FATAL`, which every window starts with.
+    errhandler: Option<Arc<Errhandler>>,
+}
+
+// SAFETY: the host's handles work on any thread, and `engine` changes only in `close`.
+unsafe impl Send for Window {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for Window {}
+
+impl Window {
+    /// The engine's window, for a call that was given this window's handle.
+    #[inline(always)]
+    pub fn engine(&self) -> &raw::Window {
+        // SAFETY: MPI forbids such a call during and after MPI_Win_free.
+        unsafe { &*self.engine.get() }
+    }
+
+    /// Runs `body` on the engine's window, unless that has been freed.
+    pub fn while_open<T>(&self, body: impl FnOnce(&raw::Window) -> T) -> Option<T> {
+        let is_open = self.is_open.read().unwrap_or_else(PoisonError::into_inner);
+        is_open.then(|| body(self.engine()))
+    }
+
+    /// Another reference, for a request.
+    pub fn share(&self) -> Arc<Self> {
+        handles::share(self.handle)
+    }
+
+    /// Takes the engine's window out, once no request is using it.
+    fn close(&self) -> raw::Window {
+        let mut is_open = self.is_open.write().unwrap_or_else(PoisonError::into_inner);
+        assert!(std::mem::replace(&mut *is_open, false), "two threads freed one window");
+        // SAFETY: it was there, and `is_open` now keeps everyone away.
+        unsafe { ManuallyDrop::take(&mut *self.engine.get()) }
+    }
+}
+
+/// Runs the body of a call on the window behind `handle`, and returns its error code.
+#[inline(always)]
+pub fn serve(handle: MPI_Win, call: &'static str, body: impl FnOnce(&Window) -> Outcome) -> c_int {
+    let Some(window) = handles::get(handle) else { return unknown(handle, call) };
+    match contain(
+        #[inline(always)]
+        || body(window),
+    ) {
+        Ok(()) => SUCCESS,
+        Err(failure) => window.raise(failure, call),
+    }
+}
+
+#[cold]
+#[inline(never)]
+fn unknown(handle: MPI_Win, call: &str) -> c_int {
+    let is_null = handle == host::WIN_NULL;
+    let cause =
+        if is_null { "the window is MPI_WIN_NULL" } else { "the window is freed or invalid" };
+    Failure::new(class::WIN, cause).raise(call)
+}

@@ -1,0 +1,169 @@
+//! Fences, post/start/complete/wait, locks and flushes (MPI 4.1, section 12.5).
+
+use std::ffi::c_int;
+
+use farside::raw::{self, FenceHints, LockKind};
+use mpi::ffi::{self, MPI_Group, MPI_PROC_NULL, MPI_Win};
+use smallvec::SmallVec;
+
+use super::Window;
+use crate::export::Out;
+use crate::failure::{Failure, Outcome};
+use crate::host::{self, check, class, output};
+
+/// The assertions of a call.
+#[derive(Clone, Copy)]
+struct Assertions(u32);
+
+impl Assertions {
+    #[inline(always)]
+    fn new(bits: c_int) -> Outcome<Self> {
+        #[cold]
+        fn invalid(bits: c_int) -> Failure {
+            Failure::new(
+                class::ASSERT,
+                format!("{bits} is not a combination of MPI_MODE_ assertions"),
+            )
+        }
+        const ALL: u32 = ffi::MPI_MODE_NOCHECK
+            | ffi::MPI_MODE_NOSTORE
+            | ffi::MPI_MODE_NOPUT
+            | ffi::MPI_MODE_NOPRECEDE
+            | ffi::MPI_MODE_NOSUCCEED;
+        if bits as u32 & !ALL == 0 { Ok(Self(bits as u32)) } else { Err(invalid(bits)) }
+    }
+
+    fn has(self, mode: u32) -> bool {
+        self.0 & mode != 0
+    }
+}
+
+#[inline(always)]
+fn lock_kind(kind: c_int) -> Outcome<LockKind> {
+    #[cold]
+    fn invalid(kind: c_int) -> Failure {
+        Failure::new(
+            class::LOCKTYPE,
+            format!("{kind} is neither MPI_LOCK_SHARED nor MPI_LOCK_EXCLUSIVE"),
+        )
+    }
+    match kind as u32 {
+        ffi::MPI_LOCK_SHARED => Ok(LockKind::Shared),
+        ffi::MPI_LOCK_EXCLUSIVE => Ok(LockKind::Exclusive),
+        _ => Err(invalid(kind)),
+    }
+}
+
+type Ranks = SmallVec<[c_int; 32]>;
+
+impl Window {
+    /// The members of a caller's group, as ranks of this window.
+    fn ranks_of(&self, group: MPI_Group) -> Outcome<Ranks> {
+        if group == host::GROUP_NULL {
+            return Err(Failure::new(class::GROUP, "the group is MPI_GROUP_NULL"));
+        }
+        // SAFETY: `group` is the caller's.
+        let size = output(|size| unsafe { ffi::PMPI_Group_size(group, size) })?;
+        let members: Ranks = (0..size).collect();
+        let mut ranks = Ranks::from_slice(&members);
+        // SAFETY: both groups are live, and both arrays have `size` entries.
+        check(unsafe {
+            ffi::PMPI_Group_translate_ranks(
+                group,
+                size,
+                members.as_ptr(),
+                self.group,
+                ranks.as_mut_ptr(),
+            )
+        })?;
+        if let Some(member) = ranks.iter().position(|&rank| rank == host::UNDEFINED) {
+            let name = self.engine().name();
+            let cause = format!("{name}: member {member} of the group is not one of its ranks");
+            return Err(Failure::new(class::GROUP, cause));
+        }
+        Ok(ranks)
+    }
+
+    /// The engine's window for a flush, which MPI allows only in a passive epoch.
+    #[inline(always)]
+    fn passive(&self) -> Outcome<&raw::Window> {
+        #[cold]
+        fn unlocked(engine: &raw::Window) -> Failure {
+            let cause = format!("{}: cannot flush outside a lock or lock_all epoch", engine.name());
+            Failure::new(class::RMA_SYNC, cause)
+        }
+        let engine = self.engine();
+        if engine.is_passive() { Ok(engine) } else { Err(unlocked(engine)) }
+    }
+}
+
+export! {
+    fn MPI_Win_fence(assertions: c_int, win: MPI_Win) on win {
+        let assertions = Assertions::new(assertions)?;
+        Ok(win.engine().fence(FenceHints {
+            no_precede: assertions.has(ffi::MPI_MODE_NOPRECEDE),
+            no_succeed: assertions.has(ffi::MPI_MODE_NOSUCCEED),
+        })?)
+    }
+
+    fn MPI_Win_post(group: MPI_Group, assertions: c_int, win: MPI_Win) on win {
+        Assertions::new(assertions)?;
+        Ok(win.engine().post(&win.ranks_of(group)?)?)
+    }
+
+    fn MPI_Win_start(group: MPI_Group, assertions: c_int, win: MPI_Win) on win {
+        Assertions::new(assertions)?;
+        Ok(win.engine().start(&win.ranks_of(group)?)?)
+    }
+
+    fn MPI_Win_complete(win: MPI_Win) on win {
+        Ok(win.engine().complete()?)
+    }
+
+    fn MPI_Win_wait(win: MPI_Win) on win {
+        Ok(win.engine().wait_exposure()?)
+    }
+
+    fn MPI_Win_test(win: MPI_Win, flag: Out<c_int>) on win {
+        flag.checked()?;
+        flag.set(win.engine().test_exposure()?.into())
+    }
+
+    fn MPI_Win_lock(kind: c_int, rank: c_int, assertions: c_int, win: MPI_Win) on win {
+        let kind = lock_kind(kind)?;
+        let unchecked = Assertions::new(assertions)?.has(ffi::MPI_MODE_NOCHECK);
+        if rank == MPI_PROC_NULL { Ok(()) } else { Ok(win.engine().lock(kind, rank, unchecked)?) }
+    }
+
+    fn MPI_Win_unlock(rank: c_int, win: MPI_Win) on win {
+        if rank == MPI_PROC_NULL { Ok(()) } else { Ok(win.engine().unlock(rank)?) }
+    }
+
+    fn MPI_Win_lock_all(assertions: c_int, win: MPI_Win) on win {
+        Ok(win.engine().lock_all(Assertions::new(assertions)?.has(ffi::MPI_MODE_NOCHECK))?)
+    }
+
+    fn MPI_Win_unlock_all(win: MPI_Win) on win {
+        Ok(win.engine().unlock_all()?)
+    }
+
+    fn MPI_Win_flush(rank: c_int, win: MPI_Win) on win {
+        if rank == MPI_PROC_NULL { Ok(()) } else { Ok(win.passive()?.flush(rank)?) }
+    }
+
+    fn MPI_Win_flush_local(rank: c_int, win: MPI_Win) on win {
+        if rank == MPI_PROC_NULL { Ok(()) } else { Ok(win.passive()?.flush_local(rank)?) }
+    }
+
+    fn MPI_Win_flush_all(win: MPI_Win) on win {
+        Ok(win.passive()?.flush_all()?)
+    }
+
+    fn MPI_Win_flush_local_all(win: MPI_Win) on win {
+        Ok(win.passive()?.flush_local_all()?)
+    }
+
+    fn MPI_Win_sync(win: MPI_Win) on win {
+        Ok(win.engine().sync()?)
+    }
+}
