@@ -1,0 +1,210 @@
+//! The command line, and the cases that it asks for.
+
+use crate::case::{Case, Library, Memory, Metric, Operation, Synchronisation, Target, WORD};
+use crate::size::{self, Sizes};
+use crate::suites::{self, Suite};
+use anyhow::{Result, ensure};
+use clap::builder::RangedU64ValueParser;
+use clap::{Args, Parser, Subcommand};
+use std::{path::PathBuf, time::Duration};
+
+/// The most window memory that a case may ask of a rank.
+const LARGEST_WINDOW: usize = 4 << 30;
+
+/// Measures Farside beside the host MPI library's own one-sided communication.
+///
+/// Options that take lists take them with commas. With no case chosen, runs the quick suite.
+#[derive(Parser)]
+#[command(version, args_conflicts_with_subcommands = true)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Option<Command>,
+    #[command(flatten)]
+    pub run: Run,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Draws rate by size as SVG, from the JSON of a run with several sizes
+    Chart {
+        /// What --json or --output wrote
+        results: PathBuf,
+        /// Where to write [default: beside RESULTS, ending in .svg]
+        #[arg(short, long, value_name = "FILE")]
+        output: Option<PathBuf>,
+    },
+    #[command(hide = true)]
+    Worker(Job),
+}
+
+/// What the driver tells the ranks that it launches.
+#[derive(Args)]
+pub struct Job {
+    pub library: Library,
+    #[arg(value_parser = seconds)]
+    pub trial: Duration,
+    #[arg(value_parser = seconds)]
+    pub timeout: Duration,
+    #[arg(value_parser = |json: &str| serde_json::from_str::<Case>(json))]
+    pub cases: Vec<Case>,
+}
+
+#[derive(Args)]
+pub struct Run {
+    /// Suites of cases
+    #[arg(long, value_delimiter = ',', ignore_case = true)]
+    suite: Vec<Suite>,
+    /// Cases of the suites, by name
+    #[arg(long, value_delimiter = ',', value_name = "NAME", value_parser = named_case)]
+    case: Vec<Case>,
+    /// The memory of the windows
+    #[arg(long, value_delimiter = ',', ignore_case = true, default_value = "allocated")]
+    window: Vec<Memory>,
+
+    #[command(flatten, next_help_heading = "Cases of your own (every combination runs)")]
+    grid: Grid,
+
+    /// Ranks to launch on this machine [default: 2]
+    #[arg(short = 'n', long, value_parser = up_to(1 << 20), help_heading = "Running")]
+    pub ranks: Option<usize>,
+    /// The command that starts a job, up to the program, such as "mpirun -n 2 --host a,b"
+    /// [default: $MPIEXEC or mpiexec, with -n RANKS]
+    #[arg(long, value_name = "COMMAND", conflicts_with = "ranks", help_heading = "Running")]
+    pub launcher: Option<String>,
+    /// Measure one library only
+    #[arg(long, ignore_case = true, help_heading = "Running")]
+    pub only: Option<Library>,
+    /// The length of each of a case's five trials
+    #[arg(long, default_value = "0.04", value_parser = seconds, help_heading = "Running")]
+    pub seconds: Duration,
+    /// Launch every case this often, the libraries taking turns, and report the median
+    #[arg(long, default_value = "1", value_parser = up_to(1000), help_heading = "Running")]
+    pub repeat: usize,
+    /// How long a trial may overrun before its case counts as hung
+    #[arg(long, default_value = "20", value_name = "SECONDS", value_parser = seconds)]
+    #[arg(help_heading = "Running")]
+    pub timeout: Duration,
+
+    /// Print JSON instead of the table
+    #[arg(long, help_heading = "Output")]
+    pub json: bool,
+    /// Also write the JSON to a file
+    #[arg(short, long, value_name = "FILE", help_heading = "Output")]
+    pub output: Option<PathBuf>,
+    /// Show every figure of the table as nanoseconds per operation
+    #[arg(long, help_heading = "Output")]
+    pub nanoseconds: bool,
+}
+
+#[derive(Args, Default, PartialEq)]
+struct Grid {
+    /// [default: latency,rate]
+    #[arg(long, value_delimiter = ',', ignore_case = true)]
+    metric: Vec<Metric>,
+    /// [default: put,get]
+    #[arg(long, value_delimiter = ',', ignore_case = true)]
+    op: Vec<Operation>,
+    /// [default: flush]
+    #[arg(long, value_delimiter = ',', ignore_case = true)]
+    sync: Vec<Synchronisation>,
+    /// Bytes in an operation, such as 8, 4K, or 1..64M for all doublings [default: 8]
+    #[arg(long, value_delimiter = ',', value_parser = size::parse)]
+    size: Vec<Sizes>,
+    /// Threads at each origin [default: 1]
+    #[arg(long, value_delimiter = ',', value_parser = up_to(256))]
+    threads: Vec<usize>,
+    /// What the targets do meanwhile [default: waiting]
+    #[arg(long, value_delimiter = ',', ignore_case = true)]
+    target: Vec<Target>,
+}
+
+impl Run {
+    pub fn cases(&self) -> Result<Vec<Case>> {
+        let mut cases: Vec<Case> = self.suite.iter().flat_map(|suite| suite.cases()).collect();
+        cases.extend(self.case.iter().cloned());
+        if self.grid != Grid::default() {
+            cases.extend(self.grid.cases()?);
+        }
+        if cases.is_empty() {
+            cases = Suite::Quick.cases();
+        }
+        let mut distinct = Vec::new();
+        for case in vary(cases, &self.window, |case, window| match case.window {
+            Memory::Dynamic => case,
+            _ => Case { window, ..case },
+        }) {
+            if !distinct.contains(&case) {
+                distinct.push(case);
+            }
+        }
+        Ok(distinct)
+    }
+}
+
+impl Grid {
+    fn cases(&self) -> Result<Vec<Case>> {
+        let sizes: Vec<usize> = self.size.iter().flat_map(|sizes| sizes.0.clone()).collect();
+        let mut cases = Vec::new();
+        for &metric in or(&self.metric, &[Metric::Latency, Metric::Rate]) {
+            for &operation in or(&self.op, &[Operation::Put, Operation::Get]) {
+                let fits =
+                    |bytes: &&usize| !operation.is_single_element() || [1, WORD].contains(bytes);
+                let before = cases.len();
+                let sizes = or(&sizes, &[WORD]).iter().filter(fits);
+                cases.extend(sizes.map(|&bytes| Case::new("", metric, operation, bytes)));
+                ensure!(
+                    cases.len() > before,
+                    "{operation} works on one element: give --size 1 or 8"
+                );
+            }
+        }
+        let cases = vary(cases, &self.sync, Case::under);
+        let cases = vary(cases, &self.target, |case, target| Case { target, ..case });
+        let cases = vary(cases, &self.threads, |case, threads| Case { threads, ..case });
+        for case in &cases {
+            ensure!(
+                !case.both_ways || case.target == Target::Waiting,
+                "with --sync {} every rank issues operations, so none is {}",
+                case.sync,
+                case.target
+            );
+            ensure!(
+                case.bytes * case.burst * case.threads <= LARGEST_WINDOW,
+                "{} threads of {} each need a window above the limit of {}",
+                case.threads,
+                size::show(case.bytes),
+                size::show(LARGEST_WINDOW)
+            );
+        }
+        Ok(cases)
+    }
+}
+
+fn or<'a, T>(given: &'a [T], default: &'a [T]) -> &'a [T] {
+    if given.is_empty() { default } else { given }
+}
+
+/// Every case with every value, or as it is if there are none.
+fn vary<T: Copy>(cases: Vec<Case>, values: &[T], set: impl Fn(Case, T) -> Case) -> Vec<Case> {
+    if values.is_empty() {
+        return cases;
+    }
+    let pairs = values.iter().flat_map(|&value| cases.iter().map(move |case| (case, value)));
+    pairs.map(|(case, value)| set(case.clone(), value)).collect()
+}
+
+fn named_case(name: &str) -> Result<Case, String> {
+    suites::find(name.trim()).ok_or_else(|| {
+        let names: Vec<String> = suites::named().map(|case| case.name).collect();
+        format!("the cases are {}", names.join(", "))
+    })
+}
+
+fn up_to(most: u64) -> RangedU64ValueParser<usize> {
+    RangedU64ValueParser::new().range(1..=most)
+}
+
+fn seconds(text: &str) -> Result<Duration, &'static str> {
+    let seconds = text.trim().parse().ok().filter(|seconds| (1e-6..=1e6).contains(seconds));
+    seconds.map(Duration::from_secs_f64).ok_or("expected seconds, from 0.000001 to 1000000")
+}
