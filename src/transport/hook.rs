@@ -17,7 +17,7 @@ type OpalRegister = unsafe extern "C" fn(extern "C" fn() -> c_int) -> c_int;
 type AsyncStart =
     unsafe extern "C" fn(extern "C" fn(*mut c_void) -> c_int, *mut c_void, c_int) -> c_int;
 
-const MPIX_STREAM_NULL: c_int = 0;
+const MPIX_STREAM_NULL: c_int = 0x3c00_0000;
 const MPIX_ASYNC_NOPROGRESS: c_int = 0;
 const MPIX_ASYNC_DONE: c_int = 1;
 
