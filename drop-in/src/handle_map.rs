@@ -60,6 +60,15 @@ impl<T: Send + Sync + 'static, const BUCKETS: usize> HandleMap<T, BUCKETS> {
         Some(unsafe { (*node.value.get()).assume_init_ref() })
     }
 
+    /// [`get`](Self::get), if the key is the first of its chain, as nearly all are.
+    #[inline(always)]
+    pub fn glance(&self, key: usize) -> Option<&T> {
+        // SAFETY: nodes are never freed.
+        let node = unsafe { self.chain(key).load(Acquire).as_ref() }?;
+        // SAFETY: the value was written before its key.
+        (node.key.load(Acquire) == key).then(|| unsafe { (*node.value.get()).assume_init_ref() })
+    }
+
     /// Adds `value` unless `key` has one. Returns the value in the map, and whether it is new.
     pub fn insert(&self, key: usize, value: T) -> (&T, bool) {
         let _writing = lock(&self.writing);

@@ -49,7 +49,7 @@ fn start(comm: MPI_Comm, together: bool) -> Outcome<&'static Runtime> {
     let rank = output(|rank| unsafe { ffi::PMPI_Comm_rank(comm, rank) })?;
     log::start(|| format!("rank {rank}"))?;
     // SAFETY: MPI runs with MPI_THREAD_MULTIPLE, and the caller holds USERS.
-    let runtime = unsafe { Runtime::start(Settings::default(), together.then_some(comm), false) }?;
+    let runtime = unsafe { Runtime::start(Settings::default(), together.then_some(comm)) }?;
     let runtime = Box::leak(Box::new(runtime));
     RUNTIME.store(runtime, Ordering::Release);
     polling::begin(runtime);

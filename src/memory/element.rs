@@ -1,7 +1,9 @@
 //! The element types and operations of accumulates (MPI 4.1, sections 6.9.2, 6.9.4 and 12.3.4).
 
+use bytemuck::Contiguous;
+
 /// A predefined MPI operation.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, bytemuck::Contiguous)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Contiguous)]
 #[repr(u8)]
 pub enum Op {
     /// `MPI_SUM`; integers wrap.
@@ -36,7 +38,7 @@ pub enum Op {
 
 /// The machine type of an accumulate's elements. Pairs are laid out like the C struct of their
 /// value and index, without its trailing padding.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, bytemuck::Contiguous)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Contiguous)]
 #[repr(u8)]
 #[allow(missing_docs, reason = "the names are those of the types")]
 pub enum Element {
@@ -74,8 +76,18 @@ pub enum Element {
 
 impl Element {
     /// Bytes from the first to the last that an element uses.
-    #[inline]
+    #[inline(always)]
     pub const fn size(self) -> usize {
+        FACTS[self as usize].size as usize
+    }
+
+    /// Whether MPI defines `op` on this type.
+    #[inline(always)]
+    pub(super) const fn allows(self, op: Op) -> bool {
+        FACTS[self as usize].ops >> op as u8 & 1 != 0
+    }
+
+    const fn find_size(self) -> u16 {
         use Element::*;
         match self {
             I8 | U8 => 1,
@@ -97,19 +109,39 @@ impl Element {
         self as u8 <= Self::U128 as u8
     }
 
-    /// Whether MPI defines `op` on this type. Relies on the order of both enums.
-    #[inline]
-    pub(super) const fn allows(self, op: Op) -> bool {
-        let (element, op) = (self as u8, op as u8);
-        let last = if self.is_integer() {
-            Op::LogicalXor
-        } else if element <= Self::LongDouble as u8 {
-            Op::Max
-        } else if element <= Self::ComplexLongDouble as u8 {
-            Op::Product
+    /// One bit for each operation that is defined. Relies on the order of both enums.
+    const fn find_ops(self) -> u16 {
+        const fn span(first: Op, last: Op) -> u16 {
+            (2 << last as u8) - (1 << first as u8)
+        }
+        let own = if self.is_integer() {
+            span(Op::Sum, Op::LogicalXor)
+        } else if self as u8 <= Self::LongDouble as u8 {
+            span(Op::Sum, Op::Max)
+        } else if self as u8 <= Self::ComplexLongDouble as u8 {
+            span(Op::Sum, Op::Product)
         } else {
-            return op >= Op::MinLoc as u8;
+            span(Op::MinLoc, Op::MaxLoc)
         };
-        op <= last as u8 || op >= Op::Replace as u8
+        own | span(Op::Replace, Op::NoOp)
     }
 }
+
+#[derive(Clone, Copy)]
+struct Facts {
+    size: u16,
+    ops: u16,
+}
+
+/// A table, because every atomic asks, and a `match` would compile to an indirect jump.
+const FACTS: [Facts; Element::MAX_VALUE as usize + 1] = {
+    let mut facts = [Facts { size: 0, ops: 0 }; Element::MAX_VALUE as usize + 1];
+    let mut code = 0;
+    while code <= Element::MAX_VALUE {
+        // SAFETY: the codes of elements run from zero to `MAX_VALUE`.
+        let element: Element = unsafe { std::mem::transmute(code) };
+        facts[code as usize] = Facts { size: element.find_size(), ops: element.find_ops() };
+        code += 1;
+    }
+    facts
+};

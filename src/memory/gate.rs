@@ -8,12 +8,11 @@
 //!
 //! `relaxed`, `calm` and `setbacks` are written only under the lock.
 
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use std::sync::atomic::{self as cpu};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use super::presence::Presence;
-use super::span::{Sink, Source};
-use super::{Kernel, Op};
+use super::span::Sink;
+use super::update::Update;
 use crate::sync::asymmetric::{self, Reach};
 use crate::sync::{AtomicBool, AtomicU32, RawSpinLock, Thread};
 
@@ -45,62 +44,9 @@ pub struct Exclusive(());
 
 impl Exclusive {
     #[inline(always)]
-    pub fn combine(&self, kernel: Kernel, target: Sink<'_>, operand: Source<'_>) {
-        kernel.apply(target, operand);
+    pub fn apply(&self, target: Sink<'_>, update: Update<'_>) {
+        update.apply_plainly(target);
     }
-
-    /// Copies the target to `old`, and then combines it with `operand`.
-    #[inline]
-    pub fn fetch_and_combine(
-        &self,
-        kernel: Kernel,
-        target: Sink<'_>,
-        operand: Option<Source<'_>>,
-        old: Option<Sink<'_>>,
-    ) {
-        if let Some(old) = old {
-            old.copy_from(target.as_source());
-        }
-        if let Some(operand) = operand {
-            self.combine(kernel, target, operand);
-        }
-    }
-
-    /// Stores `new` if the target's bits are those of `expected`.
-    #[inline]
-    pub fn swap_if(&self, target: Sink<'_>, expected: &[u8], new: &[u8]) {
-        let mut current = [0; MAX_SWAP_BYTES];
-        let current = &mut current[..expected.len()];
-        Sink::of(current).copy_from(target.as_source());
-        if current == expected {
-            target.fill_from(new);
-        }
-    }
-}
-
-/// The widest compare-and-swap.
-pub const MAX_SWAP_BYTES: usize = 16;
-
-/// Runs `$body` with `$atomic` and `$int` as the types of `$len` bytes, or else `$other`.
-macro_rules! by_width {
-    ($len:expr, |$atomic:ident, $int:ident| $body:expr, $other:expr) => {
-        by_width!(@ $len, $atomic, $int, $body, $other; 8 AtomicU64 u64, 4 AtomicU32 u32, 2 AtomicU16 u16, 1 AtomicU8 u8)
-    };
-    (@ $len:expr, $atomic:ident, $int:ident, $body:expr, $other:expr; $($width:literal $a:ident $i:ident),*) => {
-        $(if $len == $width {
-            type $atomic = cpu::$a;
-            type $int = $i;
-            $body
-        } else)* { $other }
-    };
-}
-
-/// Reads a span of exactly `N` bytes.
-#[inline(always)]
-fn read<const N: usize>(source: Source<'_>) -> [u8; N] {
-    let mut bytes = [0; N];
-    Sink::of(&mut bytes).copy_from(source);
-    bytes
 }
 
 impl Gate {
@@ -124,131 +70,60 @@ impl Gate {
         party.neighbours.iter().for_each(|neighbour| neighbour.wait_for_marks());
     }
 
-    /// Runs `atomic`, which is one CPU atomic, with bulk updates kept out.
+    /// Runs `atomic` if the gate is relaxed, and returns whether it ran and says that it did its job.
     #[inline(always)]
-    fn pass<R>(&self, party: &Party, thread: &Thread, atomic: impl Fn() -> R) -> R {
-        if let Some(mark) = party.own.marks.get(thread.index) {
-            let outside = mark.load(Relaxed);
-            mark.store(outside.wrapping_add(1), Release);
-            asymmetric::light();
-            let result = self.relaxed.load(Acquire).then(&atomic);
-            mark.store(outside.wrapping_add(2), Release);
-            if let Some(result) = result {
-                return result;
+    fn pass(&self, own: &Presence, thread: &Thread, atomic: impl FnOnce() -> bool) -> bool {
+        let Some(mark) = own.marks.get(thread.index) else { return false };
+        let outside = mark.load(Relaxed);
+        mark.store(outside.wrapping_add(1), Release);
+        asymmetric::light();
+        let done = self.relaxed.load(Acquire) && atomic();
+        mark.store(outside.wrapping_add(2), Release);
+        done
+    }
+
+    /// Applies an update of one element if that takes one instruction. Returns whether it did.
+    #[inline(always)]
+    pub fn try_word(
+        &self,
+        own: &Presence,
+        thread: &Thread,
+        target: Sink<'_>,
+        update: Update<'_>,
+    ) -> bool {
+        target.is_word()
+            && self.pass(
+                own,
+                thread,
+                #[inline(always)]
+                || update.try_instruction(target),
+            )
+    }
+
+    /// Applies an update of one block.
+    #[inline(always)]
+    pub fn update(&self, party: &Party, thread: &Thread, target: Sink<'_>, update: Update<'_>) {
+        let atomically = || {
+            update.apply_atomically(target);
+            true
+        };
+        if !(target.is_word() && update.is_one_element(target)) {
+            self.exclusive(party, |exclusive| exclusive.apply(target, update));
+        } else if !self.pass(party.own, thread, atomically) {
+            let _held = self.lock.lock();
+            if self.relaxed.load(Relaxed) {
+                update.apply_atomically(target)
+            } else {
+                update.apply_plainly(target)
             }
+            let calm = self.calm.load(Relaxed).saturating_add(1);
+            self.calm.store(calm, Relaxed);
+            if party.may_relax && calm == PATIENCE << self.setbacks.load(Relaxed) {
+                self.relaxed.store(true, Release);
+            }
+        } else {
+            return;
         }
-        self.pass_locked(party, atomic)
-    }
-
-    #[inline(never)]
-    fn pass_locked<R>(&self, party: &Party, atomic: impl Fn() -> R) -> R {
-        let _held = self.lock.lock();
-        let calm = self.calm.load(Relaxed).saturating_add(1);
-        self.calm.store(calm, Relaxed);
-        if party.may_relax && calm == PATIENCE << self.setbacks.load(Relaxed) {
-            self.relaxed.store(true, Release);
-        }
-        atomic()
-    }
-
-    /// Applies `kernel` to one element, and stores the previous value in `old`. Without an operand
-    /// it only reads.
-    #[inline(always)]
-    pub fn combine_one(
-        &self,
-        (party, thread): (&Party, &Thread),
-        kernel: Kernel,
-        target: Sink<'_>,
-        operand: Option<Source<'_>>,
-        old: Option<Sink<'_>>,
-    ) {
-        let (address, len) = target.as_block();
-        let width = if address.addr() & len.wrapping_sub(1) == 0 { len } else { 0 };
-        by_width!(
-            width,
-            |Atomic, Int| {
-                // SAFETY: the span is valid, and aligned for its length.
-                let word = unsafe { Atomic::from_ptr(address.cast()) };
-                let operand = operand.map(|operand| Int::from_ne_bytes(read(operand)));
-                let previous = self.pass(party, thread, move || match (operand, kernel.op()) {
-                    (None, _) => word.load(SeqCst),
-                    (Some(operand), Op::Sum) if kernel.element().is_integer() => {
-                        word.fetch_add(operand, SeqCst)
-                    }
-                    (Some(operand), Op::Replace) => word.swap(operand, SeqCst),
-                    (Some(operand), _) => {
-                        let combined = |value: Int| {
-                            let mut value = value.to_ne_bytes();
-                            kernel.apply(Sink::of(&mut value), Source::of(&operand.to_ne_bytes()));
-                            Some(Int::from_ne_bytes(value))
-                        };
-                        word.fetch_update(SeqCst, Relaxed, combined).unwrap_or_else(|same| same)
-                    }
-                });
-                if let Some(old) = old {
-                    old.fill_from(&previous.to_ne_bytes());
-                }
-            },
-            self.combine_many(party, kernel, target, operand, old)
-        )
-    }
-
-    /// As `combine_one`, on any number of elements.
-    #[inline(never)]
-    pub fn combine_many(
-        &self,
-        party: &Party,
-        kernel: Kernel,
-        target: Sink<'_>,
-        operand: Option<Source<'_>>,
-        old: Option<Sink<'_>>,
-    ) {
-        self.exclusive(party, |exclusive| {
-            exclusive.fetch_and_combine(kernel, target, operand, old)
-        });
-    }
-
-    /// Compare-and-swap on at most [`MAX_SWAP_BYTES`].
-    #[inline(always)]
-    pub fn swap_if(
-        &self,
-        (party, thread): (&Party, &Thread),
-        target: Sink<'_>,
-        [expected, new]: [&[u8]; 2],
-        old: Sink<'_>,
-    ) {
-        let (address, len) = target.as_block();
-        let width = if address.addr() & len.wrapping_sub(1) == 0 { len } else { 0 };
-        by_width!(
-            width,
-            |Atomic, Int| {
-                // SAFETY: the span is valid, and aligned for its length.
-                let word = unsafe { Atomic::from_ptr(address.cast()) };
-                let expected = Int::from_ne_bytes(read(Source::of(expected)));
-                let new = Int::from_ne_bytes(read(Source::of(new)));
-                let swap = move || word.compare_exchange(expected, new, SeqCst, SeqCst);
-                let (Ok(previous) | Err(previous)) = self.pass(party, thread, swap);
-                old.fill_from(&previous.to_ne_bytes());
-            },
-            self.swap_wide(party, target, [expected, new], old)
-        )
-    }
-
-    #[inline(never)]
-    fn swap_wide(
-        &self,
-        party: &Party,
-        target: Sink<'_>,
-        [expected, new]: [&[u8]; 2],
-        old: Sink<'_>,
-    ) {
-        // `old` may be the buffer of either operand, so it is written last.
-        let mut previous = [0; MAX_SWAP_BYTES];
-        let previous = &mut previous[..new.len()];
-        self.exclusive(party, |exclusive| {
-            Sink::of(previous).copy_from(target.as_source());
-            exclusive.swap_if(target, expected, new);
-        });
-        old.fill_from(previous);
+        thread.unfenced.set(1);
     }
 }

@@ -28,11 +28,16 @@ impl Kernel {
     /// Fails with [`Error::Operation`] if MPI does not define `op` on `element`.
     #[inline]
     pub fn new(op: Op, element: Element) -> Result<Self> {
-        if element.allows(op) {
-            Ok(Self { op, element })
-        } else {
-            Err(Error::Operation { op, element })
+        match Self::checked(op, element) {
+            Some(kernel) => Ok(kernel),
+            None => Err(Error::Operation { op, element }),
         }
+    }
+
+    /// [`new`](Self::new) without the error.
+    #[inline(always)]
+    pub fn checked(op: Op, element: Element) -> Option<Self> {
+        element.allows(op).then_some(Self { op, element })
     }
 
     /// The operation.

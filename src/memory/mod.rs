@@ -11,15 +11,17 @@ mod layout;
 mod presence;
 mod ranges;
 mod span;
+mod update;
 
 pub use block::Block;
 pub use control::SIGNALS;
 pub(crate) use control::{Control, Pair};
 pub use element::{Element, Op};
 pub(crate) use exposed::{Exposed, View};
-pub(crate) use gate::{MAX_SWAP_BYTES, Party};
+pub(crate) use gate::Party;
 pub use kernel::Kernel;
 pub(crate) use layout::{Cursor, at_most};
 pub use layout::{Layout, Run, Shape};
 pub(crate) use presence::{Doorbell, Presence};
 pub(crate) use span::{Sink, Source, Walk};
+pub(crate) use update::{MAX_SWAP_BYTES, Update};

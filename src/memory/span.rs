@@ -55,6 +55,14 @@ impl<'a, const WRITABLE: bool> Span<'a, WRITABLE> {
         (self.start, self.len)
     }
 
+    /// Whether the span is one block that a CPU atomic can cover.
+    #[inline(always)]
+    pub fn is_word(&self) -> bool {
+        self.count == 1
+            && matches!(self.len, 1 | 2 | 4 | 8)
+            && self.start.addr() & (self.len - 1) == 0
+    }
+
     #[inline(always)]
     pub fn as_source(self) -> Source<'a> {
         let Self { start, len, count, stride, memory } = self;
@@ -73,6 +81,14 @@ impl<'a, const WRITABLE: bool> Span<'a, WRITABLE> {
     pub fn matching<'b>(&self, bytes: &'b [u8]) -> Source<'b> {
         assert_eq!(bytes.len(), self.bytes());
         self.packed(bytes.as_ptr().cast_mut())
+    }
+
+    /// Appends room for this span's bytes, and returns it with blocks like this span's.
+    #[inline(always)]
+    pub fn room_in<'b>(&self, bytes: &'b mut Vec<u8>) -> Sink<'b> {
+        let filled = bytes.len();
+        bytes.resize(filled + self.bytes(), 0);
+        self.packed(bytes[filled..].as_mut_ptr())
     }
 
     #[inline(always)]
@@ -132,6 +148,11 @@ impl<'a> Sink<'a> {
     }
 }
 
+/// Past the size of the second cache, glibc gives up the CPU's string instruction for a loop that
+/// is a fifth slower. So blocks that still fit the last cache are copied in stretches.
+const STRETCH: usize = 256 << 10;
+const CACHED: usize = 16 << 20;
+
 /// Two spans with blocks of equal number and length.
 #[repr(C)]
 pub(super) struct Blocks {
@@ -175,15 +196,15 @@ impl Blocks {
             match (self.count, self.len) {
                 (1, 8) => ptr::copy(self.from, self.to, 8),
                 (1, 4) => ptr::copy(self.from, self.to, 4),
-                (1, len) => ptr::copy(self.from, self.to, len),
-                _ => self.copy_strided(),
+                (1, len @ ..=STRETCH) => ptr::copy(self.from, self.to, len),
+                _ => self.copy_slowly(),
             }
         }
     }
 
     /// # Safety
     /// As for `copy`.
-    unsafe fn copy_strided(&self) {
+    unsafe fn copy_slowly(&self) {
         // SAFETY: the caller's promise.
         let each = |len| self.starts().for_each(|(to, from)| unsafe { ptr::copy(from, to, len) });
         match self.len {
@@ -193,6 +214,12 @@ impl Blocks {
             8 => each(8),
             16 => each(16),
             32 => each(32),
+            // SAFETY: the caller's promise.
+            len @ STRETCH..=CACHED => self.starts().for_each(|(to, from)| unsafe {
+                for at in (0..len).step_by(STRETCH) {
+                    ptr::copy(from.add(at), to.add(at), STRETCH.min(len - at));
+                }
+            }),
             len => each(len),
         }
     }

@@ -25,10 +25,10 @@ const FIRST_THOROUGH: Duration = Duration::from_micros(2);
 const SPINS_PER_CLOCK: u32 = 4;
 
 /// Ticks between turns of the engine, and the least between yields.
-const TICKS_PER_TURN: u64 = 16;
-const TICKS_PER_YIELD: u64 = 4096;
+const TICKS_PER_TURN: u64 = 64;
+const TICKS_PER_YIELD: u64 = 16384;
 /// Roughly the time of a tick.
-const TICK_NANOS: u64 = 10;
+const TICK_NANOS: u64 = 4;
 
 /// How likely it is that a call which does not wait is what a program polls with.
 #[derive(Clone, Copy)]
@@ -143,9 +143,22 @@ impl Progress {
     /// then the host, and yields.
     #[inline(always)]
     pub fn tick(&self, thread: &'static Thread, weight: Weight) -> Result<()> {
-        let ticks = thread.ticks.get() + weight as u64;
-        thread.ticks.set(ticks);
-        if ticks % TICKS_PER_TURN < weight as u64 { self.tock(thread) } else { Ok(()) }
+        if matches!(weight, Weight::Light) && Self::try_tick(thread) {
+            return Ok(());
+        }
+        thread.ticks.add(weight as u64);
+        self.tock(thread)
+    }
+
+    /// A light tick, unless it is the one that has to drive the engines.
+    #[inline(always)]
+    pub fn try_tick(thread: &Thread) -> bool {
+        let ticks = thread.ticks.get() + 1;
+        let is_idle = !ticks.is_multiple_of(TICKS_PER_TURN);
+        if is_idle {
+            thread.ticks.set(ticks);
+        }
+        is_idle
     }
 
     #[inline(never)]

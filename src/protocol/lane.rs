@@ -2,7 +2,7 @@
 
 use std::mem;
 
-use super::wire::{self, HEADER};
+use super::wire::{self, Action, HEADER};
 use crate::memory::{Run, Sink, Source};
 
 /// The operations of one frame.
@@ -38,8 +38,27 @@ impl Batch {
 
     /// Whether the frame and its reply can grow by so much and stay within `limit`.
     #[inline(always)]
-    pub fn has_room(&self, bytes: usize, reply_bytes: usize, limit: usize) -> bool {
+    fn has_room(&self, bytes: usize, reply_bytes: usize, limit: usize) -> bool {
         self.frame.len() + bytes <= limit && HEADER + self.reply_bytes + reply_bytes <= limit
+    }
+
+    #[inline(always)]
+    pub(super) fn has_room_for(&self, action: Action, run: Run, limit: usize) -> bool {
+        let bytes = run.len * run.count;
+        let item = wire::item_bytes(action.payload(bytes));
+        if action.fetches() {
+            self.has_room(item, action.reply(bytes), limit)
+        } else {
+            self.frame.len() + item <= limit
+        }
+    }
+
+    /// Appends an item to the last record; `fill` adds its payload and its reply's sinks.
+    #[inline(always)]
+    pub(super) fn add_item(&mut self, action: Action, run: Run, fill: impl FnOnce(&mut Self)) {
+        wire::open_item(&mut self.frame, run);
+        self.reply_bytes += action.reply(run.len * run.count);
+        fill(self);
     }
 
     /// Moves the operations of `other` here, if they fit.

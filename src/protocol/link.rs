@@ -72,6 +72,14 @@ pub enum Issued {
     Full(usize),
 }
 
+#[inline(always)]
+fn lane_of(thread: &Thread, action: Action) -> usize {
+    match action {
+        Action::Put | Action::Get | Action::Probe => thread.index % Lanes::COUNT,
+        Action::Accumulate(_) | Action::GetAccumulate(_) | Action::Swap => 0,
+    }
+}
+
 impl Link {
     pub fn new(window: WindowId, address: Address, limits: Limits) -> Self {
         Self {
@@ -91,17 +99,22 @@ impl Link {
     }
 
     #[inline(always)]
-    pub(super) fn lane(&self, index: usize) -> &Biased<Lane> {
+    fn made_lane(&self, index: usize) -> Option<&Biased<Lane>> {
         match index.checked_sub(1) {
-            None => &self.first_lane,
-            Some(other) => self.other_lanes[other].get_or_init(Box::default),
+            None => Some(&self.first_lane),
+            Some(other) => self.other_lanes[other].get().map(|lane| &***lane),
         }
+    }
+
+    #[inline(always)]
+    pub(super) fn lane(&self, index: usize) -> &Biased<Lane> {
+        self.made_lane(index)
+            .unwrap_or_else(|| self.other_lanes[index - 1].get_or_init(Box::default))
     }
 
     /// Frees the buffers of empty lanes.
     pub fn trim(&self, thread: &'static Thread) {
-        let others = self.other_lanes.iter().filter_map(|lane| lane.get().map(|lane| &***lane));
-        for lane in others.chain([&self.first_lane]) {
+        for lane in Lanes::ALL.filter_map(|index| self.made_lane(index)) {
             lane.with(thread, |lane| {
                 if lane.batch.is_empty() {
                     *lane = Lane::default();
@@ -119,30 +132,50 @@ impl Link {
         run: Run,
         fill: impl FnOnce(&mut Batch),
     ) -> Issued {
-        let index = match action {
-            Action::Put | Action::Get | Action::Probe => thread.index % Lanes::COUNT,
-            Action::Accumulate(_) | Action::GetAccumulate(_) | Action::Swap => 0,
-        };
-        let (key, bytes) = (action.key(run), run.len * run.count);
-        let (item, reply) = (wire::item_bytes(action.payload(bytes)), action.reply(bytes));
+        let (index, key) = (lane_of(thread, action), action.key(run));
         self.lane(index).with(
             thread,
             #[inline(always)]
             |lane| {
-                if !lane.batch.has_room(item, reply, self.limits.frame) {
+                if !lane.batch.has_room_for(action, run, self.limits.frame) {
                     return Issued::Full(index);
                 }
                 let issued = if lane.continues(key) {
                     Issued::Done
                 } else {
-                    self.open_record(lane, index, key, run, reply > 0)
+                    self.open_record(lane, index, key, run, action.fetches())
                 };
-                wire::open_item(&mut lane.batch.frame, run);
-                lane.batch.reply_bytes += reply;
-                fill(&mut lane.batch);
+                lane.batch.add_item(action, run, fill);
                 issued
             },
         )
+    }
+
+    /// [`issue`](Self::issue) for the common case, which calls nothing: the thread owns its lane,
+    /// and the item joins the last record in room that is there. Returns whether that was so.
+    #[inline(always)]
+    pub fn try_join(
+        &self,
+        thread: &'static Thread,
+        action: Action,
+        run: Run,
+        fill: impl FnOnce(&mut Batch),
+    ) -> bool {
+        let Some(lane) = self.made_lane(lane_of(thread, action)) else { return false };
+        lane.with_if_owned(
+            thread,
+            #[inline(always)]
+            |lane: &mut Lane| {
+                let limit = self.limits.frame.min(lane.batch.frame.capacity());
+                let joins = lane.continues(action.key(run))
+                    && lane.batch.has_room_for(action, run, limit)
+                    && !(action.fetches() && lane.batch.sinks.len() == lane.batch.sinks.capacity());
+                if joins {
+                    lane.batch.add_item(action, run, fill);
+                }
+                joins
+            },
+        ) == Some(true)
     }
 
     #[inline(never)]

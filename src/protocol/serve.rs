@@ -3,7 +3,7 @@
 use super::Site;
 use super::wire::{Action, Fault, HEADER, Record, damaged};
 use crate::error::Result;
-use crate::memory::{Op, Run, Sink, View};
+use crate::memory::{Run, Sink, Source, Update, View};
 
 /// What serving a request leaves to send back.
 pub struct Response {
@@ -56,22 +56,33 @@ pub fn serve(
             }),
             action @ Action::Accumulate(kernel) => gate.exclusive(&site.party, |exclusive| {
                 each(record, action, view, response, |target, payload, _| {
-                    exclusive.combine(kernel, target, target.matching(payload));
+                    exclusive.apply(
+                        target,
+                        Update::Combine { kernel, operand: target.matching(payload), old: None },
+                    );
                 });
             }),
             action @ Action::GetAccumulate(kernel) => gate.exclusive(&site.party, |exclusive| {
                 each(record, action, view, response, |target, payload, reply| {
                     target.append_to(reply);
-                    if kernel.op() != Op::NoOp {
-                        exclusive.combine(kernel, target, target.matching(payload));
+                    if action.carries() {
+                        exclusive.apply(
+                            target,
+                            Update::Combine {
+                                kernel,
+                                operand: target.matching(payload),
+                                old: None,
+                            },
+                        );
                     }
                 });
             }),
             Action::Swap => gate.exclusive(&site.party, |exclusive| {
                 each(record, Action::Swap, view, response, |target, payload, reply| {
                     let (expected, new) = payload.split_at(target.bytes());
-                    target.append_to(reply);
-                    exclusive.swap_if(target, expected, new);
+                    let (expected, new) = (Source::of(expected), Source::of(new));
+                    exclusive
+                        .apply(target, Update::Swap { expected, new, old: target.room_in(reply) });
                 });
             }),
             Action::Probe => {

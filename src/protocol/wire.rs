@@ -263,6 +263,16 @@ impl Action {
     }
 
     #[inline(always)]
+    pub fn carries(self) -> bool {
+        self.payload(1) > 0
+    }
+
+    #[inline(always)]
+    pub fn fetches(self) -> bool {
+        self.reply(1) > 0
+    }
+
+    #[inline(always)]
     pub fn kernel(self) -> Option<Kernel> {
         match self {
             Self::Accumulate(kernel) | Self::GetAccumulate(kernel) => Some(kernel),

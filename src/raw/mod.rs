@@ -5,6 +5,7 @@
 //! those who bind another interface to Farside.
 
 mod active;
+mod contiguous;
 mod create;
 mod deferred;
 mod operations;
@@ -20,7 +21,7 @@ mod window;
 
 pub use active::FenceHints;
 pub use create::{Memory, WindowSpec};
-pub use operations::{COPIED_PUT_BYTES, Input, Output, Target};
+pub use operations::{COPIED_PUT_BYTES, Input, Output, Target, Word};
 pub use request::Request;
 pub use runtime::Runtime;
 pub use window::{Flavor, Segment, Window};

@@ -1,18 +1,13 @@
-//! The operations (MPI 4.1, section 12.3), and their short path: contiguous bytes in range of a
-//! peer that is open. Everything else, errors included, is left to `shaped`.
+//! The operations (MPI 4.1, section 12.3).
 
-use std::sync::atomic::Ordering::Relaxed;
-use std::{ptr, slice};
+use std::ptr;
 
 use super::Window;
-use super::peer::{Peer, Route};
-use super::port::{Remote, Until};
-use super::shaped::{ATOMIC_STRETCH, Operation};
+use super::contiguous::Contiguous;
+use super::shaped::Operation;
 use crate::error::{Error, Result};
-use crate::memory::{Kernel, MAX_SWAP_BYTES, Op, Run, Shape, Sink, Source};
+use crate::memory::{Kernel, MAX_SWAP_BYTES, Op, Shape};
 use crate::protocol::wire::Action;
-use crate::protocol::{Batch, Dispatch, Issued, Lanes};
-use crate::sync::{Thread, thread};
 
 /// A put of at most this many bytes has read its buffer when it returns.
 pub const COPIED_PUT_BYTES: usize = 1024;
@@ -46,19 +41,21 @@ pub struct Output<'a> {
     pub shape: Shape<'a>,
 }
 
-/// An operation on `len` contiguous bytes; a buffer that the action has no use for is ignored.
-#[derive(Clone, Copy)]
-struct Contiguous {
-    len: usize,
-    input: *const u8,
-    output: *mut u8,
+/// An operation on one element, for [`Window::try_word`].
+#[derive(Clone, Copy, Debug)]
+#[expect(missing_docs, reason = "the fields are the arguments of the methods of the same names")]
+pub enum Word {
+    Put { from: *const u8 },
+    Get { into: *mut u8 },
+    Accumulate { kernel: Kernel, operand: *const u8 },
+    FetchAndOp { kernel: Kernel, operand: *const u8, old: *mut u8 },
+    CompareAndSwap { new: *const u8, expected: *const u8, old: *mut u8 },
 }
 
-/// The length of all the shapes, if they are contiguous and equal.
+/// Whether `shape` is `len` contiguous bytes.
 #[inline(always)]
-fn common_len<const N: usize>(target: Shape<'_>, local: [Shape<'_>; N]) -> Option<usize> {
-    let Shape::Bytes(len) = target else { return None };
-    local.iter().all(|shape| matches!(*shape, Shape::Bytes(other) if other == len)).then_some(len)
+fn is_bytes(shape: Shape<'_>, len: usize) -> bool {
+    matches!(shape, Shape::Bytes(bytes) if bytes == len)
 }
 
 /// # Operations
@@ -77,9 +74,7 @@ impl Window {
     #[inline(always)]
     pub unsafe fn put(&self, from: Input<'_>, to: Target<'_>) -> Result<()> {
         // SAFETY: the caller's promise.
-        unsafe {
-            self.perform(|| Action::Put, Some(from), None, to, common_len(to.shape, [from.shape]))
-        }
+        unsafe { self.perform(|| Action::Put, Some(from), None, to) }
     }
 
     /// Reads from the target.
@@ -89,15 +84,7 @@ impl Window {
     #[inline(always)]
     pub unsafe fn get(&self, into: Output<'_>, from: Target<'_>) -> Result<()> {
         // SAFETY: the caller's promise.
-        unsafe {
-            self.perform(
-                || Action::Get,
-                None,
-                Some(into),
-                from,
-                common_len(from.shape, [into.shape]),
-            )
-        }
+        unsafe { self.perform(|| Action::Get, None, Some(into), from) }
     }
 
     /// Combines each element of the target with one of `operand`, atomically.
@@ -111,9 +98,8 @@ impl Window {
         operand: Input<'_>,
         to: Target<'_>,
     ) -> Result<()> {
-        let len = common_len(to.shape, [operand.shape]);
         // SAFETY: the caller's promise.
-        unsafe { self.perform(move || Action::Accumulate(kernel), Some(operand), None, to, len) }
+        unsafe { self.perform(move || Action::Accumulate(kernel), Some(operand), None, to) }
     }
 
     /// As [`accumulate`](Self::accumulate), and stores the previous elements in `old`. With
@@ -129,11 +115,12 @@ impl Window {
         old: Output<'_>,
         at: Target<'_>,
     ) -> Result<()> {
-        let operand = (kernel.op() != Op::NoOp).then_some(operand);
-        let len =
-            common_len(at.shape, [old.shape, operand.map_or(old.shape, |operand| operand.shape)]);
+        let operand = Input {
+            shape: if kernel.op() == Op::NoOp { at.shape } else { operand.shape },
+            ..operand
+        };
         // SAFETY: the caller's promise.
-        unsafe { self.perform(move || Action::GetAccumulate(kernel), operand, Some(old), at, len) }
+        unsafe { self.perform(move || Action::GetAccumulate(kernel), Some(operand), Some(old), at) }
     }
 
     /// [`get_accumulate`](Self::get_accumulate) on one element.
@@ -149,10 +136,11 @@ impl Window {
         rank: i32,
         displacement: isize,
     ) -> Result<()> {
-        let shape = Shape::Bytes(kernel.element().size());
-        let (operand, old) = (Input { base: operand, shape }, Output { base: old, shape });
+        let buffers = Contiguous::new(kernel.element().size(), operand, old);
         // SAFETY: the caller's promise.
-        unsafe { self.get_accumulate(kernel, operand, old, Target { rank, displacement, shape }) }
+        unsafe {
+            self.contiguous(move || Action::GetAccumulate(kernel), rank, displacement, buffers)
+        }
     }
 
     /// Atomically stores `new` if the target's 1 to 16 `bytes` equal `expected`, and stores the
@@ -160,7 +148,7 @@ impl Window {
     ///
     /// # Safety
     /// As for [`get_accumulate`](Self::get_accumulate).
-    #[inline]
+    #[inline(always)]
     pub unsafe fn compare_and_swap(
         &self,
         bytes: usize,
@@ -171,251 +159,70 @@ impl Window {
         displacement: isize,
     ) -> Result<()> {
         if !(1..=MAX_SWAP_BYTES).contains(&bytes) {
-            return self.port.refuse(|window| {
+            return self.port.refuse(move |window| {
                 Error::Argument(format!("{window}: cannot compare and swap {bytes} bytes"))
             });
         }
-        let (run, thread) = (Run::block(0, bytes), thread::current());
-        // SAFETY: the caller's promise. `old` may be either input, so it is written last.
-        let (operands, old) = unsafe {
-            ([expected, new].map(|input| slice::from_raw_parts(input, bytes)), Sink::new(old, run))
-        };
-        let (peer, offset) = match self.ready(rank, displacement, bytes) {
-            Some(ready) => ready,
-            None => self.locate_swap(Target { rank, displacement, shape: Shape::Bytes(bytes) })?,
-        };
-        match &peer.route {
-            Route::Mapped(mapped) => {
-                let swap = |target| {
-                    mapped.control.header.gate.swap_if(
-                        (&self.site().party, thread),
-                        target,
-                        operands,
-                        old,
-                    )
-                };
-                if self.flavor == super::Flavor::Dynamic {
-                    self.with_attached(Run::block(offset, bytes), swap)?;
-                } else {
-                    // SAFETY: the offset was checked against the peer's memory.
-                    swap(unsafe {
-                        Sink::new(
-                            ptr::with_exposed_provenance(mapped.base),
-                            Run::block(offset, bytes),
-                        )
-                    });
-                }
-                thread.mapped.count(bytes);
-                Ok(())
-            }
-            Route::Remote(link) => {
-                thread.sent.count(bytes);
-                self.issue(
-                    thread,
-                    Remote { rank: peer.rank, link },
-                    Action::Swap,
-                    Run::block(offset, bytes),
-                    |batch| {
-                        operands.into_iter().for_each(|operand| batch.carry(Source::of(operand)));
-                        batch.expect(old);
-                    },
-                )
-            }
-        }
+        let buffers = Contiguous { expected, ..Contiguous::new(bytes, new, old) };
+        // SAFETY: the caller's promise.
+        unsafe { self.contiguous(|| Action::Swap, rank, displacement, buffers) }
     }
 
-    /// The peer and the offset, if the peer is open and `len` bytes there are in range.
-    #[inline(always)]
-    fn ready(&self, rank: i32, displacement: isize, len: usize) -> Option<(&Peer, isize)> {
-        let peer = self.peers.get(rank as u32 as usize).filter(|peer| peer.access.is_open())?;
-        let offset = (displacement as usize).checked_mul(peer.unit.load(Relaxed))?;
-        (offset.checked_add(len)? <= peer.bytes.load(Relaxed) && len > 0)
-            .then_some((peer, offset as isize))
-    }
-
-    /// `action` is a closure so that each operation gets code in which it is a constant. `len` is
-    /// the length of all shapes, if they are contiguous and equal.
+    /// Does an operation on 4 or 8 `bytes` if that takes no call, and returns whether it did.
     ///
+    /// The other methods start with this. It is for a binding whose own entry points must be as
+    /// lean: they try it, and on `false` jump to a function that checks and does everything.
+    ///
+    /// # Safety
+    /// As for the operation.
+    #[inline(always)]
+    pub unsafe fn try_word(
+        &self,
+        word: Word,
+        bytes: usize,
+        rank: i32,
+        displacement: isize,
+    ) -> bool {
+        let buffers = |input, output| Contiguous::new(bytes, input, output);
+        let (action, buffers) = match word {
+            Word::Put { from } => (Action::Put, buffers(from, ptr::null_mut())),
+            Word::Get { into } => (Action::Get, buffers(ptr::null(), into)),
+            Word::Accumulate { kernel, operand } => {
+                (Action::Accumulate(kernel), buffers(operand, ptr::null_mut()))
+            }
+            Word::FetchAndOp { kernel, operand, old } => {
+                (Action::GetAccumulate(kernel), buffers(operand, old))
+            }
+            Word::CompareAndSwap { new, expected, old } => {
+                (Action::Swap, Contiguous { expected, ..buffers(new, old) })
+            }
+        };
+        // SAFETY: the caller's promise.
+        unsafe { self.try_contiguous(action, rank, displacement, buffers) }
+    }
+
     /// # Safety
     /// As for the operation.
     #[inline(always)]
     unsafe fn perform(
         &self,
-        action: impl Fn() -> Action + Copy,
+        action: impl Fn() -> Action,
         input: Option<Input<'_>>,
         output: Option<Output<'_>>,
         target: Target<'_>,
-        len: Option<usize>,
     ) -> Result<()> {
-        let Some(len) = len else {
+        if let Shape::Bytes(len) = target.shape
+            && input.is_none_or(|input| is_bytes(input.shape, len))
+            && output.is_none_or(|output| is_bytes(output.shape, len))
+        {
+            let input = input.map_or(ptr::null(), |input| input.base);
+            let buffers =
+                Contiguous::new(len, input, output.map_or(ptr::null_mut(), |output| output.base));
             // SAFETY: the caller's promise.
-            return unsafe {
-                self.perform_shaped(&Operation { action: action(), input, output, target })
-            };
-        };
-        let Target { rank, displacement, .. } = target;
-        let (input, output) = (
-            input.map_or(ptr::null(), |input| input.base),
-            output.map_or(ptr::null_mut(), |output| output.base),
-        );
+            return unsafe { self.contiguous(action, target.rank, target.displacement, buffers) };
+        }
+        let (action, input) = (action(), input.filter(|_| action().carries()));
         // SAFETY: the caller's promise.
-        unsafe {
-            if let Some((Peer { route: Route::Mapped(mapped), .. }, offset)) =
-                self.ready(rank, displacement, len)
-                && self.apply_contiguous(
-                    action(),
-                    mapped,
-                    offset,
-                    Contiguous { len, input, output },
-                )
-            {
-                return Ok(());
-            }
-            self.perform_contiguous(action, rank, displacement, len, input, output)
-        }
-    }
-
-    /// Returns false, having done nothing, for an accumulate that is long or of partial elements.
-    ///
-    /// # Safety
-    /// As for the operation, and `offset` must come from `ready`.
-    #[inline(always)]
-    unsafe fn apply_contiguous(
-        &self,
-        action: Action,
-        mapped: &super::peer::Mapped,
-        offset: isize,
-        operation: Contiguous,
-    ) -> bool {
-        let Contiguous { len, input, output } = operation;
-        let run = Run::block(0, len);
-        // SAFETY: the caller's promise; only the spans that the action needs are used.
-        let (target, input, output) = unsafe {
-            let target =
-                Sink::new(ptr::with_exposed_provenance(mapped.base), Run::block(offset, len));
-            (target, Source::new(input, run), Sink::new(output, run))
-        };
-        match action.kernel() {
-            None if action == Action::Put => target.copy_from(input),
-            None => output.copy_from(target.as_source()),
-            Some(kernel) => {
-                let (gate, party) = (&mapped.control.header.gate, &self.site().party);
-                let (operand, old) = (
-                    (action.payload(1) > 0).then_some(input),
-                    (action.reply(1) > 0).then_some(output),
-                );
-                if len == kernel.element().size() {
-                    gate.combine_one((party, thread::current()), kernel, target, operand, old);
-                } else if len <= ATOMIC_STRETCH && len % kernel.element().size() == 0 {
-                    gate.combine_many(party, kernel, target, operand, old);
-                } else {
-                    return false;
-                }
-            }
-        }
-        if self.counts_mapped {
-            thread::current().mapped.count(len);
-        }
-        true
-    }
-
-    /// The path of remote peers and first accesses. Kept out of line, with its arguments in
-    /// registers, so that the mapped path needs no stack frame.
-    ///
-    /// # Safety
-    /// As for the operation.
-    #[inline(never)]
-    unsafe fn perform_contiguous(
-        &self,
-        action: impl Fn() -> Action,
-        rank: i32,
-        displacement: isize,
-        len: usize,
-        input: *const u8,
-        output: *mut u8,
-    ) -> Result<()> {
-        let (action, thread) = (action(), thread::current());
-        let (carries, fetches) = (action.payload(1) > 0, action.reply(1) > 0);
-        let mut ready = self.ready(rank, displacement, len);
-        if ready.is_none() {
-            self.access(rank)?;
-            ready = self.ready(rank, displacement, len);
-        }
-        let size = action.kernel().map_or(len, |kernel| kernel.element().size());
-        match ready {
-            Some((peer @ Peer { route: Route::Remote(link), .. }, offset)) if len <= link.piece && (len == size || len.is_multiple_of(size)) => {
-                thread.sent.count(len);
-                let run = Run::block(0, len);
-                // SAFETY: the caller's promise; only the spans that the action needs are used.
-                let (input, output) = unsafe { (Source::new(input, run), Sink::new(output, run)) };
-                return self.issue(
-                    thread,
-                    Remote { rank: peer.rank, link },
-                    action,
-                    Run::block(offset, len),
-                    #[inline(always)]
-                    |batch| {
-                        if carries {
-                            batch.carry(input);
-                        }
-                        if fetches {
-                            batch.expect(output);
-                        }
-                    },
-                );
-            }
-            Some((Peer { route: Route::Mapped(mapped), .. }, offset))
-                // SAFETY: the caller's promise.
-                if unsafe { self.apply_contiguous(action, mapped, offset, Contiguous { len, input, output }) } =>
-            {
-                return Ok(());
-            }
-            _ => {}
-        }
-        let shape = Shape::Bytes(len);
-        let (input, output) = (
-            carries.then_some(Input { base: input, shape }),
-            fetches.then_some(Output { base: output, shape }),
-        );
-        // SAFETY: the caller's promise.
-        unsafe {
-            self.perform_shaped(&Operation {
-                action,
-                input,
-                output,
-                target: Target { rank, displacement, shape },
-            })
-        }
-    }
-
-    /// Appends an item to a link's lane, which is sent first if it is full.
-    #[inline(always)]
-    pub(super) fn issue(
-        &self,
-        thread: &'static Thread,
-        remote: Remote<'_>,
-        action: Action,
-        run: Run,
-        mut fill: impl FnMut(&mut Batch),
-    ) -> Result<()> {
-        loop {
-            match remote.link.issue(thread, action, run, &mut fill) {
-                Issued::Done => return Ok(()),
-                Issued::Unlisted => {
-                    self.port.engine.list(remote.link);
-                    return Ok(());
-                }
-                Issued::Full(lane) => self.send_lane(thread, remote, lane)?,
-            }
-        }
-    }
-
-    #[inline(never)]
-    fn send_lane(&self, thread: &'static Thread, remote: Remote<'_>, lane: usize) -> Result<()> {
-        let dispatch = Dispatch { lanes: Lanes::only(lane), ..Dispatch::PUSH };
-        self.port.send("an operation", thread, remote, dispatch, Until::Credit)?;
-        // Replies are best scattered, and peers served, while the burst goes on.
-        self.progress().poll(thread, crate::transport::Effort::Quick);
-        Ok(())
+        unsafe { self.perform_shaped(&Operation { action, input, output, target }) }
     }
 }

@@ -1,6 +1,6 @@
 //! Passive-target synchronisation: locks and flushes (MPI 4.1, sections 12.5.3 and 12.5.4).
 
-use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
 
 use smallvec::SmallVec;
 
@@ -9,7 +9,7 @@ use super::port::{Remote, Until};
 use super::window::Phase;
 use super::{LockKind, Window};
 use crate::error::Result;
-use crate::progress::Weight;
+use crate::progress::{Progress, Weight};
 use crate::protocol::wire::Closing;
 use crate::protocol::{Dispatch, Hold, Mode, Visit};
 use crate::sync::{Thread, fence, thread};
@@ -29,6 +29,18 @@ fn release_mapped(peer: &Peer, hold: Hold) {
         (Route::Mapped(mapped), Hold::Lock(kind)) => mapped.unlock(kind),
         (Route::Mapped(_), _) => fence(SeqCst),
         (Route::Remote(_), _) => {}
+    }
+}
+
+/// Completes the thread's loads and stores. A CPU atomic is its own fence, and loads need only not
+/// be overtaken.
+#[inline(always)]
+fn complete_mapped(thread: &Thread, until: Until) {
+    if matches!(until, Until::Remote) && thread.unfenced.get() != 0 {
+        thread.unfenced.set(0);
+        fence(SeqCst);
+    } else {
+        fence(Acquire);
     }
 }
 
@@ -188,31 +200,36 @@ impl Window {
     /// All four flushes work in any access epoch, though MPI has them only in passive ones.
     #[inline]
     pub fn flush(&self, rank: i32) -> Result<()> {
-        self.flush_rank(rank, Until::Remote)
+        if self.try_flush(rank, false) { Ok(()) } else { self.flush_slowly(rank, Until::Remote) }
     }
 
     /// Completes them at this end: their buffers are the caller's again. Local.
     #[inline]
     pub fn flush_local(&self, rank: i32) -> Result<()> {
-        self.flush_rank(rank, Until::Local)
+        if self.try_flush(rank, true) { Ok(()) } else { self.flush_slowly(rank, Until::Local) }
     }
 
+    /// Does [`flush`](Self::flush), or with `local` [`flush_local`](Self::flush_local), if that
+    /// takes no call, and returns whether it did; see [`try_word`](Self::try_word). Local.
     #[inline(always)]
-    fn flush_rank(&self, rank: i32, until: Until) -> Result<()> {
-        match self.peers.get(rank as u32 as usize) {
-            Some(Peer { access, route: Route::Mapped(_), .. }) if access.is_open() => {
-                self.flush_mapped(until)
-            }
-            _ => self.flush_slowly(rank, until),
+    pub fn try_flush(&self, rank: i32, local: bool) -> bool {
+        if let Some(Peer { access, route: Route::Mapped(_), .. }) =
+            self.peers.get(rank as u32 as usize)
+            && access.is_open()
+            && let Some(thread) = thread::registered()
+            && Progress::try_tick(thread)
+        {
+            complete_mapped(thread, if local { Until::Local } else { Until::Remote });
+            return true;
         }
+        false
     }
 
     #[inline(always)]
     fn flush_mapped(&self, until: Until) -> Result<()> {
-        if matches!(until, Until::Remote) {
-            fence(SeqCst);
-        }
-        self.progress().tick(thread::current(), Weight::Light)
+        let thread = thread::current();
+        complete_mapped(thread, until);
+        self.progress().tick(thread, Weight::Light)
     }
 
     #[inline(never)]

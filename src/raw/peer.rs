@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use super::port::Remote;
 use super::{Flavor, Window};
 use crate::error::{Error, Result};
-use crate::memory::{Control, Pair};
+use crate::memory::{Control, Pair, Presence};
 use crate::protocol::wire::{Extent, Opening};
 use crate::protocol::{Access, Address, Claim, Hold, Limits, Link};
 use crate::sync::{AtomicUsize, LockKind, Thread, Ticket, thread};
@@ -50,6 +50,8 @@ impl Wiring for Network {
 pub(super) struct Mapped {
     pub base: usize,
     pub control: Control,
+    /// This process's, kept here to save atomics three loads.
+    pub presence: &'static Presence,
     /// Where this rank notes its claim on the peer's lock.
     claims: &'static Pair,
 }
@@ -122,6 +124,7 @@ impl Window {
                     Route::Mapped(Mapped {
                         base: neighbour.base,
                         control: neighbour.control,
+                        presence: site.party.own,
                         claims,
                     }),
                     neighbour.extent,

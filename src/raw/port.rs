@@ -14,7 +14,6 @@ use crate::sync::{Mutex, Thread};
 pub(crate) struct Shared {
     pub progress: Arc<Progress>,
     pub deferred: DeferredLocks,
-    pub counts_mapped: bool,
 }
 
 pub(super) struct Port {

@@ -54,15 +54,9 @@ impl Runtime {
     /// Starts Farside. Collective over `world`, whose subgroups then share one private
     /// communicator; local without one, as with MPI sessions.
     ///
-    /// `count_mapped` counts mapped operations even if the statistics are not to be printed.
-    ///
     /// # Safety
     /// MPI must run with `MPI_THREAD_MULTIPLE`, and `world` must be a valid intracommunicator.
-    pub unsafe fn start(
-        settings: Settings,
-        world: Option<MPI_Comm>,
-        count_mapped: bool,
-    ) -> Result<Self> {
+    pub unsafe fn start(settings: Settings, world: Option<MPI_Comm>) -> Result<Self> {
         // The first thread to ask gets the lane that atomics use, so its frames need no merging.
         thread::current();
         asymmetric::is_available();
@@ -83,14 +77,9 @@ impl Runtime {
         progress
             .start_thread()
             .map_err(|error| Error::Argument(format!("cannot start a thread: {error}")))?;
-        let counts_mapped = count_mapped || settings.print_stats;
         Ok(Self(Arc::new(Inner {
             hooked: hook::install(progress.clone()),
-            shared: Arc::new(Shared {
-                progress,
-                deferred: DeferredLocks::default(),
-                counts_mapped,
-            }),
+            shared: Arc::new(Shared { progress, deferred: DeferredLocks::default() }),
             settings,
             carriers: Mutex::new(connected.into_iter().collect()),
             teams: CommCache::new()?,
@@ -243,13 +232,13 @@ impl Runtime {
     pub fn stats(&self) -> Stats {
         let traffic = || self.progress().engines().map(|engine| engine.traffic());
         Stats {
-            mapped_operations: thread::total(|thread| &thread.mapped.operations),
-            mapped_bytes: thread::total(|thread| &thread.mapped.bytes),
-            sent_operations: thread::total(|thread| &thread.sent.operations),
-            sent_bytes: thread::total(|thread| &thread.sent.bytes),
+            mapped_operations: thread::total(|thread| thread.mapped.operations()),
+            mapped_bytes: thread::total(|thread| thread.mapped.bytes()),
+            sent_operations: thread::total(|thread| thread.sent.operations()),
+            sent_bytes: thread::total(|thread| thread.sent.bytes()),
             requests: traffic().map(|traffic| traffic.requests).sum(),
             messages: traffic().map(|traffic| traffic.frames_sent + traffic.long_sent).sum(),
-            waiting: Duration::from_nanos(thread::total(|thread| &thread.waiting_nanos)),
+            waiting: Duration::from_nanos(thread::total(|thread| thread.waiting_nanos.get())),
         }
     }
 

@@ -8,7 +8,7 @@ use super::peer::{Mapped, Peer, Route};
 use super::port::{Remote, Until};
 use super::{Flavor, Input, Output, Target, Window};
 use crate::error::{Error, Result};
-use crate::memory::{Cursor, Run, Sink, Walk, at_most};
+use crate::memory::{Cursor, Run, Sink, Update, Walk, at_most};
 use crate::protocol::wire::{Action, MAX_BLOCK};
 use crate::protocol::{Dispatch, LongTransfer};
 use crate::sync::{Thread, thread};
@@ -123,6 +123,7 @@ impl Window {
                 buffers.input = None;
                 self.apply(mapped, rest, total - carried, &mut memory, &mut buffers);
                 thread.mapped.count(total);
+                thread.unfenced.set(1);
             }
             Route::Remote(link) => {
                 let remote = Remote { rank: peer.rank, link };
@@ -141,7 +142,12 @@ impl Window {
     }
 
     /// The offset of `displacement`, if `bounds` from there can be in the peer's memory.
-    fn check_range(&self, peer: &Peer, displacement: isize, bounds: Range<i128>) -> Result<isize> {
+    pub(super) fn check_range(
+        &self,
+        peer: &Peer,
+        displacement: isize,
+        bounds: Range<i128>,
+    ) -> Result<isize> {
         let offset = displacement as i128 * peer.unit.load(Relaxed) as i128;
         let range = offset.saturating_add(bounds.start)..offset.saturating_add(bounds.end);
         let size = if self.flavor == Flavor::Dynamic {
@@ -160,13 +166,7 @@ impl Window {
         }
     }
 
-    /// The slow way to the peer and offset of a compare-and-swap.
-    pub(super) fn locate_swap(&self, target: Target<'_>) -> Result<(&Peer, isize)> {
-        let peer = self.access(target.rank)?;
-        Ok((peer, self.check_range(peer, target.displacement, target.shape.measure()?.bounds)?))
-    }
-
-    fn unattached<T>(&self, rank: u32, run: Run) -> Result<T> {
+    pub(super) fn unattached<T>(&self, rank: u32, run: Run) -> Result<T> {
         self.port.refuse(|window| Error::Unattached {
             window,
             rank: rank as i32,
@@ -184,13 +184,6 @@ impl Window {
             }
         }
         Ok(view)
-    }
-
-    /// Runs `access` on one block of this rank's regions.
-    #[inline(never)]
-    pub(super) fn with_attached(&self, run: Run, access: impl FnOnce(Sink<'static>)) -> Result<()> {
-        let done = self.site().exposed.view().resolve(run).map(access);
-        done.map_or_else(|| self.unattached(self.site().own.rank, run), Ok)
     }
 
     /// Does the next `bytes` of an operation by loads and stores.
@@ -224,7 +217,8 @@ impl Window {
                 Some(kernel) => {
                     mapped.control.header.gate.exclusive(&self.site().party, |exclusive| {
                         pieces.by_ref().for_each(|(target, operand, old)| {
-                            exclusive.fetch_and_combine(kernel, target, operand, old)
+                            let operand = operand.unwrap_or(target.as_source());
+                            exclusive.apply(target, Update::Combine { kernel, operand, old });
                         });
                     })
                 }

@@ -72,7 +72,6 @@ pub(super) enum Phase {
 /// have dropped or freed the window. Close every epoch first.
 pub struct Window {
     pub(super) peers: Table<Peer>,
-    pub(super) counts_mapped: bool,
     pub(super) port: Arc<Port>,
     /// The port's, kept here to save the hot paths two loads.
     progress: Arc<Progress>,
@@ -104,7 +103,6 @@ impl Window {
         }
         Ok(Self {
             peers: Table::new(site.ranks.len() as usize),
-            counts_mapped: shared.counts_mapped,
             progress,
             epochs: Biased::default(),
             is_scoped: false,

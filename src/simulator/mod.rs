@@ -129,7 +129,6 @@ impl Job {
                         shared: Arc::new(Shared {
                             progress: progress.clone(),
                             deferred: Default::default(),
-                            counts_mapped: false,
                         }),
                         engine,
                         site: Arc::new(site),

@@ -34,21 +34,42 @@ impl<T> Biased<T> {
     /// Runs `section` under the lock; `thread` is the caller's own record.
     #[inline(always)]
     pub fn with<R>(&self, thread: &'static Thread, section: impl FnOnce(&mut T) -> R) -> R {
-        debug_assert_eq!(thread.inside.load(Relaxed), 0, "biased locks do not nest");
-        thread.inside.store(self.address(), Release);
-        asymmetric::light();
-        let _held = if ptr::eq(self.owner.load(Acquire), thread) {
-            Held(&thread.inside)
-        } else {
-            self.enter_as_guest(thread)
-        };
-        // SAFETY: `_held` excludes every other thread, as the module's comment explains.
-        self.value.with_mut(|value| section(unsafe { &mut *value }))
+        self.run(
+            self.enter_as_owner(thread).unwrap_or_else(|| self.enter_as_guest(thread)),
+            section,
+        )
     }
 
-    #[inline(never)]
+    /// Runs `section` if the caller is the owner.
+    #[inline(always)]
+    pub fn with_if_owned<R>(
+        &self,
+        thread: &'static Thread,
+        section: impl FnOnce(&mut T) -> R,
+    ) -> Option<R> {
+        Some(self.run(self.enter_as_owner(thread)?, section))
+    }
+
+    #[inline(always)]
+    fn run<R>(&self, _held: Held<'_>, section: impl FnOnce(&mut T) -> R) -> R {
+        // SAFETY: `_held` excludes every other thread, as the module's comment explains.
+        self.value.with_mut(
+            #[inline(always)]
+            |value| section(unsafe { &mut *value }),
+        )
+    }
+
+    #[inline(always)]
+    fn enter_as_owner(&self, thread: &'static Thread) -> Option<Held<'_>> {
+        debug_assert_eq!(thread.inside.load(Relaxed), 0, "biased locks do not nest");
+        thread.inside.store(self.address(), Release);
+        let held = Held(&thread.inside);
+        asymmetric::light();
+        ptr::eq(self.owner.load(Acquire), thread).then_some(held)
+    }
+
+    #[cold]
     fn enter_as_guest(&self, thread: &'static Thread) -> Held<'_> {
-        thread.inside.store(0, Release);
         let held = self.guests.lock();
         // SAFETY: `owner` is null or was made from a `&'static Thread`.
         if let Some(owner) = unsafe { self.owner.load(Relaxed).as_ref() } {

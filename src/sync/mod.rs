@@ -4,6 +4,8 @@
 
 pub mod asymmetric;
 mod biased;
+#[cfg_attr(all(feature = "static-tls", target_arch = "x86_64", not(loom)), path = "static_slot.rs")]
+mod slot;
 mod spin;
 mod table;
 pub mod thread;

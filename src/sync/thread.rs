@@ -3,10 +3,9 @@
 //! Only its thread writes a record, so a load and a store do for an update. Records are never
 //! freed: a thread that ends hands its record, counts included, to the next one that starts.
 
-use std::cell::Cell;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::{AtomicU64, AtomicUsize, Mutex};
+use super::{AtomicU64, AtomicUsize, Mutex, slot};
 
 /// A number that one thread writes and any may read.
 #[derive(Default)]
@@ -32,15 +31,29 @@ impl Tally {
 /// Operations and the bytes they moved.
 #[derive(Default)]
 pub struct Volume {
-    pub operations: Tally,
-    pub bytes: Tally,
+    operations: Tally,
+    /// The bytes beyond a word for each operation, so that counting a word is one addition.
+    surplus: Tally,
 }
 
 impl Volume {
+    const WORD: u64 = 8;
+
     #[inline(always)]
     pub fn count(&self, bytes: usize) {
         self.operations.add(1);
-        self.bytes.add(bytes as u64);
+        if bytes as u64 != Self::WORD {
+            self.surplus.add((bytes as u64).wrapping_sub(Self::WORD));
+        }
+    }
+
+    pub fn operations(&self) -> u64 {
+        self.operations.get()
+    }
+
+    /// Up to a word off while the thread is counting.
+    pub fn bytes(&self) -> u64 {
+        (self.operations() * Self::WORD).saturating_add_signed(self.surplus.get() as i64)
     }
 }
 
@@ -51,6 +64,8 @@ pub struct Thread {
     pub index: usize,
     /// The address of the biased lock that the thread holds as its owner, or zero.
     pub(super) inside: AtomicUsize,
+    /// Not zero if the thread has made plain stores to a window since it last flushed.
+    pub unfenced: Tally,
     /// Not zero while the thread holds an engine, whose MPI calls come back through the hook.
     pub in_engine: Tally,
     /// Counts the calls that a program may be polling with; see `Progress::tick`.
@@ -75,7 +90,7 @@ struct Lease;
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        if let Some(record) = CURRENT.take() {
+        if let Some(record) = slot::replace(None) {
             let unused = &mut RECORDS.lock().unused;
             unused.insert(unused.partition_point(|other| other.index > record.index), record);
         }
@@ -83,14 +98,18 @@ impl Drop for Lease {
 }
 
 thread_local! {
-    // Apart from `LEASE`, because a thread-local with a destructor is slower to reach.
-    static CURRENT: Cell<Option<&'static Thread>> = const { Cell::new(None) };
     static LEASE: Lease = const { Lease };
+}
+
+/// The caller's record, unless it has none yet.
+#[inline(always)]
+pub fn registered() -> Option<&'static Thread> {
+    slot::get()
 }
 
 #[inline(always)]
 pub fn current() -> &'static Thread {
-    CURRENT.get().unwrap_or_else(register)
+    registered().unwrap_or_else(register)
 }
 
 #[cold]
@@ -101,19 +120,19 @@ fn register() -> &'static Thread {
         records.all.push(record);
         record
     });
-    CURRENT.set(Some(record));
+    slot::replace(Some(record));
     // Fails only in another thread-local's destructor; the record then stays taken.
     let _ = LEASE.try_with(|_| ());
     record
 }
 
 /// The sum of one tally over all threads, past and present.
-pub fn total(tally: impl Fn(&Thread) -> &Tally) -> u64 {
-    RECORDS.lock().all.iter().map(|record| tally(record).get()).sum()
+pub fn total(tally: impl Fn(&Thread) -> u64) -> u64 {
+    RECORDS.lock().all.iter().map(|record| tally(record)).sum()
 }
 
 /// Makes the caller pass for another thread: the simulator runs many on one.
 #[cfg(test)]
 pub fn impersonate(record: Option<&'static Thread>) -> Option<&'static Thread> {
-    CURRENT.replace(record)
+    slot::replace(record)
 }

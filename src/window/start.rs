@@ -78,7 +78,7 @@ impl Farside {
             return Err(Error::Argument("Farside has already been started in this process".into()));
         }
         // SAFETY: the universe shows that MPI is running, and its thread level is checked above.
-        let runtime = unsafe { Runtime::start(settings, Some(universe.world().as_raw()), true) }
+        let runtime = unsafe { Runtime::start(settings, Some(universe.world().as_raw())) }
             .inspect_err(|_| STARTED.store(false, Relaxed))?;
         runtime.shut_down_at_finalize()?;
         Ok(Self { runtime, universe: None })

@@ -43,6 +43,12 @@ impl Datatype {
         KNOWN.get(handle.bits())
     }
 
+    /// Nearly always [`known`](Self::known), and quicker.
+    #[inline(always)]
+    pub fn glance(handle: MPI_Datatype) -> Option<&'static Self> {
+        KNOWN.glance(handle.bits())
+    }
+
     /// The datatype behind a caller's handle; valid until the caller frees that.
     #[inline(always)]
     pub fn of(handle: MPI_Datatype) -> Outcome<&'static Self> {

@@ -14,7 +14,7 @@ use crate::host::{self, Handle, class};
 /// A buffer of the caller.
 #[derive(Clone, Copy)]
 pub struct Local {
-    base: *mut u8,
+    pub base: *mut u8,
     count: i64,
     datatype: MPI_Datatype,
 }
@@ -22,10 +22,10 @@ pub struct Local {
 /// The target's side of an operation.
 #[derive(Clone, Copy)]
 pub struct Remote {
-    rank: c_int,
-    displacement: isize,
-    count: i64,
-    datatype: MPI_Datatype,
+    pub rank: c_int,
+    pub displacement: isize,
+    pub count: i64,
+    pub datatype: MPI_Datatype,
 }
 
 /// A count and a datatype that have been checked.
@@ -137,9 +137,16 @@ const OPS: [Op; 14] = [
     Op::LogicalOr, Op::LogicalXor, Op::MinLoc, Op::MaxLoc, Op::Replace, Op::NoOp,
 ];
 
+static KNOWN: HandleMap<Op, 1024> = HandleMap::new();
+
+/// Nearly always [`op_of`], once that has seen the handle.
+#[inline(always)]
+pub fn glance_at_op(handle: MPI_Op) -> Option<Op> {
+    KNOWN.glance(handle.bits()).copied()
+}
+
 #[inline(always)]
 pub fn op_of(handle: MPI_Op) -> Outcome<Op> {
-    static KNOWN: HandleMap<Op, 256> = HandleMap::new();
     #[cold]
     fn learn(handle: MPI_Op) -> Outcome<Op> {
         match host::OPS.iter().position(|&op| op == handle) {

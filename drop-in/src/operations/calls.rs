@@ -5,7 +5,7 @@ use std::ffi::c_int;
 use mpi::ffi::{MPI_Aint, MPI_Datatype, MPI_Op, MPI_Request, MPI_Win};
 
 use super::arguments::{Local, Remote};
-use super::{accumulate, compare_and_swap, fetch_and_op, get, get_accumulate, put};
+use super::{accumulate, compare_and_swap, fetch_and_op, get, get_accumulate, put, words};
 use crate::export::Out;
 use crate::requests;
 
@@ -24,6 +24,9 @@ macro_rules! operation {
             ) on win {
                 let target = Remote::new(rank, displacement, count, datatype);
                 $operation(win.engine(), $(Local::new($base, $local_count, $local_type),)+ target $(, $op)?)
+            } unless {
+                let target = Remote::new(rank, displacement, count, datatype);
+                words::$operation(win, $(Local::new($base, $local_count, $local_type),)+ target $(, $op)?)
             }
 
             fn $with_request(
@@ -70,6 +73,8 @@ export! {
         displacement: MPI_Aint, op: MPI_Op, win: MPI_Win,
     ) on win {
         fetch_and_op(win.engine(), [operand, old], datatype, rank, displacement, op)
+    } unless {
+        words::fetch_and_op(win, [operand, old], datatype, rank, displacement, op)
     }
 
     fn MPI_Compare_and_swap(
@@ -77,5 +82,7 @@ export! {
         displacement: MPI_Aint, win: MPI_Win,
     ) on win {
         compare_and_swap(win.engine(), [new, expected, old], datatype, rank, displacement)
+    } unless {
+        words::compare_and_swap(win, [new, expected, old], datatype, rank, displacement)
     }
 }

@@ -7,6 +7,7 @@ mod arguments;
 mod calls;
 #[cfg(intel_notifications)]
 mod notifications;
+mod words;
 
 use std::ffi::c_int;
 

@@ -90,6 +90,15 @@ pub fn serve(handle: MPI_Win, call: &'static str, body: impl FnOnce(&Window) -> 
     }
 }
 
+/// Whether `attempt` has done a call on the window behind `handle`.
+#[inline(always)]
+pub fn shortcut(handle: MPI_Win, attempt: impl FnOnce(&raw::Window) -> Option<bool>) -> bool {
+    match handles::get(handle) {
+        Some(window) => attempt(window.engine()) == Some(true),
+        None => false,
+    }
+}
+
 #[cold]
 #[inline(never)]
 fn unknown(handle: MPI_Win, call: &str) -> c_int {

@@ -1,0 +1,362 @@
+//! The short paths: contiguous bytes in range of a peer that is open.
+//!
+//! A mapped operation takes a few nanoseconds, so every call and spilled register shows. `at_once`
+//! is inlined into the caller and handles what needs neither; `contiguous_slowly` takes over from
+//! there, and leaves errors and long operations to `shaped`.
+
+use std::ptr;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::peer::{Mapped, Peer, Route};
+use super::port::{Remote, Until};
+use super::shaped::{ATOMIC_STRETCH, Operation};
+use super::{Input, Output, Target, Window};
+use crate::error::Result;
+use crate::memory::{Run, Shape, Sink, Source, Update};
+use crate::protocol::wire::Action;
+use crate::protocol::{Batch, Dispatch, Issued, Lanes};
+use crate::sync::{Thread, thread};
+use crate::transport::Effort;
+
+/// The buffers of an operation on `len` bytes. Those that its action has no use for are ignored.
+#[derive(Clone, Copy)]
+pub(super) struct Contiguous {
+    pub len: usize,
+    /// The data, operand or new value.
+    pub input: *const u8,
+    pub output: *mut u8,
+    /// What a compare-and-swap compares with.
+    pub expected: *const u8,
+}
+
+/// The same buffers as spans.
+#[derive(Clone, Copy)]
+struct Spans {
+    input: Source<'static>,
+    output: Sink<'static>,
+    expected: Source<'static>,
+}
+
+impl Contiguous {
+    #[inline(always)]
+    pub fn new(len: usize, input: *const u8, output: *mut u8) -> Self {
+        Self { len, input, output, expected: ptr::null() }
+    }
+
+    /// # Safety
+    /// The buffers that the action uses must be valid for as long as they are lent.
+    #[inline(always)]
+    unsafe fn spans(self) -> Spans {
+        let run = Run::block(0, self.len);
+        // SAFETY: the caller's promise; the other spans are never touched.
+        unsafe {
+            Spans {
+                input: Source::new(self.input, run),
+                output: Sink::new(self.output, run),
+                expected: Source::new(self.expected, run),
+            }
+        }
+    }
+}
+
+impl Spans {
+    #[inline(always)]
+    fn fill(self, action: Action, batch: &mut Batch) {
+        if action == Action::Swap {
+            batch.carry(self.expected);
+        }
+        if action.carries() {
+            batch.carry(self.input);
+        }
+        if action.fetches() {
+            batch.expect(self.output);
+        }
+    }
+
+    /// The atomic that `action` is, if it is one.
+    #[inline(always)]
+    fn update(self, action: Action) -> Option<Update<'static>> {
+        let old = action.fetches().then_some(self.output);
+        match action {
+            Action::Swap => {
+                Some(Update::Swap { expected: self.expected, new: self.input, old: self.output })
+            }
+            _ => action.kernel().map(|kernel| Update::Combine { kernel, operand: self.input, old }),
+        }
+    }
+
+    /// Does a put or a get.
+    #[inline(always)]
+    fn copy(self, action: Action, target: Sink<'_>, thread: &Thread) {
+        if action == Action::Put {
+            thread.unfenced.set(1);
+            target.copy_from(self.input);
+        } else {
+            self.output.copy_from(target.as_source());
+        }
+    }
+}
+
+impl Mapped {
+    /// # Safety
+    /// The bytes must lie within the peer's memory.
+    #[inline(always)]
+    unsafe fn block(&self, offset: isize, len: usize) -> Sink<'static> {
+        // SAFETY: the caller's promise.
+        unsafe { Sink::new(ptr::with_exposed_provenance(self.base), Run::block(offset, len)) }
+    }
+}
+
+impl Window {
+    /// `action` is a closure so that each operation gets code in which it is a constant.
+    ///
+    /// # Safety
+    /// As for the operation.
+    #[inline(always)]
+    pub(super) unsafe fn contiguous(
+        &self,
+        action: impl Fn() -> Action,
+        rank: i32,
+        displacement: isize,
+        buffers: Contiguous,
+    ) -> Result<()> {
+        let Contiguous { len, input, output, expected } = buffers;
+        // SAFETY: the caller's promise.
+        unsafe {
+            if self.try_contiguous(action(), rank, displacement, buffers) {
+                return Ok(());
+            }
+            self.contiguous_slowly(action, rank, displacement, len, input, output, expected)
+        }
+    }
+
+    /// [`at_once`](Self::at_once), compiled for each length of a word.
+    ///
+    /// # Safety
+    /// As for the operation.
+    #[inline(always)]
+    pub(super) unsafe fn try_contiguous(
+        &self,
+        action: Action,
+        rank: i32,
+        displacement: isize,
+        buffers: Contiguous,
+    ) -> bool {
+        // SAFETY: the caller's promise.
+        unsafe {
+            if buffers.len == 8 {
+                self.at_once(action, rank, displacement, Contiguous { len: 8, ..buffers })
+            } else {
+                buffers.len == 4
+                    && self.at_once(action, rank, displacement, Contiguous { len: 4, ..buffers })
+            }
+        }
+    }
+
+    /// The peer and the offset, if the peer is open and `len` bytes there are in range.
+    #[inline(always)]
+    fn ready(&self, rank: i32, displacement: isize, len: usize) -> Option<(&Peer, isize)> {
+        let peer = self.peers.get(rank as u32 as usize).filter(|peer| peer.access.is_open())?;
+        let offset = (displacement as usize).checked_mul(peer.unit.load(Relaxed))?;
+        (offset.checked_add(len)? <= peer.bytes.load(Relaxed) && len > 0)
+            .then_some((peer, offset as isize))
+    }
+
+    /// Does an operation on one word if that needs no lock, wait or call. Returns whether it did.
+    ///
+    /// # Safety
+    /// As for the operation.
+    #[inline(always)]
+    unsafe fn at_once(
+        &self,
+        action: Action,
+        rank: i32,
+        displacement: isize,
+        buffers: Contiguous,
+    ) -> bool {
+        let len = buffers.len;
+        let (Some(thread), Some((peer, offset))) =
+            (thread::registered(), self.ready(rank, displacement, len))
+        else {
+            return false;
+        };
+        if action.kernel().is_some_and(|kernel| kernel.element().size() != len) {
+            return false;
+        }
+        // SAFETY: the caller's promise.
+        let spans = unsafe { buffers.spans() };
+        match &peer.route {
+            Route::Mapped(mapped) => {
+                // SAFETY: `ready` has checked the range.
+                let target = unsafe { mapped.block(offset, len) };
+                match spans.update(action) {
+                    None => spans.copy(action, target, thread),
+                    Some(update)
+                        if mapped.control.header.gate.try_word(
+                            mapped.presence,
+                            thread,
+                            target,
+                            update,
+                        ) => {}
+                    Some(_) => return false,
+                }
+                thread.mapped.count(len);
+            }
+            Route::Remote(link) => {
+                if !link.try_join(
+                    thread,
+                    action,
+                    Run::block(offset, len),
+                    #[inline(always)]
+                    |batch| spans.fill(action, batch),
+                ) {
+                    return false;
+                }
+                thread.sent.count(len);
+            }
+        }
+        true
+    }
+
+    /// The buffers come one by one so that the caller need not put them together in memory.
+    ///
+    /// # Safety
+    /// As for the operation.
+    #[inline(never)]
+    #[expect(clippy::too_many_arguments)]
+    unsafe fn contiguous_slowly(
+        &self,
+        action: impl Fn() -> Action,
+        rank: i32,
+        displacement: isize,
+        len: usize,
+        input: *const u8,
+        output: *mut u8,
+        expected: *const u8,
+    ) -> Result<()> {
+        let (action, thread) = (action(), thread::current());
+        // SAFETY: the caller's promise.
+        let spans = unsafe { Contiguous { len, input, output, expected }.spans() };
+        let mut ready = self.ready(rank, displacement, len);
+        if ready.is_none() {
+            self.access(rank)?;
+            ready = self.ready(rank, displacement, len);
+        }
+        let size = action.kernel().map_or(len, |kernel| kernel.element().size());
+        let is_whole = len == size || (len <= ATOMIC_STRETCH && len.is_multiple_of(size));
+        match ready.filter(|_| is_whole) {
+            Some((Peer { route: Route::Mapped(mapped), .. }, offset)) => {
+                // SAFETY: `ready` has checked the range.
+                self.apply_block(
+                    mapped,
+                    thread,
+                    action,
+                    unsafe { mapped.block(offset, len) },
+                    spans,
+                );
+                Ok(())
+            }
+            Some((peer @ Peer { route: Route::Remote(link), .. }, offset)) if len <= link.piece => {
+                thread.sent.count(len);
+                let (remote, run) = (Remote { rank: peer.rank, link }, Run::block(offset, len));
+                self.issue(
+                    thread,
+                    remote,
+                    action,
+                    run,
+                    #[inline(always)]
+                    |batch| spans.fill(action, batch),
+                )
+            }
+            _ if action == Action::Swap => self.swap_attached(rank, displacement, thread, spans),
+            _ => {
+                let shape = Shape::Bytes(len);
+                let input = action.carries().then_some(Input { base: input, shape });
+                let output = action.fetches().then_some(Output { base: output, shape });
+                // SAFETY: the caller's promise.
+                unsafe {
+                    self.perform_shaped(&Operation {
+                        action,
+                        input,
+                        output,
+                        target: Target { rank, displacement, shape },
+                    })
+                }
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn apply_block(
+        &self,
+        mapped: &Mapped,
+        thread: &Thread,
+        action: Action,
+        target: Sink<'_>,
+        spans: Spans,
+    ) {
+        thread.mapped.count(target.bytes());
+        match spans.update(action) {
+            Some(update) => {
+                mapped.control.header.gate.update(&self.site().party, thread, target, update)
+            }
+            None => spans.copy(action, target, thread),
+        }
+    }
+
+    /// A compare-and-swap that `ready` has refused is out of range, or on this rank's own regions.
+    #[inline(never)]
+    fn swap_attached(
+        &self,
+        rank: i32,
+        displacement: isize,
+        thread: &Thread,
+        spans: Spans,
+    ) -> Result<()> {
+        let (peer, len) = (self.peer(rank)?, spans.input.bytes());
+        let run = Run::block(self.check_range(peer, displacement, 0..len as i128)?, len);
+        let Route::Mapped(own) = &peer.route else {
+            unreachable!("a remote range passes both checks or neither")
+        };
+        let apply = |target| self.apply_block(own, thread, Action::Swap, target, spans);
+        let done = self.site().exposed.view().resolve(run).map(apply);
+        done.map_or_else(|| self.unattached(peer.rank, run), Ok)
+    }
+
+    /// Appends an item to a link's lane, which is sent first if it is full.
+    #[inline(always)]
+    pub(super) fn issue(
+        &self,
+        thread: &'static Thread,
+        remote: Remote<'_>,
+        action: Action,
+        run: Run,
+        mut fill: impl FnMut(&mut Batch),
+    ) -> Result<()> {
+        loop {
+            match remote.link.issue(
+                thread,
+                action,
+                run,
+                #[inline(always)]
+                |batch| fill(batch),
+            ) {
+                Issued::Done => return Ok(()),
+                Issued::Unlisted => {
+                    self.port.engine.list(remote.link);
+                    return Ok(());
+                }
+                Issued::Full(lane) => self.send_lane(thread, remote, lane)?,
+            }
+        }
+    }
+
+    #[inline(never)]
+    fn send_lane(&self, thread: &'static Thread, remote: Remote<'_>, lane: usize) -> Result<()> {
+        let dispatch = Dispatch { lanes: Lanes::only(lane), ..Dispatch::PUSH };
+        self.port.send("an operation", thread, remote, dispatch, Until::Credit)?;
+        // Replies are best scattered, and peers served, while the burst goes on.
+        self.progress().poll(thread, Effort::Quick);
+        Ok(())
+    }
+}
