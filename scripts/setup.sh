@@ -52,10 +52,17 @@ need_compilers() {
 # target folder of its own, because cargo does not rebuild mpi-sys when MPICC changes.
 use_mpi() {
   if [[ $1 == default ]]; then
+    [[ -n ${MPICC:-} ]] || need mpicc "Open MPI or MPICH with its headers, and put it on PATH" openmpi-bin
     export MPICC=${MPICC:-mpicc}
-    need "$MPICC" "Open MPI or MPICH with its headers, and put it on PATH" openmpi-bin libopenmpi-dev
     local compiler folder
-    compiler=$(command -v "$MPICC")
+    compiler=$(command -v "$MPICC") || die "MPICC is '$MPICC', which is not a command"
+    # Debian ships the compiler wrappers apart from the headers.
+    if is_debian; then
+      case $(realpath "$compiler") in
+      /usr/bin/opal_wrapper) install_packages libopenmpi-dev ;;
+      /usr/bin/mpicc.mpich) install_packages libmpich-dev ;;
+      esac
+    fi
     folder=mpi-$("$MPICC" -show | cksum | cut -d ' ' -f 1)
     export MPIFC=${MPIFC:-$(sibling "$compiler" mpifort)} MPIEXEC=${MPIEXEC:-$(sibling "$compiler" mpiexec)}
     export CARGO_TARGET_DIR=$root/target/$folder

@@ -78,11 +78,18 @@ impl Row {
     }
 
     fn failures(&self) -> impl Iterator<Item = String> {
-        let case = &self.case;
-        self.outcomes().into_iter().filter_map(move |(library, outcome)| {
+        self.outcomes().into_iter().filter_map(|(library, outcome)| {
             let Some(Outcome::Failed(failed)) = outcome else { return None };
-            let (label, size) = (label(case), size::show(case.bytes));
-            Some(format!("{library} on {label} ({}, {size}): {}", case.operation, failed.detail))
+            let Case { name, operation, sync, window, bytes, threads, .. } = &self.case;
+            let (size, threads) = (size::show(*bytes), counted(*threads, "thread"));
+            let case = match name.is_empty() {
+                true => format!(
+                    "{operation} {} ({sync}, {window}, {size}, {threads})",
+                    label(&self.case)
+                ),
+                false => format!("{name} ({window})"),
+            };
+            Some(format!("{case}, {library}: {}", failed.detail))
         })
     }
 }
