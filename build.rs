@@ -1,6 +1,10 @@
-//! Compiles the kernels for the C floating-point types.
+//! Compiles the kernels for the C floating-point types, and the wrapper of `MPI_Finalize`.
+
+const SOURCES: [&str; 2] = ["src/memory/wide.c", "src/transport/finalize.c"];
 
 fn main() {
-    println!("cargo:rerun-if-changed=src/memory/wide.c");
-    cc::Build::new().file("src/memory/wide.c").compile("farside_wide");
+    for source in SOURCES {
+        println!("cargo:rerun-if-changed={source}");
+    }
+    cc::Build::new().files(SOURCES).compile("farside_c");
 }

@@ -17,6 +17,7 @@ use crate::{datatype, lock, log, polling};
 static RUNTIME: AtomicPtr<Runtime> = AtomicPtr::new(null_mut());
 /// The open sessions, and one more for the world model. Held while the runtime starts or stops.
 static USERS: Mutex<usize> = Mutex::new(0);
+/// From `MPI_Init` until the attributes of `MPI_COMM_SELF` are deleted.
 static HAS_WORLD: AtomicBool = AtomicBool::new(false);
 
 /// Whether `MPI_COMM_WORLD` and `MPI_COMM_SELF` can be used.
@@ -52,14 +53,32 @@ fn start(comm: MPI_Comm, together: bool) -> Outcome<&'static Runtime> {
     let runtime = unsafe { Runtime::start(Settings::default(), together.then_some(comm)) }?;
     let runtime = Box::leak(Box::new(runtime));
     RUNTIME.store(runtime, Ordering::Release);
-    polling::begin(runtime);
+    if !runtime.is_hooked() {
+        polling::begin(runtime);
+    }
     Ok(runtime)
 }
 
-/// Counts the world model or a session out; the last one stops the runtime.
-fn leave() -> Outcome {
-    let mut users = lock(&USERS);
-    *users = users.saturating_sub(1);
+/// Counts the world model or a session out, just before the host finalises it.
+fn leave(call: &str) {
+    {
+        let mut users = lock(&USERS);
+        *users = users.saturating_sub(1);
+        if *users > 0 {
+            return;
+        }
+    }
+    // The program's callbacks on MPI_COMM_SELF may still use windows, so stopping waits for them.
+    if !has_world() {
+        contain(stop_if_unused).unwrap_or_else(|failure| failure.abort(call));
+    } else if let Some(runtime) = running().filter(|_| cfg!(not(open_mpi))) {
+        runtime.prepare_to_finalize();
+        polling::begin(runtime);
+    }
+}
+
+fn stop_if_unused() -> Outcome {
+    let users = lock(&USERS);
     let Some(runtime) = running().filter(|_| *users == 0) else { return Ok(()) };
     polling::end();
     runtime.shut_down()?;
@@ -94,10 +113,9 @@ fn join_world(provided: c_int) -> Outcome {
         start(host::COMM_WORLD, together)?;
     }
 
-    // MPI_Finalize deletes the attributes of MPI_COMM_SELF first, and this one last of those: the
-    // program's own callbacks can still use windows.
+    // The host deletes the attributes of MPI_COMM_SELF in reverse order, so this one last.
     extern "C" fn finalizing(_: MPI_Comm, _: c_int, _: *mut c_void, _: *mut c_void) -> c_int {
-        contain(leave).unwrap_or_else(|failure| failure.abort("MPI_Finalize"));
+        contain(stop_if_unused).unwrap_or_else(|failure| failure.abort("MPI_Finalize"));
         HAS_WORLD.store(false, Ordering::Relaxed);
         SUCCESS
     }
@@ -152,6 +170,12 @@ export! {
         unsafe { init(argc, argv, provided.as_mut().unwrap_or(&mut ignored)) }
     }
 
+    fn MPI_Finalize() -> c_int {
+        leave("MPI_Finalize");
+        // SAFETY: the caller's own call.
+        unsafe { next::PMPI_Finalize() }
+    }
+
     #[cfg(sessions)]
     fn MPI_Session_init(
         info: ffi::MPI_Info, handler: ffi::MPI_Errhandler, session: *mut ffi::MPI_Session,
@@ -175,7 +199,7 @@ export! {
     fn MPI_Session_finalize(session: *mut ffi::MPI_Session) -> c_int {
         // SAFETY: the caller passed a valid pointer or null.
         if unsafe { session.as_ref() }.is_some_and(|session| *session != host::SESSION_NULL) {
-            contain(leave).unwrap_or_else(|failure| failure.abort("MPI_Session_finalize"));
+            leave("MPI_Session_finalize");
         }
         // SAFETY: the caller's own argument.
         unsafe { next::PMPI_Session_finalize(session) }

@@ -14,10 +14,9 @@ use crate::host::SUCCESS;
 /// The runtime while it runs without a hook, else null.
 static UNHOOKED: AtomicPtr<Runtime> = AtomicPtr::new(null_mut());
 
+/// To be called on all ranks alike.
 pub fn begin(runtime: &'static Runtime) {
-    if !runtime.is_hooked() {
-        UNHOOKED.store(std::ptr::from_ref(runtime).cast_mut(), Ordering::Release);
-    }
+    UNHOOKED.store(std::ptr::from_ref(runtime).cast_mut(), Ordering::Release);
 }
 
 pub fn end() {
@@ -36,7 +35,8 @@ fn unhooked() -> Option<&'static Runtime> {
 /// The runtime, if the program's calls should drive it.
 #[inline(always)]
 pub fn needed() -> Option<&'static Runtime> {
-    unhooked().filter(|runtime| runtime.needs_polling())
+    // One that had a hook has given it up to finalise.
+    unhooked().filter(|runtime| runtime.needs_polling() || runtime.is_hooked())
 }
 
 /// Drives the engine until the host's `test` sets its flag or fails, and returns its code.

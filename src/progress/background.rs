@@ -29,14 +29,15 @@ const SWEEP_INTERVAL: Duration = Duration::from_millis(2);
 pub struct Background {
     doorbell: &'static Doorbell,
     parked: AtomicBool,
+    dismissed: AtomicBool,
     wakers: Mutex<Vec<Waker>>,
     handle: Mutex<Option<JoinHandle<()>>>,
 }
 
 impl Background {
     pub(super) fn new(doorbell: &'static Doorbell) -> Self {
-        let (parked, wakers, handle) = Default::default();
-        Self { doorbell, parked, wakers, handle }
+        let (parked, dismissed, wakers, handle) = Default::default();
+        Self { doorbell, parked, dismissed, wakers, handle }
     }
 
     /// Call this after giving the thread something to do.
@@ -74,8 +75,9 @@ impl Progress {
         Ok(())
     }
 
-    /// Joins the thread, which ends once there is a failure.
+    /// Ends the thread, which otherwise runs until there is a failure.
     pub fn join_thread(&self) {
+        self.background.dismissed.store(true, SeqCst);
         self.background.doorbell.ring();
         let handle = self.background.handle.lock().take();
         // A panic there has been printed, and recorded as the failure.
@@ -116,7 +118,7 @@ impl Progress {
         let (mut rested, mut swept) = (Instant::now(), Instant::now());
         loop {
             let rings = background.doorbell.rings();
-            if self.failure.get().is_some() {
+            if self.failure.get().is_some() || background.dismissed.load(SeqCst) {
                 return;
             }
             let now = Instant::now();

@@ -175,6 +175,10 @@ impl Progress {
 }
 
 impl Hooked for Progress {
+    fn stop_background(&self) {
+        self.join_thread();
+    }
+
     fn poll_from_host(&self) -> bool {
         if !self.is_active() {
             return false;

@@ -202,6 +202,12 @@ impl Runtime {
         transport::at_finalize(Finalizer(self.clone()))
     }
 
+    /// Ends the thread and leaves the host's progress loop, as MPICH requires before it finalises.
+    /// Only a caller with an `MPI_Finalize` of its own needs this. Local.
+    pub fn prepare_to_finalize(&self) {
+        hook::withdraw();
+    }
+
     /// Whether Farside runs inside the host's progress loop. Fixed from the start. Local.
     pub fn is_hooked(&self) -> bool {
         self.0.hooked

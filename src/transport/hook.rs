@@ -24,6 +24,13 @@ const MPIX_ASYNC_DONE: c_int = 1;
 /// What the hook calls. Returns whether it found work.
 pub trait Hooked: Send + Sync {
     fn poll_from_host(&self) -> bool;
+
+    /// Stops the calls to MPI that are not made on the program's own threads.
+    fn stop_background(&self);
+}
+
+unsafe extern "C" {
+    safe fn farside_call_before_finalize(callback: extern "C" fn());
 }
 
 /// Never freed, as the host may be calling it at any time.
@@ -41,9 +48,13 @@ pub fn is_complete() -> Option<IsComplete> {
     unsafe { look_up(c"PMPIX_Request_is_complete") }
 }
 
-fn poll() -> Option<bool> {
+fn hooked() -> Option<&'static Arc<dyn Hooked>> {
     // SAFETY: the pointer is null or leaked.
-    unsafe { HOOKED.load(Acquire).as_ref() }.map(|hooked| hooked.poll_from_host())
+    unsafe { HOOKED.load(Acquire).as_ref() }
+}
+
+fn poll() -> Option<bool> {
+    hooked().map(|hooked| hooked.poll_from_host())
 }
 
 extern "C" fn from_open_mpi() -> c_int {
@@ -57,6 +68,7 @@ extern "C" fn from_mpich(_: *mut c_void) -> c_int {
 /// Returns whether the host has a hook.
 pub fn install(hooked: Arc<dyn Hooked>) -> bool {
     HOOKED.store(Box::leak(Box::new(hooked)), Release);
+    farside_call_before_finalize(withdraw);
     // SAFETY: the types are those of the two libraries' headers.
     unsafe {
         if let Some(register) = look_up::<OpalRegister>(c"opal_progress_register") {
@@ -65,6 +77,13 @@ pub fn install(hooked: Arc<dyn Hooked>) -> bool {
         let start = look_up::<AsyncStart>(c"PMPIX_Async_start").filter(|_| is_complete().is_some());
         start.is_some_and(|start| start(from_mpich, ptr::null_mut(), MPIX_STREAM_NULL) == 0)
     }
+}
+
+/// Leaves progress to Farside's own calls. This must precede MPICH's `MPI_Finalize`, which waits
+/// for every hook to end and then stops locking, both before it runs any callback.
+pub extern "C" fn withdraw() {
+    hooked().inspect(|hooked| hooked.stop_background());
+    remove();
 }
 
 /// Makes the hook do nothing. MPICH then drops it; Open MPI keeps it until it finalises.

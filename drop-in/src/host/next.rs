@@ -45,6 +45,7 @@ type Int = *mut c_int;
 
 host_functions! {
     fn PMPI_Init_thread(argc: Int, argv: *mut *mut *mut c_char, required: c_int, provided: Int) -> c_int;
+    fn PMPI_Finalize() -> c_int;
     #[cfg(sessions)]
     fn PMPI_Session_init(info: MPI_Info, handler: MPI_Errhandler, session: *mut MPI_Session) -> c_int;
     #[cfg(sessions)]
