@@ -45,7 +45,7 @@ pub fn decode(handle: MPI_Datatype, contents: &Contents, size: usize) -> Outcome
         _ => named_kind(handle),
     };
     let element = kind.and_then(|kind| scalar(kind, size));
-    Ok(Datatype { element, layout: blocks(&[(0, size)])?, ..Datatype::default() })
+    Ok(Datatype { element, layout: block(size)?, ..Datatype::default() })
 }
 
 fn named_kind(handle: MPI_Datatype) -> Option<Kind> {
@@ -85,16 +85,16 @@ fn pair(handle: MPI_Datatype, value: MPI_Datatype, index: MPI_Datatype) -> Outco
     // SAFETY: `handle` is a live type.
     let end =
         output(|end| unsafe { ffi::PMPI_Type_get_true_extent(handle, &mut 0, end) })? as usize;
-    let layout = blocks(&[(0, value.size()), (end - index.size(), index.size())])?;
-    let whole_pairs = (element == Some(PairI16I32)).then(|| blocks(&[(0, end)])).transpose()?;
+    let (mut layout, mut whole_pairs) = (block(end)?, None);
+    if value.size() + index.size() < end {
+        whole_pairs = Some(std::mem::replace(&mut layout, block(value.size())?));
+        layout.push(Run::block((end - index.size()) as isize, index.size()))?;
+    }
     Ok(Datatype { element, layout, whole_pairs, ..Datatype::default() })
 }
 
-/// The layout of blocks that are given by offset and length.
-fn blocks(blocks: &[(usize, usize)]) -> Outcome<Layout> {
+fn block(len: usize) -> Outcome<Layout> {
     let mut layout = Layout::default();
-    for &(offset, len) in blocks {
-        layout.push(Run::block(offset as isize, len))?;
-    }
+    layout.push(Run::block(0, len))?;
     Ok(layout)
 }
