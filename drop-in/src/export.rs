@@ -9,21 +9,34 @@ use crate::host::class;
 ///
 /// A function marked `on win` gets the [`Window`](crate::window::Window) behind that argument in
 /// its place. Its body gives an [`Outcome`], and a failure goes to the window's error handler.
-/// An `unless` block is tried first, on the engine's window, and gives `Some(true)` if it has done
+/// An `unless` block is tried first, compiled for the window's kind of peers, and gives `Some(true)` if it has done
 /// the call. It calls nothing, so the function needs no stack frame and jumps to the body.
 macro_rules! export {
     () => {};
-    (fn $name:ident($($arg:ident: $type:ty),* $(,)?) on $win:ident $body:block unless $shortcut:block $($rest:tt)*) => {
+    (fn $name:ident($($arg:ident: $type:ty),* $(,)?) on $win:ident $body:block unless |$routes:pat_param| $shortcut:block $($rest:tt)*) => {
         export! {
             fn $name($($arg: $type),*) -> ::std::ffi::c_int {
                 #[inline(never)]
                 extern "C" fn general($($arg: $type),*) -> ::std::ffi::c_int {
                     $crate::window::serve($win, stringify!($name), #[inline(always)] move |$win| $body)
                 }
-                if $crate::window::shortcut($win, #[inline(always)] move |$win| $shortcut) {
-                    return $crate::host::SUCCESS;
+                #[inline(never)]
+                extern "C" fn remote($($arg: $type),*) -> ::std::ffi::c_int {
+                    let $routes = ::farside::raw::Routes::Remote;
+                    match $crate::window::engine_of($win).and_then(#[inline(always)] move |$win| $shortcut) {
+                        Some(true) => $crate::host::SUCCESS,
+                        _ => general($($arg),*),
+                    }
                 }
-                general($($arg),*)
+                let engine = $crate::window::engine_of($win);
+                if engine.is_some_and(|engine| !engine.has_mapped_peers()) {
+                    return remote($($arg),*);
+                }
+                let $routes = ::farside::raw::Routes::Mapped;
+                match engine.and_then(#[inline(always)] move |$win| $shortcut) {
+                    Some(true) => $crate::host::SUCCESS,
+                    _ => general($($arg),*),
+                }
             }
             $($rest)*
         }

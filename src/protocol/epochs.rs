@@ -11,6 +11,7 @@ type Refusal = &'static str;
 
 /// The access epoch.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[repr(u8)]
 pub enum Mode {
     #[default]
     Idle,
@@ -28,12 +29,20 @@ pub enum Mode {
 
 /// What gives an origin access to a peer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u8)]
 pub enum Hold {
     Fence,
     Start,
     Lock(LockKind),
     /// A lock that the user has promised not to need.
     Unchecked,
+}
+
+impl Hold {
+    #[inline(always)]
+    pub fn of_lock(kind: LockKind, unchecked: bool) -> Self {
+        if unchecked { Self::Unchecked } else { Self::Lock(kind) }
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -170,8 +179,7 @@ impl Epochs {
             Mode::Idle | Mode::Ending => None,
             Mode::Fenced => Some(Hold::Fence),
             Mode::Started => self.targets.binary_search(&rank).ok().map(|_| Hold::Start),
-            Mode::LockedAll { unchecked: true } => Some(Hold::Unchecked),
-            Mode::LockedAll { unchecked: false } => Some(Hold::Lock(LockKind::Shared)),
+            Mode::LockedAll { unchecked } => Some(Hold::of_lock(LockKind::Shared, unchecked)),
             Mode::Locks => self.hold(access),
         }
     }
@@ -198,8 +206,8 @@ impl Epochs {
         if is_own && visit.hold != Hold::Unchecked {
             self.check_not_exposed()?;
         }
-        self.mode = Mode::Locks;
         self.add(visit, access);
+        self.mode = Mode::Locks;
         Ok(())
     }
 
@@ -228,12 +236,14 @@ impl Epochs {
         }
     }
 
+    /// Claims this rank too, whose hold the caller then takes.
     #[inline]
-    pub fn lock_all(&mut self, unchecked: bool) -> Result<(), Refusal> {
+    pub fn lock_all(&mut self, unchecked: bool, rank: u32, own: &Access) -> Result<(), Refusal> {
         self.check_no_access()?;
         if !unchecked {
             self.check_not_exposed()?;
         }
+        self.add(Visit { rank, hold: Hold::of_lock(LockKind::Shared, unchecked) }, own);
         self.mode = Mode::LockedAll { unchecked };
         Ok(())
     }

@@ -216,7 +216,10 @@ impl<'a> Message<'a> {
                 _ => return damaged("no such barrier"),
             },
             5 => Self::AskExtent,
-            6 => Self::Extent(take(&mut body)?),
+            6 => match take(&mut body)? {
+                Extent { unit: 0, .. } => return damaged("no such unit"),
+                extent => Self::Extent(extent),
+            },
             7 => Self::AskClaims,
             8 => Self::Claims(body),
             _ => return damaged("no such kind of message"),
@@ -246,7 +249,7 @@ impl Action {
     pub fn payload(self, bytes: usize) -> usize {
         match self {
             Self::Get | Self::Probe => 0,
-            Self::GetAccumulate(kernel) if kernel.op() == Op::NoOp => 0,
+            Self::GetAccumulate(kernel) if matches!(kernel.op(), Op::NoOp) => 0,
             Self::Put | Self::Accumulate(_) | Self::GetAccumulate(_) => bytes,
             Self::Swap => 2 * bytes,
         }

@@ -73,7 +73,7 @@ impl Window {
         let (sent, met) = match self.fencing {
             Fencing::Exchange if hints.no_precede => (Ok(()), self.finish_exchange(thread)),
             Fencing::Exchange => (self.send_exchange(thread), self.wait_for_exchange(thread)),
-            Fencing::Barrier if self.site().has_remote_peers() => (
+            Fencing::Barrier if self.has_remote_peers => (
                 self.finish_remotes("fence", thread, &visits, |_| Dispatch::FLUSH, Until::Remote),
                 self.meet("fence", BarrierKind::Fence, thread),
             ),

@@ -5,12 +5,11 @@
 //! there, and leaves errors and long operations to `shaped`.
 
 use std::ptr;
-use std::sync::atomic::Ordering::Relaxed;
 
-use super::peer::{Mapped, Peer, Route};
+use super::peer::{Mapped, Route};
 use super::port::{Remote, Until};
 use super::shaped::{ATOMIC_STRETCH, Operation};
-use super::{Input, Output, Target, Window};
+use super::{Input, Output, Routes, Target, Window};
 use crate::error::Result;
 use crate::memory::{Run, Shape, Sink, Source, Update};
 use crate::protocol::wire::Action;
@@ -62,7 +61,7 @@ impl Contiguous {
 impl Spans {
     #[inline(always)]
     fn fill(self, action: Action, batch: &mut Batch) {
-        if action == Action::Swap {
+        if matches!(action, Action::Swap) {
             batch.carry(self.expected);
         }
         if action.carries() {
@@ -88,7 +87,7 @@ impl Spans {
     /// Does a put or a get.
     #[inline(always)]
     fn copy(self, action: Action, target: Sink<'_>, thread: &Thread) {
-        if action == Action::Put {
+        if matches!(action, Action::Put) {
             thread.unfenced.set(1);
             target.copy_from(self.input);
         } else {
@@ -123,7 +122,7 @@ impl Window {
         let Contiguous { len, input, output, expected } = buffers;
         // SAFETY: the caller's promise.
         unsafe {
-            if self.try_contiguous(action(), rank, displacement, buffers) {
+            if self.try_contiguous(Routes::Both, action(), rank, displacement, buffers) {
                 return Ok(());
             }
             self.contiguous_slowly(action, rank, displacement, len, input, output, expected)
@@ -137,6 +136,7 @@ impl Window {
     #[inline(always)]
     pub(super) unsafe fn try_contiguous(
         &self,
+        routes: Routes,
         action: Action,
         rank: i32,
         displacement: isize,
@@ -145,21 +145,18 @@ impl Window {
         // SAFETY: the caller's promise.
         unsafe {
             if buffers.len == 8 {
-                self.at_once(action, rank, displacement, Contiguous { len: 8, ..buffers })
+                self.at_once(routes, action, rank, displacement, Contiguous { len: 8, ..buffers })
             } else {
                 buffers.len == 4
-                    && self.at_once(action, rank, displacement, Contiguous { len: 4, ..buffers })
+                    && self.at_once(
+                        routes,
+                        action,
+                        rank,
+                        displacement,
+                        Contiguous { len: 4, ..buffers },
+                    )
             }
         }
-    }
-
-    /// The peer and the offset, if the peer is open and `len` bytes there are in range.
-    #[inline(always)]
-    fn ready(&self, rank: i32, displacement: isize, len: usize) -> Option<(&Peer, isize)> {
-        let peer = self.peers.get(rank as u32 as usize).filter(|peer| peer.access.is_open())?;
-        let offset = (displacement as usize).checked_mul(peer.unit.load(Relaxed))?;
-        (offset.checked_add(len)? <= peer.bytes.load(Relaxed) && len > 0)
-            .then_some((peer, offset as isize))
     }
 
     /// Does an operation on one word if that needs no lock, wait or call. Returns whether it did.
@@ -169,25 +166,29 @@ impl Window {
     #[inline(always)]
     unsafe fn at_once(
         &self,
+        routes: Routes,
         action: Action,
         rank: i32,
         displacement: isize,
         buffers: Contiguous,
     ) -> bool {
         let len = buffers.len;
-        let (Some(thread), Some((peer, offset))) =
-            (thread::registered(), self.ready(rank, displacement, len))
+        let Some(peer) = self.peers.get(rank as u32 as usize).filter(|peer| peer.access.is_open())
         else {
             return false;
         };
+        let Some(offset) = peer.word_offset(displacement, len) else { return false };
+        let Some(thread) = thread::registered() else { return false };
         if action.kernel().is_some_and(|kernel| kernel.element().size() != len) {
             return false;
         }
         // SAFETY: the caller's promise.
         let spans = unsafe { buffers.spans() };
         match &peer.route {
+            Route::Mapped(_) if matches!(routes, Routes::Remote) => return false,
+            Route::Remote(_) if matches!(routes, Routes::Mapped) => return false,
             Route::Mapped(mapped) => {
-                // SAFETY: `ready` has checked the range.
+                // SAFETY: the peer has checked the range.
                 let target = unsafe { mapped.block(offset, len) };
                 match spans.update(action) {
                     None => spans.copy(action, target, thread),
@@ -237,16 +238,12 @@ impl Window {
         let (action, thread) = (action(), thread::current());
         // SAFETY: the caller's promise.
         let spans = unsafe { Contiguous { len, input, output, expected }.spans() };
-        let mut ready = self.ready(rank, displacement, len);
-        if ready.is_none() {
-            self.access(rank)?;
-            ready = self.ready(rank, displacement, len);
-        }
+        let peer = self.access(rank)?;
         let size = action.kernel().map_or(len, |kernel| kernel.element().size());
         let is_whole = len == size || (len <= ATOMIC_STRETCH && len.is_multiple_of(size));
-        match ready.filter(|_| is_whole) {
-            Some((Peer { route: Route::Mapped(mapped), .. }, offset)) => {
-                // SAFETY: `ready` has checked the range.
+        match peer.offset(displacement, len).filter(|_| is_whole).zip(Some(&peer.route)) {
+            Some((offset, Route::Mapped(mapped))) => {
+                // SAFETY: the peer has checked the range.
                 self.apply_block(
                     mapped,
                     thread,
@@ -256,7 +253,7 @@ impl Window {
                 );
                 Ok(())
             }
-            Some((peer @ Peer { route: Route::Remote(link), .. }, offset)) if len <= link.piece => {
+            Some((offset, Route::Remote(link))) if len <= link.piece => {
                 thread.sent.count(len);
                 let (remote, run) = (Remote { rank: peer.rank, link }, Run::block(offset, len));
                 self.issue(
@@ -268,7 +265,9 @@ impl Window {
                     |batch| spans.fill(action, batch),
                 )
             }
-            _ if action == Action::Swap => self.swap_attached(rank, displacement, thread, spans),
+            _ if matches!(action, Action::Swap) => {
+                self.swap_attached(rank, displacement, thread, spans)
+            }
             _ => {
                 let shape = Shape::Bytes(len);
                 let input = action.carries().then_some(Input { base: input, shape });
@@ -304,7 +303,7 @@ impl Window {
         }
     }
 
-    /// A compare-and-swap that `ready` has refused is out of range, or on this rank's own regions.
+    /// A compare-and-swap that the peer's check has refused is out of range, or on this rank's own regions.
     #[inline(never)]
     fn swap_attached(
         &self,

@@ -21,7 +21,7 @@ mod window;
 
 pub use active::FenceHints;
 pub use create::{Memory, WindowSpec};
-pub use operations::{COPIED_PUT_BYTES, Input, Output, Target, Word};
+pub use operations::{COPIED_PUT_BYTES, Input, Output, Routes, Target, Word};
 pub use request::Request;
 pub use runtime::Runtime;
 pub use window::{Flavor, Segment, Window};

@@ -52,6 +52,17 @@ pub enum Word {
     CompareAndSwap { new: *const u8, expected: *const u8, old: *mut u8 },
 }
 
+/// The peers for which [`Window::try_word`] tries. Code for one kind needs fewer registers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Routes {
+    /// Those reached by loads and stores.
+    Mapped,
+    /// Those reached by frames.
+    Remote,
+    /// All.
+    Both,
+}
+
 /// Whether `shape` is `len` contiguous bytes.
 #[inline(always)]
 fn is_bytes(shape: Shape<'_>, len: usize) -> bool {
@@ -116,7 +127,7 @@ impl Window {
         at: Target<'_>,
     ) -> Result<()> {
         let operand = Input {
-            shape: if kernel.op() == Op::NoOp { at.shape } else { operand.shape },
+            shape: if matches!(kernel.op(), Op::NoOp) { at.shape } else { operand.shape },
             ..operand
         };
         // SAFETY: the caller's promise.
@@ -178,6 +189,7 @@ impl Window {
     #[inline(always)]
     pub unsafe fn try_word(
         &self,
+        routes: Routes,
         word: Word,
         bytes: usize,
         rank: i32,
@@ -198,7 +210,7 @@ impl Window {
             }
         };
         // SAFETY: the caller's promise.
-        unsafe { self.try_contiguous(action, rank, displacement, buffers) }
+        unsafe { self.try_contiguous(routes, action, rank, displacement, buffers) }
     }
 
     /// # Safety

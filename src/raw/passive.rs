@@ -22,13 +22,13 @@ fn releasing(hold: Hold) -> Dispatch {
     }
 }
 
-/// Completes the stores to a mapped peer, and releases its lock.
-#[inline]
-fn release_mapped(peer: &Peer, hold: Hold) {
-    match (&peer.route, hold) {
-        (Route::Mapped(mapped), Hold::Lock(kind)) => mapped.unlock(kind),
-        (Route::Mapped(_), _) => fence(SeqCst),
-        (Route::Remote(_), _) => {}
+/// Releases the lock of a mapped peer. [`complete_mapped`] must follow.
+#[inline(always)]
+fn release_mapped(thread: &Thread, peer: &Peer, hold: Hold) {
+    if let (Route::Mapped(mapped), Hold::Lock(kind)) = (&peer.route, hold)
+        && mapped.unlock(kind)
+    {
+        thread.unfenced.set(0);
     }
 }
 
@@ -50,12 +50,12 @@ impl Window {
     /// The lock of this rank or a mapped one is held on return. That of a remote rank is asked for
     /// with the first frame, or when this thread next locks or unlocks anything else. `unchecked`
     /// is `MPI_MODE_NOCHECK`: no lock is taken. A process can lock a rank only once at a time.
-    #[inline]
+    #[inline(always)]
     pub fn lock(&self, kind: LockKind, rank: i32, unchecked: bool) -> Result<()> {
         let (peer, thread) = (self.peer(rank)?, thread::current());
         self.progress().check()?;
         self.port.shared.deferred.settle(thread)?;
-        let hold = if unchecked { Hold::Unchecked } else { Hold::Lock(kind) };
+        let hold = Hold::of_lock(kind, unchecked);
         let (visit, is_own) = (Visit { rank: peer.rank, hold }, rank == self.rank());
         if let Err(reason) =
             self.change_epochs(thread, |epochs| epochs.lock(visit, &peer.access, is_own))
@@ -73,31 +73,37 @@ impl Window {
     /// Completes the operations on `rank` at both ends, and releases its lock. Local.
     ///
     /// The epoch is closed even if this reports an access that the target refused.
-    #[inline]
+    #[inline(always)]
     pub fn unlock(&self, rank: i32) -> Result<()> {
         let (peer, thread) = (self.peer(rank)?, thread::current());
         if let Some(remote) = peer.remote() {
             return self.unlock_remote(peer, remote, thread);
         }
         self.port.shared.deferred.settle(thread)?;
-        let unlocked = self.change_epochs(thread, |epochs| {
-            epochs
-                .unlock(&peer.access)
-                .inspect(|_| epochs.unlocked(&peer.access, |rank| &self.touched(rank).access))
-        });
+        // Released before another thread can lock the rank again.
+        let unlocked = self.change_epochs(
+            thread,
+            #[inline(always)]
+            |epochs| {
+                let hold = epochs.unlock(&peer.access)?;
+                release_mapped(thread, peer, hold);
+                epochs.unlocked(&peer.access, |rank| &self.touched(rank).access);
+                Ok(hold)
+            },
+        );
         match unlocked {
-            Ok(hold) => release_mapped(peer, hold),
+            Ok(hold) => self.trace_epoch("unlock", Some((rank, hold))),
             Err(reason) => return self.wrong_epoch("unlock", Some(rank), reason),
         }
-        self.trace_epoch("unlock", unlocked.ok().map(|hold| (rank, hold)));
-        self.tick_after_unlock(thread)
+        self.after_unlock(thread)
     }
 
-    /// A remote origin may be next in the queue; and a program may poll by locking and reading.
+    /// Completes mapped stores and drives the engine: a remote origin may be next in the queue, and a program may poll by locking and reading.
     #[inline(always)]
-    fn tick_after_unlock(&self, thread: &'static Thread) -> Result<()> {
-        self.progress()
-            .tick(thread, if self.port.engine.is_urgent() { Weight::Full } else { Weight::Light })
+    fn after_unlock(&self, thread: &'static Thread) -> Result<()> {
+        complete_mapped(thread, Until::Remote);
+        let is_awaited = self.has_remote_peers && self.port.engine.is_urgent();
+        self.progress().tick(thread, if is_awaited { Weight::Full } else { Weight::Light })
     }
 
     #[inline(never)]
@@ -128,24 +134,23 @@ impl Window {
     /// Opens a shared access epoch on every rank. Local, and sends nothing.
     ///
     /// This rank is locked at once, and each other when it is first accessed.
-    #[inline]
+    #[inline(always)]
     pub fn lock_all(&self, unchecked: bool) -> Result<()> {
         let (own, thread) = (self.peer(self.rank())?, thread::current());
         self.progress().check()?;
         self.port.shared.deferred.settle(thread)?;
-        let opened = self.change_epochs(thread, |epochs| {
-            epochs.lock_all(unchecked).map(|()| epochs.claim(own.rank, &own.access))
-        });
-        match opened {
-            Ok(claim) => self.open(own, claim.expect("lock_all covers every rank").0)?,
-            Err(reason) => return self.wrong_epoch("lock_all", None, reason),
+        if let Err(reason) =
+            self.change_epochs(thread, |epochs| epochs.lock_all(unchecked, own.rank, &own.access))
+        {
+            return self.wrong_epoch("lock_all", None, reason);
         }
+        self.open(own, Hold::of_lock(LockKind::Shared, unchecked))?;
         self.trace_epoch("lock_all", None);
         if self.opens_eagerly.load(Relaxed) { self.open_neighbours(thread) } else { Ok(()) }
     }
 
     /// Completes all operations at both ends, and releases the ranks that were accessed. Local.
-    #[inline]
+    #[inline(always)]
     pub fn unlock_all(&self) -> Result<()> {
         let thread = thread::current();
         self.port.shared.deferred.settle(thread)?;
@@ -155,18 +160,18 @@ impl Window {
         };
         // Remote operations may read or write this rank's memory, so its lock goes after them.
         let mut result = Ok(());
-        if self.site().has_remote_peers() {
+        if self.has_remote_peers {
             result = self.finish_remotes("unlock_all", thread, &visits, releasing, Until::Remote);
         }
         for visit in &visits {
             let peer = self.touched(visit.rank);
             peer.access.close();
-            release_mapped(peer, visit.hold);
+            release_mapped(thread, peer, visit.hold);
         }
         self.change_epochs(thread, |epochs| epochs.ended(visits, Mode::Idle));
         self.trace_epoch("unlock_all", None);
         result?;
-        self.tick_after_unlock(thread)
+        self.after_unlock(thread)
     }
 
     /// Sends to every remote peer of `visits`, waits, and reports the first access that one refused.
@@ -272,7 +277,7 @@ impl Window {
         if self.is_in(Phase::Closed) {
             return self.wrong_epoch(call, None, "no access epoch is open");
         }
-        if self.site().has_remote_peers() {
+        if self.has_remote_peers {
             self.flush_remotes(call, dispatch, until)?;
         }
         self.flush_mapped(until)

@@ -54,6 +54,7 @@ pub(super) struct Mapped {
     pub presence: &'static Presence,
     /// Where this rank notes its claim on the peer's lock.
     claims: &'static Pair,
+    is_own: bool,
 }
 
 pub(super) enum Route {
@@ -64,14 +65,38 @@ pub(super) enum Route {
 pub(super) struct Peer {
     pub rank: u32,
     pub access: Access,
-    /// Offsets up to here pass the origin's check. This and `unit` are set before the access opens.
+    /// Offsets up to here pass the origin's check. All three are set before the access opens.
     pub bytes: AtomicUsize,
     /// Zero while it is not known.
     pub unit: AtomicUsize,
+    /// How many displacements are in range for 4 bytes, and for 8.
+    word_displacements: [AtomicUsize; 2],
     pub route: Route,
 }
 
 impl Peer {
+    fn set_extent(&self, Extent { bytes, unit }: Extent) {
+        for (count, len) in self.word_displacements.iter().zip([4, 8]) {
+            count.store(bytes.checked_sub(len).map_or(0, |last| last / unit + 1), Relaxed);
+        }
+        self.bytes.store(bytes, Relaxed);
+        self.unit.store(unit, Release);
+    }
+
+    /// The offset of `displacement`, if `len` bytes there are in range and `len` is not zero.
+    #[inline(always)]
+    pub fn offset(&self, displacement: isize, len: usize) -> Option<isize> {
+        let offset = (displacement as usize).checked_mul(self.unit.load(Relaxed))?;
+        (offset.checked_add(len)? <= self.bytes.load(Relaxed) && len > 0).then_some(offset as isize)
+    }
+
+    /// [`offset`](Self::offset) for 4 or 8 bytes, in one comparison.
+    #[inline(always)]
+    pub fn word_offset(&self, displacement: isize, len: usize) -> Option<isize> {
+        ((displacement as usize) < self.word_displacements[len / 8].load(Relaxed))
+            .then(|| displacement.wrapping_mul(self.unit.load(Relaxed) as isize))
+    }
+
     #[inline]
     pub fn remote(&self) -> Option<Remote<'_>> {
         match &self.route {
@@ -82,10 +107,16 @@ impl Peer {
 }
 
 impl Mapped {
-    #[inline]
-    pub fn unlock(&self, kind: LockKind) {
+    /// Returns whether that was a fence too.
+    #[inline(always)]
+    pub fn unlock(&self, kind: LockKind) -> bool {
         self.claims.claim.store(Claim::NONE, Relaxed);
-        self.control.header.lock.release(kind);
+        let lock = &self.control.header.lock;
+        let has_ticket = !(self.is_own && lock.try_release_as_owner());
+        if has_ticket {
+            lock.release(kind);
+        }
+        has_ticket
     }
 }
 
@@ -126,6 +157,7 @@ impl Window {
                         control: neighbour.control,
                         presence: site.party.own,
                         claims,
+                        is_own: place == site.place,
                     }),
                     neighbour.extent,
                 )
@@ -148,8 +180,10 @@ impl Window {
                     extent,
                 )
             };
-            let (bytes, unit) = (AtomicUsize::new(extent.bytes), AtomicUsize::new(extent.unit));
-            Peer { rank, access: Access::default(), bytes, unit, route }
+            let (access, bytes, unit, word_displacements) = Default::default();
+            let peer = Peer { rank, access, bytes, unit, word_displacements, route };
+            peer.set_extent(extent);
+            peer
         }))
     }
 
@@ -163,15 +197,13 @@ impl Window {
             let stall =
                 || self.port.stalled_on_ranks("a first access", [peer.rank], "tell its size");
             self.progress().wait(|| link.extent.get().is_some(), stall)?;
-            let extent = link.extent.get().expect("just waited for");
-            peer.bytes.store(extent.bytes, Relaxed);
-            peer.unit.store(extent.unit, Release);
+            peer.set_extent(*link.extent.get().expect("just waited for"));
         }
         Ok(())
     }
 
     /// The peer, ready for operations.
-    #[inline]
+    #[inline(always)]
     pub(super) fn access(&self, rank: i32) -> Result<&Peer> {
         let peer = self.peer(rank)?;
         if !peer.access.is_open() {
@@ -180,7 +212,7 @@ impl Window {
         Ok(peer)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn first_access(&self, peer: &Peer, thread: &'static Thread) -> Result<()> {
         loop {
             match self.epochs.with(thread, |epochs| epochs.claim(peer.rank, &peer.access)) {
@@ -209,9 +241,12 @@ impl Window {
     pub(super) fn open(&self, peer: &Peer, hold: Hold) -> Result<()> {
         match (&peer.route, hold) {
             (Route::Mapped(mapped), Hold::Lock(kind)) => {
-                let ticket = mapped.control.header.lock.request(kind);
-                if !mapped.control.header.lock.is_granted(ticket) {
-                    self.queue_for_lock(peer.rank, mapped, ticket)?;
+                let lock = &mapped.control.header.lock;
+                if !(mapped.is_own && kind == LockKind::Shared && lock.try_share_as_owner()) {
+                    let ticket = lock.request(kind);
+                    if !lock.is_granted(ticket) {
+                        self.queue_for_lock(peer.rank, mapped, ticket)?;
+                    }
                 }
                 mapped.claims.claim.store(Claim::state(kind, false), Relaxed);
             }

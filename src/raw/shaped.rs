@@ -245,7 +245,7 @@ impl Window {
         let piece = whole_elements(action, remote.link.piece);
         while bytes > 0 {
             if let Some(len) = long_len(action, target, buffers, bytes, remote)
-                && let Some(tag) = self.port.engine.tags.acquire(action == Action::Get)
+                && let Some(tag) = self.port.engine.tags.acquire(matches!(action, Action::Get))
             {
                 let local = match (&mut buffers.input, &mut buffers.output) {
                     (Some(input), _) => LongTransfer::Put(input.take(len, 1)),

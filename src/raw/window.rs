@@ -73,8 +73,11 @@ pub(super) enum Phase {
 pub struct Window {
     pub(super) peers: Table<Peer>,
     pub(super) port: Arc<Port>,
-    /// The port's, kept here to save the hot paths two loads.
+    /// These four repeat what the port knows, to save the hot paths some loads.
     progress: Arc<Progress>,
+    rank: u32,
+    pub(super) has_remote_peers: bool,
+    has_mapped_peers: bool,
     pub(super) epochs: Biased<Epochs>,
     /// Set by `scope_epochs`.
     pub(super) is_scoped: bool,
@@ -104,6 +107,9 @@ impl Window {
         Ok(Self {
             peers: Table::new(site.ranks.len() as usize),
             progress,
+            rank: site.own.rank,
+            has_remote_peers: site.has_remote_peers(),
+            has_mapped_peers: site.neighbours.len() > 1,
             epochs: Biased::default(),
             is_scoped: false,
             phase: AtomicU32::new(Phase::Closed as u32),
@@ -172,7 +178,7 @@ impl Window {
     /// This process's rank in the window. Local.
     #[inline]
     pub fn rank(&self) -> i32 {
-        self.site().own.rank as i32
+        self.rank as i32
     }
 
     /// The number of ranks. Local.
@@ -213,6 +219,12 @@ impl Window {
         let peer = self.peer(rank)?;
         self.learn_extent(peer)?;
         Ok(if self.flavor == Flavor::Dynamic { 0 } else { peer.bytes.load(Relaxed) })
+    }
+
+    /// Whether any other rank is mapped. Local.
+    #[inline(always)]
+    pub fn has_mapped_peers(&self) -> bool {
+        self.has_mapped_peers
     }
 
     /// Whether operations on `rank` are loads and stores. Local.
@@ -334,7 +346,7 @@ impl Window {
     /// memory. Collective.
     pub fn free(mut self) -> Result<()> {
         let _closed = self.close();
-        let stall = || match self.site().has_remote_peers() {
+        let stall = || match self.has_remote_peers {
             true => self.port.stalled_in_barrier("free", BarrierKind::Close),
             false => self.port.stalled("free", "the other ranks to free it too"),
         };

@@ -18,6 +18,11 @@ fn empty_slots<T>(count: usize) -> Box<[OnceLock<T>]> {
     (0..count).map(|_| OnceLock::new()).collect()
 }
 
+/// Makes the compiler lay out small tables as the straight path.
+#[cold]
+#[inline]
+fn seldom() {}
+
 impl<T> Table<T> {
     pub fn new(len: usize) -> Self {
         let shift = (len.max(2) - 1).ilog2() / LEVEL_BITS * LEVEL_BITS;
@@ -33,6 +38,7 @@ impl<T> Table<T> {
             if let Some(leaf) = node.leaves.get(index) {
                 return leaf.get().map(|entry| &**entry);
             }
+            seldom();
             let branch = node.branches.get(index >> node.shift)?.get()?;
             index &= (1 << node.shift) - 1;
             node = branch;

@@ -24,9 +24,9 @@ macro_rules! operation {
             ) on win {
                 let target = Remote::new(rank, displacement, count, datatype);
                 $operation(win.engine(), $(Local::new($base, $local_count, $local_type),)+ target $(, $op)?)
-            } unless {
+            } unless |routes| {
                 let target = Remote::new(rank, displacement, count, datatype);
-                words::$operation(win, $(Local::new($base, $local_count, $local_type),)+ target $(, $op)?)
+                words::$operation((win, routes), $(Local::new($base, $local_count, $local_type),)+ target $(, $op)?)
             }
 
             fn $with_request(
@@ -73,8 +73,8 @@ export! {
         displacement: MPI_Aint, op: MPI_Op, win: MPI_Win,
     ) on win {
         fetch_and_op(win.engine(), [operand, old], datatype, rank, displacement, op)
-    } unless {
-        words::fetch_and_op(win, [operand, old], datatype, rank, displacement, op)
+    } unless |routes| {
+        words::fetch_and_op((win, routes), [operand, old], datatype, rank, displacement, op)
     }
 
     fn MPI_Compare_and_swap(
@@ -82,7 +82,7 @@ export! {
         displacement: MPI_Aint, win: MPI_Win,
     ) on win {
         compare_and_swap(win.engine(), [new, expected, old], datatype, rank, displacement)
-    } unless {
-        words::compare_and_swap(win, [new, expected, old], datatype, rank, displacement)
+    } unless |routes| {
+        words::compare_and_swap((win, routes), [new, expected, old], datatype, rank, displacement)
     }
 }

@@ -3,22 +3,25 @@
 
 use std::ffi::c_int;
 
-use farside::raw::{self, Element, Kernel, Word};
+use farside::raw::{self, Element, Kernel, Routes, Word};
 use mpi::ffi::{MPI_Aint, MPI_Datatype, MPI_Op};
 
 use super::arguments::{Local, Remote, glance_at_op};
 use crate::datatype::Datatype;
 
+/// A window, and the peers of it that the shortcut is compiled for.
+type Engine<'a> = (&'a raw::Window, Routes);
+
 #[inline(always)]
 fn attempt(
-    engine: &raw::Window,
+    engine: Engine<'_>,
     word: Word,
     datatype: &Datatype,
     rank: c_int,
     displacement: isize,
 ) -> Option<bool> {
     // SAFETY: the caller lends its buffers. `MPI_PROC_NULL` is no rank, and so is refused.
-    Some(unsafe { engine.try_word(word, datatype.dense_size, rank, displacement) })
+    Some(unsafe { engine.0.try_word(engine.1, word, datatype.dense_size, rank, displacement) })
 }
 
 /// The datatype, if `local` and the target are one element of it.
@@ -37,7 +40,7 @@ fn kernel(op: MPI_Op, datatype: &Datatype) -> Option<Kernel> {
 }
 
 #[inline(always)]
-pub fn put(engine: &raw::Window, origin: Local, target: Remote) -> Option<bool> {
+pub fn put(engine: Engine<'_>, origin: Local, target: Remote) -> Option<bool> {
     attempt(
         engine,
         Word::Put { from: origin.base },
@@ -48,7 +51,7 @@ pub fn put(engine: &raw::Window, origin: Local, target: Remote) -> Option<bool> 
 }
 
 #[inline(always)]
-pub fn get(engine: &raw::Window, origin: Local, target: Remote) -> Option<bool> {
+pub fn get(engine: Engine<'_>, origin: Local, target: Remote) -> Option<bool> {
     attempt(
         engine,
         Word::Get { into: origin.base },
@@ -59,7 +62,7 @@ pub fn get(engine: &raw::Window, origin: Local, target: Remote) -> Option<bool> 
 }
 
 #[inline(always)]
-pub fn accumulate(engine: &raw::Window, origin: Local, target: Remote, op: MPI_Op) -> Option<bool> {
+pub fn accumulate(engine: Engine<'_>, origin: Local, target: Remote, op: MPI_Op) -> Option<bool> {
     let datatype = single(origin, target)?;
     let word = Word::Accumulate { kernel: kernel(op, datatype)?, operand: origin.base };
     attempt(engine, word, datatype, target.rank, target.displacement)
@@ -67,7 +70,7 @@ pub fn accumulate(engine: &raw::Window, origin: Local, target: Remote, op: MPI_O
 
 #[inline(always)]
 pub fn get_accumulate(
-    engine: &raw::Window,
+    engine: Engine<'_>,
     origin: Local,
     result: Local,
     target: Remote,
@@ -91,7 +94,7 @@ fn predefined<const N: usize>(
 
 #[inline(always)]
 pub fn fetch_and_op(
-    engine: &raw::Window,
+    engine: Engine<'_>,
     [operand, old]: [*mut u8; 2],
     datatype: MPI_Datatype,
     rank: c_int,
@@ -110,7 +113,7 @@ pub fn fetch_and_op(
 
 #[inline(always)]
 pub fn compare_and_swap(
-    engine: &raw::Window,
+    engine: Engine<'_>,
     [new, expected, old]: [*mut u8; 3],
     datatype: MPI_Datatype,
     rank: c_int,

@@ -90,13 +90,10 @@ pub fn serve(handle: MPI_Win, call: &'static str, body: impl FnOnce(&Window) -> 
     }
 }
 
-/// Whether `attempt` has done a call on the window behind `handle`.
+/// The engine's window behind a caller's handle.
 #[inline(always)]
-pub fn shortcut(handle: MPI_Win, attempt: impl FnOnce(&raw::Window) -> Option<bool>) -> bool {
-    match handles::get(handle) {
-        Some(window) => attempt(window.engine()) == Some(true),
-        None => false,
-    }
+pub fn engine_of(handle: MPI_Win) -> Option<&'static raw::Window> {
+    handles::get(handle).map(Window::engine)
 }
 
 #[cold]

@@ -149,13 +149,13 @@ export! {
 
     fn MPI_Win_flush(rank: c_int, win: MPI_Win) on win {
         if rank == MPI_PROC_NULL { Ok(()) } else { Ok(win.passive()?.flush(rank)?) }
-    } unless {
+    } unless |_| {
         Some(win.is_passive() && win.try_flush(rank, false))
     }
 
     fn MPI_Win_flush_local(rank: c_int, win: MPI_Win) on win {
         if rank == MPI_PROC_NULL { Ok(()) } else { Ok(win.passive()?.flush_local(rank)?) }
-    } unless {
+    } unless |_| {
         Some(win.is_passive() && win.try_flush(rank, true))
     }
 
