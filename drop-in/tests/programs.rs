@@ -1,0 +1,92 @@
+//! C, Fortran and Python programs run through the drop-in. Each checks its own results, and that
+//! Farside served its windows. The interpreter is `$PYTHON`, or else `python3`, and needs mpi4py.
+
+mod support;
+
+use std::process::Command;
+
+use support::{Workshop, is_soaking, passes, preloaded, source, tool};
+
+#[test]
+fn every_operation_works_on_every_flavour_in_every_epoch() {
+    let workshop = Workshop::new();
+    let program = workshop.c("operations");
+    passes(1, &program, &[]);
+    passes(3, &program, &[]);
+}
+
+#[test]
+fn every_reduction_works_on_every_type() {
+    passes(2, Workshop::new().c("reductions"), &[]);
+}
+
+#[test]
+fn datatypes_move_what_the_host_packs() {
+    let seeds = if is_soaking() { "100000" } else { "1500" };
+    passes(2, Workshop::new().c("datatypes"), &["0", seeds]);
+}
+
+#[test]
+fn requests_complete_in_every_call() {
+    passes(2, Workshop::new().c("requests"), &[]);
+}
+
+#[test]
+fn windows_keep_attributes_names_groups_and_hints() {
+    passes(3, Workshop::new().c("windows"), &[]);
+}
+
+#[test]
+fn errors_have_a_class_and_a_cause() {
+    passes(2, Workshop::new().c("errors"), &[]);
+}
+
+#[test]
+fn a_fatal_error_names_its_cause() {
+    let workshop = Workshop::new();
+    let outcome = preloaded(2, workshop.c("errors")).args(["fatal"]).fails();
+    outcome.says("MPI_ERR_RANK in MPI_Win_lock: grid: there is no rank 99");
+}
+
+#[test]
+fn a_target_answers_wherever_it_is() {
+    passes(2, Workshop::new().c("progress"), &[]);
+}
+
+#[test]
+fn threads_share_windows_and_datatypes() {
+    passes(2, Workshop::new().c("threads"), &[]);
+}
+
+#[cfg(sessions)]
+#[test]
+fn sessions_have_windows() {
+    let workshop = Workshop::new();
+    let program = workshop.c("sessions");
+    for steps in ["SSss", "WSsw", "SWws"] {
+        passes(2, &program, &[steps]);
+    }
+    // MPICH 4.0 itself crashes in a session that follows its last one.
+    if cfg!(any(open_mpi, status_arrays)) {
+        passes(2, &program, &["SsSs"]);
+    }
+}
+
+#[test]
+fn fortran_works_through_each_binding() {
+    let workshop = Workshop::new();
+    for binding in ["MPIF_H", "USE_MPI", "USE_MPI_F08"] {
+        passes(2, workshop.fortran(binding, &[]), &[]);
+    }
+}
+
+#[test]
+fn python_works_through_mpi4py() {
+    let _workshop = Workshop::new();
+    let python = tool("PYTHON", "python3");
+    let has_mpi4py = Command::new(&python).args(["-c", "import mpi4py"]).output();
+    if std::env::var_os("PYTHON").is_none() && !has_mpi4py.is_ok_and(|ran| ran.status.success()) {
+        return eprintln!("skipped: python3 has no mpi4py; scripts/test installs it");
+    }
+    passes(2, python, &[source("windows.py").to_str().unwrap()]);
+}

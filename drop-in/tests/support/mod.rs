@@ -1,0 +1,117 @@
+//! Builds the drop-in and the programs in `tests/programs`, and runs one on the other.
+//!
+//! The compilers are `$MPICC` and `$MPIFC`, or else `mpicc` and `mpifort`.
+
+#![allow(dead_code, reason = "each test binary uses a part")]
+
+#[path = "../../../tests/launch/mod.rs"]
+pub mod launch;
+
+use std::ffi::{OsStr, OsString};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
+use std::{env, fs};
+
+pub use launch::Job;
+
+/// Cargo does not build a C library for a package's tests, so they ask for it.
+pub static LIBRARY: LazyLock<PathBuf> = LazyLock::new(|| {
+    let test = env::current_exe().unwrap();
+    let profile = test.ancestors().nth(2).unwrap();
+    let name = profile.file_name().filter(|name| *name != "debug").unwrap_or("dev".as_ref());
+    let mut cargo = Command::new(env!("CARGO"));
+    cargo.args(["build", "--package", env!("CARGO_PKG_NAME"), "--profile"]).arg(name);
+    output_of(cargo.arg("--target-dir").arg(profile.parent().unwrap()));
+    profile.join("libfarside_mpi.so")
+});
+
+/// What a command prints. Panics unless it succeeds.
+#[track_caller]
+pub fn output_of(command: &mut Command) -> String {
+    let output = command.output().unwrap_or_else(|error| panic!("cannot run {command:?}: {error}"));
+    let errors = String::from_utf8_lossy(&output.stderr);
+    assert!(output.status.success(), "{command:?} failed:\n{errors}");
+    String::from_utf8(output.stdout).unwrap()
+}
+
+pub fn is_soaking() -> bool {
+    env::var_os("FARSIDE_SOAK").is_some()
+}
+
+pub fn tool(variable: &str, default: &str) -> OsString {
+    env::var_os(variable).unwrap_or_else(|| default.into())
+}
+
+pub fn source(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/programs").join(name)
+}
+
+/// A test's empty folder. Tests take turns, because the ranks of one job spin on every core.
+pub struct Workshop {
+    pub folder: PathBuf,
+    _turn: MutexGuard<'static, ()>,
+}
+
+impl Workshop {
+    pub fn new() -> Self {
+        static TURN: Mutex<()> = Mutex::new(());
+        let turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
+        let test = std::thread::current().name().unwrap().to_owned();
+        let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("drop-in").join(test);
+        _ = fs::remove_dir_all(&folder);
+        fs::create_dir_all(&folder).unwrap();
+        Self { folder, _turn: turn }
+    }
+
+    /// Compiles `name.c`.
+    pub fn c(&self, name: &str) -> PathBuf {
+        self.c_with(name, ["-pthread"])
+    }
+
+    pub fn c_with(&self, name: &str, flags: impl IntoIterator<Item: AsRef<OsStr>>) -> PathBuf {
+        self.compile(tool("MPICC", "mpicc"), &format!("{name}.c"), flags)
+    }
+
+    /// Compiles `bindings.F90` for one of its bindings, together with `bindings.c`.
+    pub fn fortran(&self, binding: &str, flags: &[String]) -> PathBuf {
+        let object = self.c_with("bindings", ["-c"]);
+        let own = [format!("-D{binding}").into(), object.into_os_string()];
+        let flags = own.into_iter().chain(flags.iter().map(OsString::from));
+        self.compile(tool("MPIFC", "mpifort"), "bindings.F90", flags)
+    }
+
+    fn compile(
+        &self,
+        compiler: OsString,
+        file: &str,
+        flags: impl IntoIterator<Item: AsRef<OsStr>>,
+    ) -> PathBuf {
+        let product = self.folder.join(file.replace('.', "-"));
+        let mut command = Command::new(compiler);
+        output_of(
+            command.current_dir(&self.folder).arg(source(file)).args(flags).arg("-o").arg(&product),
+        );
+        product
+    }
+}
+
+/// A job with the drop-in preloaded, by way of the search path, which may hold spaces.
+pub fn preloaded(ranks: usize, program: impl AsRef<OsStr>) -> Job {
+    let inherited = env::var_os("LD_LIBRARY_PATH").unwrap_or_default();
+    let folders =
+        [LIBRARY.parent().unwrap().into()].into_iter().chain(env::split_paths(&inherited));
+    Job::new(ranks, program)
+        .seconds(if is_soaking() { 1200 } else { 60 })
+        .env("LD_LIBRARY_PATH", env::join_paths(folders).unwrap())
+        .env("LD_PRELOAD", LIBRARY.file_name().unwrap())
+}
+
+/// Runs a program that checks itself, with mapped peers and again with messages.
+#[track_caller]
+pub fn passes(ranks: usize, program: impl AsRef<OsStr>, arguments: &[&str]) {
+    for shared_memory in ["on", "off"] {
+        let job = preloaded(ranks, &program).args(arguments);
+        job.env("FARSIDE_SHARED_MEMORY", shared_memory).succeeds().says("passed");
+    }
+}
