@@ -1,22 +1,28 @@
 //! Lets the threads of one rank take turns at epochs that cannot be open together.
 //!
-//! The raw window decides who gets an epoch, so a thread that meets nobody pays one load and a
+//! The raw window decides who gets an epoch, so a thread that meets nobody pays two loads and a
 //! note in a thread-local. A thread that is refused looks at its own notes: if one of its epochs
 //! is in the way, waiting would never end and it gets an error. Otherwise it joins a queue and
 //! tries again whenever no earlier waiter wants a conflicting epoch.
 
 use std::cell::Cell;
 use std::ptr;
-use std::sync::Mutex;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::{Condvar, Mutex};
 use std::thread::{self, ThreadId};
+use std::time::Duration;
 
 use mpi::Rank;
 
 use super::locked;
 use super::unwind::OnDrop;
 use crate::{Error, Result, raw};
+
+/// Enough to outlast a short epoch on a mapped rank.
+const TRIES_BEFORE_SLEEP: u64 = 8;
+/// A thread that leaves an epoch pays for no memory fence, so it may miss a new waiter.
+const NAP: Duration = Duration::from_millis(1);
 
 /// An epoch that a thread has or wants.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -73,10 +79,18 @@ thread_local! {
 }
 
 #[derive(Default)]
+struct Queue {
+    /// Oldest first.
+    waiting: Vec<(ThreadId, Claim)>,
+    /// Counts the events after which a waiter should try again.
+    changes: u64,
+}
+
+#[derive(Default)]
 pub(super) struct Gate {
-    /// Waiting threads, oldest first.
-    queue: Mutex<Vec<(ThreadId, Claim)>>,
-    /// Whether the queue has entries. Only fairness depends on it.
+    queue: Mutex<Queue>,
+    changed: Condvar,
+    /// Whether any thread waits. Only fairness and promptness depend on it.
     crowded: AtomicBool,
     /// The threads inside `lock_all`.
     pub sharers: AtomicUsize,
@@ -98,7 +112,12 @@ impl Gate {
         let outer = INNERMOST.get();
         let entered = Entered { gate: self, claim, outer };
         INNERMOST.set(&entered);
-        let _leave = OnDrop(|| INNERMOST.set(outer));
+        let _leave = OnDrop(|| {
+            INNERMOST.set(outer);
+            if self.crowded.load(Relaxed) {
+                self.announce(|_| ());
+            }
+        });
         epoch()
     }
 
@@ -115,18 +134,24 @@ impl Gate {
             return window.refuse(|window| Error::WrongEpoch { window, call, reason });
         }
         let me = thread::current().id();
-        self.edit_queue(|queue| queue.push((me, claim)));
-        let _leave = OnDrop(|| self.edit_queue(|queue| queue.retain(|&(id, _)| id != me)));
+        self.announce(|waiting| waiting.push((me, claim)));
+        let _leave = OnDrop(|| self.announce(|waiting| waiting.retain(|&(id, _)| id != me)));
         // A thread inside an epoch goes first, because those ahead may be waiting for that epoch.
         let goes_first = !INNERMOST.get().is_null();
-        let is_next = || {
-            let queue = locked(&self.queue);
-            !queue.iter().take_while(|&&(id, _)| id != me).any(|&(_, ahead)| conflicts(ahead))
-        };
-        let mut outcome = Ok(false);
+        let (mut outcome, mut tries) = (Ok(false), 0);
         let is_over = || {
-            if goes_first || is_next() {
+            let queue = locked(&self.queue);
+            let mut ahead = queue.waiting.iter().take_while(|&&(id, _)| id != me);
+            let is_next = goes_first || !ahead.any(|&(_, other)| conflicts(other));
+            let seen = queue.changes;
+            drop(queue);
+            if is_next {
                 outcome = try_open();
+            }
+            tries += 1_u64;
+            if outcome == Ok(false) && tries > TRIES_BEFORE_SLEEP {
+                let is_unchanged = |queue: &mut Queue| queue.changes == seen;
+                drop(self.changed.wait_timeout_while(locked(&self.queue), NAP, is_unchanged));
             }
             outcome != Ok(false)
         };
@@ -134,10 +159,15 @@ impl Gate {
         outcome.map(drop)
     }
 
-    fn edit_queue(&self, edit: impl FnOnce(&mut Vec<(ThreadId, Claim)>)) {
+    /// Edits the list of waiters, and has them all try again.
+    #[cold]
+    fn announce(&self, edit: impl FnOnce(&mut Vec<(ThreadId, Claim)>)) {
         let mut queue = locked(&self.queue);
-        edit(&mut queue);
-        self.crowded.store(!queue.is_empty(), Relaxed);
+        edit(&mut queue.waiting);
+        queue.changes += 1;
+        self.crowded.store(!queue.waiting.is_empty(), Relaxed);
+        drop(queue);
+        self.changed.notify_all();
     }
 
     /// The calling thread's innermost epoch on this window that is `wanted`.

@@ -1,0 +1,153 @@
+//! Jobs that end badly, or with work left open. None may hang or leave anything behind.
+
+use std::io::{BufRead, BufReader};
+use std::process::Stdio;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+use std::{env, fs, mem, thread};
+
+use farside::LockKind::Exclusive;
+use farside::{Error, Result};
+use libtest_mimic::Trial;
+use rustix::process::{Pid, Signal, kill_process};
+
+use crate::context::{Context, Peers, assert_fails, on_threads};
+use crate::{Program, job, named, trial};
+
+pub const PROGRAMS: &[Program] = named![one_rank_panics, finalize_with_work_open, run_until_killed];
+
+const PLACES: [&str; 7] =
+    ["lock", "thread", "fence", "access", "expose", "with_window", "destructor"];
+const LAST_WORDS: &str = "the last words of rank 1";
+
+/// Rank 0 waits for something that rank 1 never gets to do.
+fn one_rank_panics() -> Result<()> {
+    struct Meets<'a>(&'a farside::Window<u8>);
+
+    impl Drop for Meets<'_> {
+        fn drop(&mut self) {
+            self.0.barrier().unwrap();
+        }
+    }
+
+    let cx = Context::start()?;
+    let window = cx.allocate::<u8>(1)?;
+    let fail = || match cx.rank {
+        0 => window.wait_signal(0, 1).map(drop),
+        _ => panic!("{LAST_WORDS}"),
+    };
+    match env::var("PANIC_IN").unwrap().as_str() {
+        "lock" => window.lock(Exclusive, cx.next, |epoch| epoch.put(&[1], cx.next, 0).and(fail())),
+        "thread" => window.lock_all(|_| on_threads(2, |_| fail()).map(drop)),
+        "fence" => window.fence(|_| fail()),
+        "access" => window.access(&[cx.next], |_| fail()),
+        "expose" => window.expose(&[cx.next], |_| fail()),
+        "with_window" => cx.farside.with_window(&cx.world(), &mut [0], |_| fail()),
+        _ => {
+            let _meets = Meets(&window);
+            fail()
+        }
+    }
+}
+
+fn finalize_with_work_open() -> Result<()> {
+    let cx = Context::start()?;
+    let (rank, next) = (cx.rank, cx.next);
+    let (window, freed_late) = (Arc::new(cx.allocate::<i32>(1)?), cx.allocate::<i32>(1)?);
+    let owned = cx.farside.window_from(&cx.world(), vec![0])?;
+    let dynamic = cx.farside.dynamic(&cx.world())?;
+    let region = dynamic.attach(vec![4])?;
+    mem::forget(cx.farside.window_from(&cx.world(), vec![0])?);
+    let waiters = [(); 3].map(|()| {
+        let window = Arc::clone(&window);
+        thread::spawn(move || window.wait_signal(0, 1))
+    });
+    // The other ranks are finalising by now, and must still answer.
+    if rank == 0 {
+        thread::sleep(Duration::from_millis(100));
+    }
+    owned.lock_all(|epoch| epoch.write_value(7, next, 0))?;
+    drop(cx);
+
+    for waiter in waiters {
+        assert_fails!(waiter.join().unwrap(), Error::ShutDown);
+    }
+    assert_fails!(window.lock_all(|_| Ok(())), Error::ShutDown);
+    assert_fails!(window.fence(|_| Ok(())), Error::ShutDown);
+    assert_eq!((owned.into_vec(), dynamic.detach(region)?), (vec![7], vec![4]));
+    freed_late.free()
+}
+
+/// The line of `/proc/self/maps` that holds `address`.
+fn mapping_of(address: usize) -> String {
+    let holds = |line: &&str| {
+        let (start, end) = line.split(' ').next().unwrap().split_once('-').unwrap();
+        let [start, end] = [start, end].map(|hex| usize::from_str_radix(hex, 16).unwrap());
+        (start..end).contains(&address)
+    };
+    fs::read_to_string("/proc/self/maps").unwrap().lines().find(holds).unwrap().into()
+}
+
+fn run_until_killed() -> Result<()> {
+    let cx = Context::start()?;
+    let window = cx.allocate::<u64>(1 << 20)?;
+    // Memory that has no name while the job runs cannot leave a file behind.
+    let mapping = mapping_of(window.with_local(|mine| mine.as_ptr().addr())?);
+    assert!(window.is_mapped(cx.next) && mapping.ends_with("(deleted)"), "{mapping}");
+    window.barrier()?;
+    println!("{}", std::process::id());
+    loop {
+        window.lock(Exclusive, 0, |epoch| epoch.fetch_add(1, 0, 0))?;
+    }
+}
+
+/// Starts a job, lets `stop` signal it given the launcher and the ranks, and sees all of them go.
+fn leaves_no_process(stop: impl FnOnce(Pid, &[Pid])) {
+    let mut command = job(2, Peers::Mapped, "run_until_killed").seconds(60).command();
+    let mut launcher = command.stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
+    let mut lines = BufReader::new(launcher.stdout.take().unwrap()).lines();
+    let pid =
+        |line: std::io::Result<String>| Pid::from_raw(line.unwrap().parse().unwrap()).unwrap();
+    let ranks: Vec<_> = lines.by_ref().take(2).map(pid).collect();
+    assert_eq!(ranks.len(), 2, "the ranks did not start");
+    let deadline = Instant::now() + Duration::from_secs(30);
+    stop(Pid::from_child(&launcher), &ranks);
+    launcher.wait().unwrap();
+    // A zombie has no memory map, and may never be reaped in a container.
+    let lives = |rank: &Pid| {
+        fs::read(format!("/proc/{}/maps", rank.as_raw_pid())).is_ok_and(|maps| !maps.is_empty())
+    };
+    while ranks.iter().any(lives) && Instant::now() < deadline {
+        thread::sleep(Duration::from_millis(10));
+    }
+    assert!(Instant::now() < deadline, "the job outlived its signal");
+}
+
+pub fn trials() -> Vec<Trial> {
+    let mut trials = vec![
+        trial("endings::a_killed_rank_leaves_nothing", || {
+            leaves_no_process(|_, ranks| kill_process(ranks[0], Signal::KILL).unwrap());
+        }),
+        trial("endings::ctrl_c_leaves_nothing", || {
+            leaves_no_process(|launcher, _| kill_process(launcher, Signal::INT).unwrap());
+        }),
+    ];
+    for peers in [Peers::Mapped, Peers::Messages] {
+        trials.push(trial(
+            format!("endings::finalizing_with_work_open_{}", peers.name()),
+            move || {
+                job(2, peers, "finalize_with_work_open").succeeds();
+            },
+        ));
+    }
+    for (place, peers) in PLACES.into_iter().zip([Peers::Messages, Peers::Mapped].repeat(4)) {
+        trials.push(trial(format!("endings::a_panic_in_{place}_ends_the_job"), move || {
+            job(2, peers, "one_rank_panics")
+                .env("PANIC_IN", place)
+                .seconds(30)
+                .fails()
+                .says(LAST_WORDS);
+        }));
+    }
+    trials
+}

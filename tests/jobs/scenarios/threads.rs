@@ -1,0 +1,166 @@
+//! Threads that share a window, with one epoch or each with its own.
+
+use std::sync::Barrier;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::thread;
+use std::time::Duration;
+
+use farside::LockKind::{Exclusive, Shared};
+use farside::{Op, Result};
+
+use super::Scenario;
+use crate::context::{Context, on_threads, settled};
+use crate::named;
+
+pub const ALL: &[Scenario] = named![
+    threads_run_batches_in_one_epoch,
+    threads_share_a_fence_epoch,
+    threads_that_lock_one_rank_take_turns,
+    threads_that_call_lock_all_share_it,
+    threads_mix_all_passive_epochs,
+    a_thread_waits_for_the_fence_of_another,
+    a_busy_thread_does_not_starve_another,
+    one_thread_exposes_while_another_accesses,
+];
+
+const THREADS: usize = 4;
+
+fn threads_run_batches_in_one_epoch(cx: &Context) -> Result<()> {
+    const ROUNDS: usize = 4;
+    const BURST: usize = 1000;
+    cx.each_window::<u64>(1, |window| {
+        let mut tickets = window
+            .lock_all(|epoch| {
+                on_threads(THREADS, |_| {
+                    let mut tickets = vec![0; ROUNDS * BURST];
+                    for burst in tickets.chunks_mut(BURST) {
+                        epoch.batch(|batch| {
+                            let take = |old| batch.fetch_and_op_into(1, old, cx.next, 0, Op::Sum);
+                            burst.iter_mut().try_for_each(take)
+                        })?;
+                        assert!(burst.is_sorted_by(|a, b| a < b));
+                    }
+                    Ok(tickets)
+                })
+            })?
+            .concat();
+        tickets.sort_unstable();
+        assert!(tickets.into_iter().eq(0..(THREADS * ROUNDS * BURST) as u64));
+        Ok(())
+    })
+}
+
+fn threads_share_a_fence_epoch(cx: &Context) -> Result<()> {
+    const LEN: usize = 20_000;
+    cx.each_window::<usize>(LEN, |window| {
+        window.fence(|epoch| {
+            on_threads(THREADS, |thread| {
+                (thread..LEN).step_by(THREADS).try_for_each(|at| epoch.write_value(at, cx.next, at))
+            })
+        })?;
+        window.with_local(|mine| assert!(mine.iter().copied().eq(0..LEN)))
+    })
+}
+
+fn threads_that_lock_one_rank_take_turns(cx: &Context) -> Result<()> {
+    const ROUNDS: usize = 25;
+    cx.each_window::<usize>(1, |window| {
+        on_threads(THREADS, |_| {
+            (0..ROUNDS).try_for_each(|_| {
+                window.lock(Exclusive, 0, |epoch| {
+                    epoch.write_value(epoch.read_value(0, 0)? + 1, 0, 0)
+                })
+            })
+        })?;
+        let total = if cx.rank == 0 { THREADS * ROUNDS * cx.size as usize } else { 0 };
+        assert_eq!(settled(window)?, [total]);
+        Ok(())
+    })
+}
+
+fn threads_that_call_lock_all_share_it(cx: &Context) -> Result<()> {
+    cx.each_window::<usize>(1, |window| {
+        window.with_local(|mine| mine[0] = 7)?;
+        window.barrier()?;
+        let all_inside = Barrier::new(THREADS);
+        let copies = on_threads(THREADS, |_| {
+            let (mut outer, mut inner) = ([0], [0]);
+            window.lock_all(|epoch| {
+                all_inside.wait();
+                window.lock_all(|nested| nested.get(&mut inner, cx.next, 0))?;
+                assert_eq!(inner, [7]);
+                epoch.get(&mut outer, cx.next, 0)
+            })?;
+            Ok(outer[0])
+        })?;
+        assert_eq!(copies, [7; THREADS]);
+        Ok(())
+    })
+}
+
+fn threads_mix_all_passive_epochs(cx: &Context) -> Result<()> {
+    const ROUNDS: usize = 40;
+    cx.each_window::<usize>(1, |window| {
+        on_threads(THREADS, |thread| {
+            let add = |epoch: &farside::Epoch<usize>| epoch.accumulate(&[1], cx.next, 0, Op::Sum);
+            (0..ROUNDS).try_for_each(|round| match (thread + round) % 4 {
+                0 => window.lock(Exclusive, cx.next, add),
+                1 => window.lock(Shared, cx.next, add),
+                2 => window.lock_all(add),
+                _ => window.with_local(|mine| mine[0] += 1),
+            })
+        })?;
+        assert_eq!(settled(window)?, [THREADS * ROUNDS]);
+        Ok(())
+    })
+}
+
+fn a_thread_waits_for_the_fence_of_another(cx: &Context) -> Result<()> {
+    cx.each_window::<u8>(1, |window| {
+        let seen = thread::scope(|scope| {
+            let reader = window.fence(|epoch| {
+                let reader = scope.spawn(|| window.with_local(|mine| mine[0]));
+                thread::sleep(Duration::from_millis(20));
+                epoch.write_value(9, cx.next, 0)?;
+                Ok(reader)
+            })?;
+            reader.join().unwrap()
+        })?;
+        assert_eq!(seen, 9);
+        Ok(())
+    })
+}
+
+fn a_busy_thread_does_not_starve_another(cx: &Context) -> Result<()> {
+    let (window, served) = (cx.allocate::<u8>(1)?, AtomicBool::new(false));
+    on_threads(3, |thread| {
+        if thread == 0 {
+            thread::sleep(Duration::from_millis(5));
+            return window.with_local(|_| served.store(true, Relaxed));
+        }
+        while !served.load(Relaxed) {
+            window.lock_all(|_| {
+                thread::sleep(Duration::from_millis(1));
+                Ok(())
+            })?;
+        }
+        Ok(())
+    })?;
+    assert!(served.into_inner());
+    Ok(())
+}
+
+fn one_thread_exposes_while_another_accesses(cx: &Context) -> Result<()> {
+    const ROUNDS: u32 = 20;
+    cx.each_window::<u32>(1, |window| {
+        on_threads(2, |thread| {
+            (0..ROUNDS).try_for_each(|_| match thread {
+                0 => window.expose(&[cx.previous], |_| Ok(())),
+                _ => window.access(&[cx.next], |epoch| epoch.accumulate(&[1], cx.next, 0, Op::Sum)),
+            })
+        })?;
+        assert_eq!(settled(window)?, [ROUNDS]);
+        Ok(())
+    })
+}
