@@ -199,6 +199,9 @@ impl Runtime {
             }
         }
 
+        // Threads that still wait in Farside call MPI, which MPICH forbids once it finalises. The
+        // attribute serves programs that define `MPI_Finalize` themselves.
+        hook::drop_before_finalize(Finalizer(self.clone()));
         transport::at_finalize(Finalizer(self.clone()))
     }
 

@@ -4,9 +4,9 @@
 //! Open MPI and `MPIX_Async_start` in MPICH from 4.3 on.
 
 use std::ffi::{CStr, c_int, c_void};
-use std::sync::Arc;
 use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::{mem, ptr};
 
 use mpi::ffi::MPI_Request;
@@ -35,6 +35,7 @@ unsafe extern "C" {
 
 /// Never freed, as the host may be calling it at any time.
 static HOOKED: AtomicPtr<Arc<dyn Hooked>> = AtomicPtr::new(ptr::null_mut());
+static FIRST_TO_GO: Mutex<Option<Box<dyn Send>>> = Mutex::new(None);
 
 /// # Safety
 /// `F` must be the function pointer type of the symbol.
@@ -82,8 +83,15 @@ pub fn install(hooked: Arc<dyn Hooked>) -> bool {
 /// Leaves progress to Farside's own calls. This must precede MPICH's `MPI_Finalize`, which waits
 /// for every hook to end and then stops locking, both before it runs any callback.
 pub extern "C" fn withdraw() {
+    let first = FIRST_TO_GO.lock().unwrap_or_else(PoisonError::into_inner).take();
+    drop(first);
     hooked().inspect(|hooked| hooked.stop_background());
     remove();
+}
+
+/// Has [`withdraw`] drop `value` first, while other threads may still call MPI.
+pub fn drop_before_finalize(value: impl Send + 'static) {
+    *FIRST_TO_GO.lock().unwrap_or_else(PoisonError::into_inner) = Some(Box::new(value));
 }
 
 /// Makes the hook do nothing. MPICH then drops it; Open MPI keeps it until it finalises.
