@@ -1,8 +1,10 @@
 //! Jobs that end badly, or with work left open. None may hang or leave anything behind.
 
 use std::io::{BufRead, BufReader};
+use std::pin::Pin;
 use std::process::Stdio;
 use std::sync::Arc;
+use std::task::{self, Wake};
 use std::time::{Duration, Instant};
 use std::{env, fs, mem, thread};
 
@@ -14,7 +16,8 @@ use rustix::process::{Pid, Signal, kill_process};
 use crate::context::{Context, Peers, assert_fails, on_threads};
 use crate::{Program, job, named, trial};
 
-pub const PROGRAMS: &[Program] = named![one_rank_panics, finalize_with_work_open, run_until_killed];
+pub const PROGRAMS: &[Program] =
+    named![one_rank_panics, the_engine_fails, finalize_with_work_open, run_until_killed];
 
 const PLACES: [&str; 7] =
     ["lock", "thread", "fence", "access", "expose", "with_window", "destructor"];
@@ -48,6 +51,40 @@ fn one_rank_panics() -> Result<()> {
             fail()
         }
     }
+}
+
+/// A waker is the one piece of a program that Farside's own thread runs.
+fn the_engine_fails() -> Result<()> {
+    struct Faulty;
+
+    impl Wake for Faulty {
+        fn wake(self: Arc<Self>) {
+            panic!("{LAST_WORDS}");
+        }
+    }
+
+    let cx = Context::start()?;
+    let window = cx.allocate::<u8>(1)?;
+    if cx.rank == 0 {
+        return window.with_local(|_| window.barrier().and(window.wait_signal(0, 1)).map(drop))?;
+    }
+    window.barrier()?;
+    on_threads(3, |thread| {
+        let outcome = match thread {
+            0 => window.lock(Exclusive, 0, |epoch| {
+                let (mut get, waker) = (epoch.request_get(vec![0], 0, 0)?, Arc::new(Faulty).into());
+                assert!(
+                    Pin::new(&mut get).poll(&mut task::Context::from_waker(&waker)).is_pending()
+                );
+                get.wait().map(drop)
+            }),
+            _ => window.wait_signal(0, 1).map(drop),
+        };
+        assert!(assert_fails!(outcome, Error::Panic(_)).contains(LAST_WORDS));
+        Ok(())
+    })?;
+    eprintln!("every thread got the error");
+    Ok(())
 }
 
 fn finalize_with_work_open() -> Result<()> {
@@ -125,6 +162,10 @@ fn leaves_no_process(stop: impl FnOnce(Pid, &[Pid])) {
 
 pub fn trials() -> Vec<Trial> {
     let mut trials = vec![
+        trial("endings::a_failure_of_the_engine_reaches_every_thread", || {
+            let job = job(2, Peers::Messages, "the_engine_fails").seconds(30);
+            job.fails().says("every thread got the error");
+        }),
         trial("endings::a_killed_rank_leaves_nothing", || {
             leaves_no_process(|_, ranks| kill_process(ranks[0], Signal::KILL).unwrap());
         }),
