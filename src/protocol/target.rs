@@ -17,7 +17,7 @@ use super::wire::{Body, Closing, Envelope, Long, Message, Opening, damaged};
 use super::{Address, Claim, Limits, Site};
 use crate::error::Result;
 use crate::memory::{Run, Source};
-use crate::sync::{LockKind, Ticket};
+use crate::sync::{LockKind, Ticket, Turn};
 
 #[derive(Clone, Copy, Default)]
 enum Lock {
@@ -130,11 +130,17 @@ impl Target {
         let mut granted = false;
         while let Some(&first) = self.common.lock_queue.front() {
             let (visitor, common) = self.visitor(first);
-            let Lock::Queued(ticket) = visitor.lock else { unreachable!("it is in the queue") };
-            if !context.site.own.control.header.lock.is_granted(ticket) {
-                break;
-            }
-            common.lock_queue.pop_front();
+            let Lock::Queued(ticket) = &mut visitor.lock else {
+                unreachable!("it is in the queue")
+            };
+            match context.site.own.control.header.lock.poll(ticket) {
+                Turn::Granted => common.lock_queue.pop_front(),
+                Turn::Waiting => break,
+                Turn::Deferred => {
+                    common.lock_queue.rotate_left(1);
+                    continue;
+                }
+            };
             visitor.lock = Lock::Granted(ticket.kind);
             visitor.resume(common, context)?;
             granted = true;

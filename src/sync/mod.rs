@@ -22,7 +22,7 @@ pub use crossbeam_utils::Backoff;
 pub use spin::{RawSpinLock, SpinLock};
 pub use table::Table;
 pub use thread::Thread;
-pub use ticket::{LockKind, Ticket, TicketLock};
+pub use ticket::{LockKind, Ticket, TicketLock, Turn};
 
 /// A mutex without poisoning: a panic in the engine is reported as an error instead.
 #[derive(Debug, Default)]

@@ -6,10 +6,17 @@
 //! queue, because an exclusive lock is released in its turn, so wrapping does no harm.
 //!
 //! Every `lock_all` locks its own rank, so that case has a flag, which a plain store clears.
+//!
+//! `lock_all` takes its shared locks in no fixed order, so two readers can each queue behind a
+//! writer that waits for the other. A writer that readers keep waiting therefore goes to the back
+//! of the queue. It is twice as patient each time, so readers that come and go cannot starve it.
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 
 use super::AtomicU64;
+
+/// The polls for which a writer at first holds up the queue behind it.
+const PATIENCE: u64 = if cfg!(test) { 2 } else { 1024 };
 
 /// The two kinds of passive-target lock (MPI 4.1, section 12.5.3).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -45,19 +52,31 @@ pub struct TicketLock {
 pub struct Ticket {
     pub kind: LockKind,
     ahead: u64,
+    /// Polls in which only readers stood before this writer, and others behind it.
+    kept_waiting: u64,
+}
+
+/// What a poll of a ticket has found.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Turn {
+    Granted,
+    Waiting,
+    /// The ticket is now the last in the queue.
+    Deferred,
 }
 
 impl TicketLock {
     #[inline]
     pub fn request(&self, kind: LockKind) -> Ticket {
-        Ticket { kind, ahead: self.requested.fetch_add(kind.weight(), SeqCst) }
+        Ticket { kind, ahead: self.requested.fetch_add(kind.weight(), SeqCst), kept_waiting: 0 }
     }
 
     #[inline]
     pub fn is_granted(&self, ticket: Ticket) -> bool {
         let released = self.released.load(Acquire);
         match ticket.kind {
-            LockKind::Shared => released as u32 == ticket.ahead as u32,
+            // Writers behind a reader may have gone to the back before it looks.
+            LockKind::Shared => released.wrapping_sub(ticket.ahead) as i32 >= 0,
             LockKind::Exclusive => released == ticket.ahead && self.owner_shares.load(SeqCst) == 0,
         }
     }
@@ -82,6 +101,24 @@ impl TicketLock {
             self.owner_shares.store(0, Release);
         }
         is_shared
+    }
+
+    /// [`is_granted`](Self::is_granted), for a ticket that has to wait.
+    pub fn poll(&self, ticket: &mut Ticket) -> Turn {
+        if self.is_granted(*ticket) {
+            return Turn::Granted;
+        }
+        let is_next_writer = ticket.kind == LockKind::Exclusive
+            && self.released.load(Relaxed) as u32 == ticket.ahead as u32;
+        if is_next_writer && self.requested.load(Relaxed) != ticket.ahead.wrapping_add(1) {
+            ticket.kept_waiting += 1;
+            if ticket.kept_waiting >= PATIENCE && ticket.kept_waiting.is_power_of_two() {
+                ticket.ahead = self.request(LockKind::Exclusive).ahead;
+                self.release(LockKind::Exclusive);
+                return Turn::Deferred;
+            }
+        }
+        Turn::Waiting
     }
 
     #[inline]
