@@ -34,10 +34,12 @@ mod progress;
 mod protocol;
 pub mod raw;
 mod settings;
-#[cfg(test)]
+#[cfg(all(test, not(loom)))]
 mod simulator;
 mod stats;
 mod sync;
+#[cfg(test)]
+mod testing;
 mod transport;
 mod window;
 

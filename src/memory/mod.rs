@@ -10,6 +10,8 @@ mod kernel;
 mod layout;
 mod presence;
 mod ranges;
+#[cfg(all(test, not(loom)))]
+pub(crate) mod reference;
 mod span;
 mod update;
 

@@ -42,6 +42,13 @@ impl Presence {
         Ok(unsafe { &*heap::map(location)?.cast() })
     }
 
+    /// A presence that no other test shares.
+    #[cfg(test)]
+    pub fn leaked() -> &'static Self {
+        let marks = std::array::from_fn(|_| CachePadded::default());
+        Box::leak(Box::new(Self { doorbell: CachePadded::default(), marks }))
+    }
+
     /// Returns once every thread that is passing a gate now has left it.
     pub(super) fn wait_for_marks(&self) {
         for mark in &self.marks {

@@ -97,6 +97,13 @@ impl Progress {
         }
     }
 
+    /// One round of the thread's work, for the simulator.
+    #[cfg(all(test, not(loom)))]
+    pub fn stand_in_for_thread(&self) {
+        self.turn_all(thread::current(), Effort::Quick, Sweep::Now);
+        self.release_closed(true);
+    }
+
     fn turns(&self) -> u64 {
         self.engines().map(|engine| engine.turns.get()).sum()
     }

@@ -1,122 +1,75 @@
-//! Small programs whose outcome is known.
+//! Small programs that aim at one corner each.
 
-use super::Job;
-use crate::raw::{Element, FenceHints, Input, Kernel, LockKind, Output, Shape, Target, Window};
-
-fn put(window: &Window, bytes: &[u8], rank: i32, displacement: isize) {
-    let shape = Shape::Bytes(bytes.len());
-    // SAFETY: every caller completes the put before the bytes go.
-    unsafe {
-        window.put(Input { base: bytes.as_ptr(), shape }, Target { rank, displacement, shape })
-    }
-    .unwrap();
-}
-
-fn read(window: &Window, len: usize, rank: i32, displacement: isize) -> Vec<u8> {
-    let (mut bytes, shape) = (vec![0; len], Shape::Bytes(len));
-    // SAFETY: the flush completes the get.
-    unsafe {
-        window.get(Output { base: bytes.as_mut_ptr(), shape }, Target { rank, displacement, shape })
-    }
-    .unwrap();
-    window.flush_local(rank).unwrap();
-    bytes
-}
-
-fn on_every_kind_of_peer(program: impl Fn(&Window) + Copy + 'static) {
-    for (ranks, ranks_per_host) in [(1, 1), (2, 1), (4, 1), (4, 2), (4, 4), (11, 1)] {
-        for seed in 0..20 {
-            Job { ranks_per_host, ..Job::new(seed, ranks) }.run(program);
-        }
-    }
-}
+use super::job::Job;
+use crate::raw::LockKind;
+use crate::testing::{Blueprint, for_each_seed, get, put};
 
 #[test]
-fn exclusive_locks_make_increments_safe() {
-    on_every_kind_of_peer(|window| {
-        for _ in 0..5 {
-            window.lock(LockKind::Exclusive, 0, false).unwrap();
-            let next = [read(window, 1, 0, 0)[0] + 1];
-            put(window, &next, 0, 0);
-            window.unlock(0).unwrap();
-        }
-        window.barrier().unwrap();
-        window.lock(LockKind::Shared, 0, false).unwrap();
-        assert_eq!(read(window, 1, 0, 0), [5 * window.size() as u8]);
-        window.unlock(0).unwrap();
-    });
-}
-
-#[test]
-fn a_fence_shows_a_put_to_third_ranks() {
-    on_every_kind_of_peer(|window| {
-        let (rank, size) = (window.rank(), window.size());
-        window.fence(FenceHints { no_precede: true, no_succeed: false }).unwrap();
-        for len in [1, 300, 4000] {
-            let data = vec![(rank + len) as u8; len as usize];
-            put(window, &data, (rank + 1) % size, 0);
-            window.fence(FenceHints::default()).unwrap();
-            let expected = vec![((rank + 1) % size + len) as u8; len as usize];
-            assert_eq!(read(window, len as usize, (rank + 2) % size, 0), expected);
-            window.fence(FenceHints::default()).unwrap();
-        }
-    });
-}
-
-#[test]
-fn a_put_waits_for_its_post() {
-    on_every_kind_of_peer(|window| {
-        let (rank, size) = (window.rank(), window.size());
-        for round in 1..5 {
-            let data = [round; 600];
-            window.post(&[(rank + size - 1) % size]).unwrap();
-            window.start(&[(rank + 1) % size]).unwrap();
-            put(window, &data, (rank + 1) % size, 0);
-            window.complete().unwrap();
-            window.wait_exposure().unwrap();
-            window.lock(LockKind::Shared, rank, false).unwrap();
-            assert_eq!(read(window, 600, rank, 0), data);
-            window.unlock(rank).unwrap();
-        }
-    });
-}
-
-#[test]
-fn fetch_adds_of_one_rank_keep_their_order() {
-    on_every_kind_of_peer(|window| {
-        let add = Kernel::new(crate::Op::Sum, Element::U64).unwrap();
-        let mut old = [0u64; 200];
-        window.lock_all(false).unwrap();
-        for old in &mut old {
-            // SAFETY: `unlock_all` completes the operation.
-            unsafe {
-                window.fetch_and_op(
-                    add,
-                    1u64.to_ne_bytes().as_ptr(),
-                    std::ptr::from_mut(old).cast(),
-                    0,
-                    8,
-                )
+fn a_frame_left_waiting_is_sent_without_a_flush() {
+    for_each_seed(20, |seed| {
+        Job::new(seed, 2).run_on(&Blueprint::new(2, 1), |_, window| {
+            window.lock_all(false).unwrap();
+            if window.rank() == 0 {
+                put(window, &[7], 1, 0).unwrap();
+            } else {
+                while get(window, 1, 1, 0).unwrap() != [7] {}
             }
-            .unwrap();
-        }
-        window.unlock_all().unwrap();
-        assert!(old.is_sorted_by(|a, b| a < b));
-        window.barrier().unwrap();
-        window.lock_all(false).unwrap();
-        assert_eq!(read(window, 8, 0, 8), (200 * window.size() as u64).to_ne_bytes());
-        window.unlock_all().unwrap();
+            window.barrier().unwrap();
+            window.unlock_all().unwrap();
+        });
     });
 }
 
+/// Each reader holds its own lock and queues behind a writer for the other's.
 #[test]
-fn lock_all_put_unlock_all_is_two_messages_among_4096_ranks() {
-    let sent = Job::new(1, 4096).run(|window| {
-        window.lock_all(false).unwrap();
-        if window.rank() == 7 {
-            put(window, &[1], 4000, 0);
-        }
-        window.unlock_all().unwrap();
-    });
-    assert_eq!((sent[7], sent[4000], sent.iter().sum()), (1, 1, 2));
+fn lock_all_does_not_deadlock_with_waiting_writers() {
+    for per_host in [1, 2, 4] {
+        for_each_seed(20, |seed| {
+            Job::new(seed, 4).run_on(&Blueprint::new(4, per_host), |host, window| {
+                let rank = window.rank();
+                if rank < 2 {
+                    window.lock_all(false).unwrap();
+                    window.barrier().unwrap();
+                    let mut turns = 0..500;
+                    host.idle_until(|| turns.next().is_none());
+                    put(window, &[1], 1 - rank, 0).unwrap();
+                    window.unlock_all().unwrap();
+                } else {
+                    window.barrier().unwrap();
+                    window.lock(LockKind::Exclusive, rank - 2, false).unwrap();
+                    put(window, &[2], rank - 2, 1).unwrap();
+                    window.unlock(rank - 2).unwrap();
+                }
+                window.barrier().unwrap();
+                window.lock_all(false).unwrap();
+                assert_eq!(get(window, 2, rank % 2, 0).unwrap(), [1, 2]);
+                window.unlock_all().unwrap();
+            });
+        });
+    }
+}
+
+#[test]
+fn a_writer_gets_its_turn_among_readers_that_always_overlap() {
+    for per_host in [1, 2, 4] {
+        for_each_seed(10, |seed| {
+            Job::new(seed, 4).run_on(&Blueprint::new(4, per_host), |host, window| {
+                let mut turns = 0..1000;
+                if window.rank() == 0 {
+                    host.idle_until(|| turns.next().is_none());
+                    window.lock(LockKind::Exclusive, 1, false).unwrap();
+                    put(window, &[1], 1, 0).unwrap();
+                    return window.unlock(1).unwrap();
+                }
+                let mut is_written = false;
+                while !is_written {
+                    window.lock(LockKind::Shared, 1, false).unwrap();
+                    is_written = get(window, 1, 1, 0).unwrap() == [1];
+                    turns = 0..500 + 170 * window.rank();
+                    host.idle_until(|| turns.next().is_none());
+                    window.unlock(1).unwrap();
+                }
+            });
+        });
+    }
 }

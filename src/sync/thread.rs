@@ -136,3 +136,11 @@ pub fn total(tally: impl Fn(&Thread) -> u64) -> u64 {
 pub fn impersonate(record: Option<&'static Thread>) -> Option<&'static Thread> {
     slot::replace(record)
 }
+
+#[cfg(test)]
+impl Thread {
+    /// A record that belongs to no thread.
+    pub fn leaked(index: usize) -> &'static Self {
+        Box::leak(Box::new(Self { index, ..Self::default() }))
+    }
+}

@@ -1,0 +1,103 @@
+//! A simulated job: its processes, and the network between them.
+
+use std::cell::Cell;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use fastrand::Rng;
+
+use super::network::{Network, SimulatedTransport};
+use super::scheduler::{self, pause};
+use crate::protocol::{Address, Limits};
+use crate::raw::Window;
+use crate::sync::Mutex;
+use crate::testing::{Blueprint, Part, Process, TINY};
+
+#[derive(Clone, Copy, Debug)]
+pub struct Job {
+    pub seed: u64,
+    pub processes: u32,
+    pub limits: Limits,
+    pub tags: u16,
+}
+
+/// What a simulated process has to work with.
+#[derive(Clone)]
+pub struct Host {
+    pub address: Address,
+    pub process: Process,
+    pub network: Arc<Mutex<Network>>,
+}
+
+impl Host {
+    /// Computes until `done`, while the background thread has its turns.
+    pub fn idle_until(&self, mut done: impl FnMut() -> bool) {
+        while !done() {
+            pause();
+            self.process.progress().stand_in_for_thread();
+        }
+    }
+
+    /// Runs each of `bodies` on a thread of its own, and joins them.
+    pub fn in_threads(&self, bodies: impl IntoIterator<Item = impl FnOnce() + 'static>) {
+        let alive = Rc::new(());
+        for body in bodies {
+            let alive = alive.clone();
+            scheduler::spawn(move || {
+                body();
+                drop(alive);
+            });
+        }
+        self.idle_until(|| Rc::strong_count(&alive) == 1);
+    }
+}
+
+impl Job {
+    pub fn new(seed: u64, processes: u32) -> Self {
+        Self { seed, processes, limits: TINY, tags: 3 }
+    }
+
+    /// Runs one of `mains` on each process, and returns the network as they leave it.
+    pub fn run(
+        self,
+        mains: impl IntoIterator<Item = impl FnOnce(&Host) + 'static>,
+    ) -> Arc<Mutex<Network>> {
+        let mut random = Rng::with_seed(self.seed);
+        let network = Network::new(random.fork(), self.processes, self.limits.frame);
+        let network = Arc::new(Mutex::new(network));
+        for (address, main) in (0..self.processes).zip(mains) {
+            let transport = SimulatedTransport::new(address, network.clone());
+            let process = Process::new(transport, self.limits, self.tags, pause);
+            let host = Host { address, process, network: network.clone() };
+            scheduler::spawn(move || main(&host));
+        }
+        scheduler::run(&mut random);
+        network
+    }
+
+    /// Runs `program` on each rank of a window over all processes. Returns how many messages each
+    /// had sent when all had finished.
+    pub fn run_on(
+        self,
+        blueprint: &Blueprint,
+        program: impl Fn(&Host, &Rc<Window>) + Copy + 'static,
+    ) -> Vec<u64> {
+        let (running, sent) = (Rc::new(Cell::new(self.processes)), Rc::new(Cell::new(Vec::new())));
+        let main = |part: Part| {
+            let (running, sent) = (running.clone(), sent.clone());
+            move |host: &Host| {
+                let window = Rc::new(host.process.open(part));
+                program(host, &window);
+                if running.replace(running.get() - 1) == 1 {
+                    sent.set(host.network.lock().sent.clone());
+                }
+                host.idle_until(|| running.get() == 0);
+                if host.network.lock().breakage.is_none() {
+                    Rc::into_inner(window).expect("the threads have ended").free().unwrap();
+                }
+            }
+        };
+        self.run(blueprint.parts().into_iter().map(main));
+        sent.take()
+    }
+}

@@ -1,0 +1,91 @@
+//! Simulated threads: coroutines that take turns in a random order.
+
+use std::cell::{Cell, RefCell};
+use std::mem::ManuallyDrop;
+use std::ptr;
+
+use corosensei::stack::DefaultStack;
+use corosensei::{Coroutine, CoroutineResult, Yielder};
+
+use crate::sync::{Thread, thread};
+
+const STACK_BYTES: usize = 256 << 10;
+/// A run in which each thread has had so many turns is taken for a deadlock.
+const TURNS_PER_THREAD: usize = 200_000;
+
+thread_local! {
+    static YIELDER: Cell<*const Yielder<(), ()>> = const { Cell::new(ptr::null()) };
+    static SPAWNED: RefCell<Vec<Box<dyn FnOnce()>>> = const { RefCell::new(Vec::new()) };
+    // Making these anew would take longer than most programs run.
+    static STACKS: RefCell<Vec<DefaultStack>> = const { RefCell::new(Vec::new()) };
+    static RECORDS: RefCell<Vec<&'static Thread>> = const { RefCell::new(Vec::new()) };
+}
+
+/// Lets the other threads run.
+pub fn pause() {
+    let yielder = YIELDER.get();
+    // SAFETY: the running coroutine stored its yielder, which lives as long as it does.
+    unsafe { &*yielder }.suspend(());
+    YIELDER.set(yielder);
+}
+
+pub fn spawn(body: impl FnOnce() + 'static) {
+    SPAWNED.with_borrow_mut(|spawned| spawned.push(Box::new(body)));
+}
+
+struct Task {
+    coroutine: Coroutine<(), (), ()>,
+    record: &'static Thread,
+    /// It takes one in so many of its turns.
+    slowness: u32,
+}
+
+impl Task {
+    fn new(index: usize, body: Box<dyn FnOnce()>, slowness: u32) -> Self {
+        let record = RECORDS.with_borrow_mut(|records| {
+            if index == records.len() {
+                records.push(Thread::leaked(index));
+            }
+            records[index]
+        });
+        record.ticks.set(0);
+        let stack = STACKS.with_borrow_mut(Vec::pop);
+        let stack = stack.unwrap_or_else(|| DefaultStack::new(STACK_BYTES).unwrap());
+        let coroutine = Coroutine::with_stack(stack, |yielder: &Yielder<(), ()>, ()| {
+            YIELDER.set(yielder);
+            body();
+        });
+        Self { coroutine, record, slowness }
+    }
+}
+
+/// Runs the spawned threads, and those that they spawn, to their ends.
+pub fn run(random: &mut fastrand::Rng) {
+    // After a panic the others stay as they are: their destructors would only panic again.
+    let mut tasks = ManuallyDrop::new(Vec::new());
+    let (mut started, mut turns, uneven) = (0, 0, random.bool());
+    loop {
+        for body in SPAWNED.take() {
+            let slowness = if uneven && random.u8(..4) == 0 { 8 } else { 1 };
+            tasks.push(Task::new(started, body, slowness));
+            started += 1;
+        }
+        if tasks.is_empty() {
+            return drop(ManuallyDrop::into_inner(tasks));
+        }
+        turns += 1;
+        assert!(turns < TURNS_PER_THREAD * started, "deadlock");
+        let next = random.usize(..tasks.len());
+        let task = &mut tasks[next];
+        if task.slowness > 1 && random.u32(..task.slowness) > 0 {
+            continue;
+        }
+        let real = thread::impersonate(Some(task.record));
+        let result = task.coroutine.resume(());
+        thread::impersonate(real);
+        if let CoroutineResult::Return(()) = result {
+            let stack = tasks.swap_remove(next).coroutine.into_stack();
+            STACKS.with_borrow_mut(|stacks| stacks.push(stack));
+        }
+    }
+}
