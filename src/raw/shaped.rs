@@ -1,8 +1,8 @@
 //! Operations of any shape and length: checked whole, and then cut into pieces.
 
 use std::ops::Range;
-use std::ptr;
 use std::sync::atomic::Ordering::Relaxed;
+use std::{mem, ptr};
 
 use super::peer::{Mapped, Peer, Route};
 use super::port::{Remote, Until};
@@ -243,6 +243,9 @@ impl Window {
         buffers: &mut Buffers<'_>,
     ) -> Result<()> {
         let piece = whole_elements(action, remote.link.piece);
+        // As one long transfer it needs no probe, but in frames it does.
+        let mut is_unprobed = self.flavor == Flavor::Dynamic
+            && long_len(action, target, buffers, bytes, remote) == Some(bytes);
         while bytes > 0 {
             if let Some(len) = long_len(action, target, buffers, bytes, remote)
                 && let Some(tag) = self.port.engine.tags.acquire(matches!(action, Action::Get))
@@ -259,6 +262,9 @@ impl Window {
             }
             // With every tag in flight a long block goes in frames too, as the tags may all be
             // held by transfers that wait for a lock.
+            if mem::take(&mut is_unprobed) {
+                self.probe(thread, remote, target.clone())?;
+            }
             let run = target.take_bytes(bytes.min(piece)).expect("the lengths were checked");
             let len = run.len * run.count;
             self.issue(thread, remote, action, run, |batch| {
@@ -347,7 +353,7 @@ fn is_one_item(
 ) -> bool {
     let first = target
         .clone()
-        .take_bytes(whole_elements(action, remote.link.piece))
+        .take_bytes(total.min(whole_elements(action, remote.link.piece)))
         .expect("it is not empty");
     let is_split = carried != 0 && carried != total;
     !is_split

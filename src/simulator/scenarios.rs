@@ -1,7 +1,8 @@
 //! Small programs that aim at one corner each.
 
 use super::job::Job;
-use crate::raw::LockKind;
+use crate::error::Error;
+use crate::raw::{Flavor, Input, LockKind, Run, Shape, Target, Window};
 use crate::testing::{Blueprint, for_each_seed, get, put};
 
 #[test]
@@ -72,4 +73,42 @@ fn a_writer_gets_its_turn_among_readers_that_always_overlap() {
             });
         });
     }
+}
+
+/// Runs `refused` at rank 0, given the address of 600 bytes that rank 1 has attached.
+fn writes_nothing(tags: u16, refused: fn(&Window, isize) -> Result<(), Error>) {
+    let mut memory = [0u8; 600];
+    let base = memory.as_mut_ptr();
+    let blueprint = Blueprint { flavor: Flavor::Dynamic, ..Blueprint::new(2, 1) };
+    Job { tags, ..Job::new(0, 2) }.run_on(&blueprint, move |_, window| {
+        if window.rank() == 1 {
+            // SAFETY: the memory outlives the job.
+            unsafe { window.attach(base, 600) }.unwrap();
+        }
+        window.barrier().unwrap();
+        if window.rank() == 0 {
+            window.lock_all(false).unwrap();
+            let result = refused(window, base.addr() as isize).and(window.unlock_all());
+            assert!(matches!(result, Err(Error::Unattached { rank: 1, .. })), "{result:?}");
+        }
+    });
+    assert_eq!(memory, [0; 600]);
+}
+
+#[test]
+fn a_refused_long_put_writes_nothing_even_if_it_finds_no_tag() {
+    for tags in [1, 0] {
+        writes_nothing(tags, |window, address| put(window, &[1; 700], 1, address));
+    }
+}
+
+#[test]
+fn a_refused_put_that_ends_within_a_block_writes_nothing() {
+    writes_nothing(1, |window, displacement| {
+        let bytes = [1u8; 12];
+        let from = Input { base: bytes.as_ptr(), shape: Shape::Bytes(12) };
+        let shape = Shape::Strided(Run { offset: 0, len: 8, count: 2, stride: 600 });
+        // SAFETY: so short a put has read its buffer when it returns.
+        unsafe { window.put(from, Target { rank: 1, displacement, shape }) }
+    });
 }
