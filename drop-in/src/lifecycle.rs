@@ -10,7 +10,7 @@ use farside::raw::Runtime;
 use mpi::ffi::{self, MPI_Comm};
 
 use crate::failure::{Failure, Outcome, contain};
-use crate::host::{self, SUCCESS, check, class, family, next, output};
+use crate::host::{self, SUCCESS, any_rank, check, class, family, next, output};
 use crate::{datatype, lock, log, polling};
 
 /// Null or leaked, so that any thread can use it without a lock.
@@ -60,21 +60,25 @@ fn start(comm: MPI_Comm, together: bool) -> Outcome<&'static Runtime> {
 }
 
 /// Counts the world model or a session out, just before the host finalises it.
-fn leave(call: &str) {
-    {
-        let mut users = lock(&USERS);
-        *users = users.saturating_sub(1);
-        if *users > 0 {
-            return;
-        }
+fn leave() -> Outcome {
+    let mut users = lock(&USERS);
+    *users = users.saturating_sub(1);
+    if *users > 0 {
+        return Ok(());
+    }
+    drop(users);
+    if !has_world() {
+        return stop_if_unused();
     }
     // The program's callbacks on MPI_COMM_SELF may still use windows, so stopping waits for them.
-    if !has_world() {
-        contain(stop_if_unused).unwrap_or_else(|failure| failure.abort(call));
-    } else if let Some(runtime) = running().filter(|_| cfg!(not(open_mpi))) {
+    // MPICH allows neither a hook nor a thread by then.
+    #[cfg(not(open_mpi))]
+    if let Some(runtime) = running() {
         runtime.prepare_to_finalize();
         polling::begin(runtime);
+        polling::calls::mark(host::COMM_WORLD)?;
     }
+    Ok(())
 }
 
 fn stop_if_unused() -> Outcome {
@@ -83,6 +87,8 @@ fn stop_if_unused() -> Outcome {
     polling::end();
     runtime.shut_down()?;
     RUNTIME.store(null_mut(), Ordering::Release);
+    #[cfg(not(open_mpi))]
+    polling::calls::forget_marks()?;
     datatype::forget_all()
 }
 
@@ -108,7 +114,8 @@ fn join_world(provided: c_int) -> Outcome {
     }
     let mut users = lock(&USERS);
     *users += 1;
-    let together = !any_rank(running().is_some())?;
+    // A session may have started the runtime already, and on some ranks only.
+    let together = cfg!(not(sessions)) || !any_rank(running().is_some(), host::COMM_WORLD)?;
     if running().is_none() {
         start(host::COMM_WORLD, together)?;
     }
@@ -127,20 +134,6 @@ fn join_world(provided: c_int) -> Outcome {
         check(ffi::PMPI_Comm_set_attr(host::COMM_SELF, key, null_mut()))?;
         check(ffi::PMPI_Comm_free_keyval(&mut key))
     }
-}
-
-/// Whether a session has started the runtime on any rank of the world, given whether it has here.
-fn any_rank(here: bool) -> Outcome<bool> {
-    if cfg!(not(sessions)) {
-        return Ok(here);
-    }
-    let (here, world) = (u8::from(here), host::COMM_WORLD);
-    // SAFETY: one byte is read and one written.
-    let anywhere = output(|anywhere: *mut u8| unsafe {
-        let here = (&raw const here).cast();
-        ffi::PMPI_Allreduce(here, anywhere.cast(), 1, host::BYTE, ffi::RSMPI_BOR, world)
-    })?;
-    Ok(anywhere != 0)
 }
 
 /// Whatever level the program asks for, the progress thread needs `MPI_THREAD_MULTIPLE`.
@@ -171,7 +164,7 @@ export! {
     }
 
     fn MPI_Finalize() -> c_int {
-        leave("MPI_Finalize");
+        contain(leave).unwrap_or_else(|failure| failure.abort("MPI_Finalize"));
         // SAFETY: the caller's own call.
         unsafe { next::PMPI_Finalize() }
     }
@@ -199,7 +192,7 @@ export! {
     fn MPI_Session_finalize(session: *mut ffi::MPI_Session) -> c_int {
         // SAFETY: the caller passed a valid pointer or null.
         if unsafe { session.as_ref() }.is_some_and(|session| *session != host::SESSION_NULL) {
-            leave("MPI_Session_finalize");
+            contain(leave).unwrap_or_else(|failure| failure.abort("MPI_Session_finalize"));
         }
         // SAFETY: the caller's own argument.
         unsafe { next::PMPI_Session_finalize(session) }

@@ -19,15 +19,15 @@ use crate::host::{self, Handle, SUCCESS, next, output};
 use crate::window::Window;
 use crate::{lifecycle, lock, polling};
 
-#[derive(Clone)]
 struct Operation {
     window: Arc<Window>,
-    completion: raw::Request,
+    /// Each test may update it.
+    completion: Mutex<raw::Request>,
 }
 
 /// The generalised requests that are not complete. The engine's own tests come through here, so
 /// the lock is never held across a call to it.
-static UNFINISHED: Mutex<FxHashMap<usize, Operation>> =
+static UNFINISHED: Mutex<FxHashMap<usize, Arc<Operation>>> =
     Mutex::new(FxHashMap::with_hasher(FxBuildHasher));
 /// Whether `UNFINISHED` has entries; written under its lock.
 static ANY_UNFINISHED: AtomicBool = AtomicBool::new(false);
@@ -62,8 +62,9 @@ pub fn for_operation(window: &Window, rank: c_int) -> Outcome<MPI_Request> {
     let request = output(|request| unsafe {
         ffi::PMPI_Grequest_start(Some(query), Some(free), Some(cancel), null_mut(), request)
     })?;
+    let operation = Arc::new(Operation { window: window.share(), completion: completion.into() });
     let mut unfinished = lock(&UNFINISHED);
-    unfinished.insert(request.bits(), Operation { window: window.share(), completion });
+    unfinished.insert(request.bits(), operation);
     ANY_UNFINISHED.store(true, Relaxed);
     Ok(request)
 }
@@ -96,7 +97,7 @@ struct Requests {
     count: c_int,
 }
 
-type Ours = SmallVec<[(MPI_Request, Operation); 4]>;
+type Ours = SmallVec<[(MPI_Request, Arc<Operation>); 4]>;
 
 impl Requests {
     /// The unfinished ones of ours among them. The host reports bad arguments.
@@ -112,13 +113,14 @@ impl Requests {
         requests.iter().filter_map(find).collect()
     }
 
-    /// Completes and removes those of `ours` that have finished, after waiting if `need` is all.
+    /// Completes and removes those of `ours` that have finished, after waiting if `wait`.
     /// An operation that has failed counts as finished, and sets `code`.
-    fn advance(self, ours: &mut Ours, need: Need, code: &mut c_int) {
-        ours.retain(|(request, Operation { window, completion })| {
-            let has_finished = |engine: &raw::Window| match need {
-                Need::All => engine.wait(*completion).map(|()| true),
-                _ => engine.test(completion),
+    fn advance(self, ours: &mut Ours, wait: bool, code: &mut c_int) {
+        ours.retain(|(request, operation)| {
+            let Operation { window, completion } = &**operation;
+            let has_finished = |engine: &raw::Window| {
+                let completion = &mut *lock(completion);
+                if wait { engine.wait(*completion).map(|()| true) } else { engine.test(completion) }
             };
             // The end of its epoch has finished the operation, if its window is gone.
             match contain(|| Ok(window.while_open(has_finished).unwrap_or(Ok(true))?)) {
@@ -155,7 +157,11 @@ impl Requests {
         mut test: impl FnMut(&mut c_int) -> c_int,
     ) -> c_int {
         let (mut ours, mut our_code) = (self.ours(), SUCCESS);
-        self.advance(&mut ours, need, &mut our_code);
+        // Testing sends each operation off, so that the waits overlap.
+        self.advance(&mut ours, false, &mut our_code);
+        if need == Need::All {
+            self.advance(&mut ours, true, &mut our_code);
+        }
         let runtime = if ours.is_empty() { polled } else { lifecycle::running() };
         let code = match runtime {
             None => call(),
@@ -164,7 +170,7 @@ impl Requests {
                 call()
             }
             Some(runtime) => polling::until(runtime, |flag| {
-                self.advance(&mut ours, need, &mut our_code);
+                self.advance(&mut ours, false, &mut our_code);
                 test(flag)
             }),
         };

@@ -29,6 +29,8 @@ constants!("FARSIDE_" PAIRS: [[ffi::MPI_Datatype; 3]; 9]);
 constants!("FARSIDE_" BYTE: ffi::MPI_Datatype);
 constants!("FARSIDE_" ERRHANDLER_NULL ERRORS_ABORT: ffi::MPI_Errhandler);
 constants!("FARSIDE_" COMM_NULL_COPY_FN: ffi::MPI_Comm_copy_attr_function);
+#[cfg(not(open_mpi))]
+constants!("FARSIDE_" COMM_DUP_FN: ffi::MPI_Comm_copy_attr_function);
 constants!("FARSIDE_" TYPE_NULL_COPY_FN: ffi::MPI_Type_copy_attr_function);
 constants!("FARSIDE_" WIN_NULL_COPY_FN: ffi::MPI_Win_copy_attr_function);
 constants!("FARSIDE_" WIN_NULL_DELETE_FN: ffi::MPI_Win_delete_attr_function);
@@ -115,6 +117,23 @@ pub fn output<T>(call: impl FnOnce(*mut T) -> c_int) -> Outcome<T> {
     check(call(value.as_mut_ptr()))?;
     // SAFETY: MPI returns integers, pointers and handles, for all of which zero is valid too.
     Ok(unsafe { value.assume_init() })
+}
+
+/// Whether a condition holds on any rank of `comm`, given whether it does `here`. Collective.
+pub fn any_rank(here: bool, comm: ffi::MPI_Comm) -> Outcome<bool> {
+    let here = u8::from(here);
+    // SAFETY: one byte is read and one written.
+    let anywhere = output(|anywhere: *mut u8| unsafe {
+        ffi::PMPI_Allreduce(
+            (&raw const here).cast(),
+            anywhere.cast(),
+            1,
+            BYTE,
+            ffi::RSMPI_BOR,
+            comm,
+        )
+    })?;
+    Ok(anywhere != 0)
 }
 
 #[cold]

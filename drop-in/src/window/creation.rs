@@ -60,6 +60,8 @@ impl Creation {
             _ = create(Err(Error::Argument(failure.cause().into())));
         })?;
         let engine = create(Ok(spec)).inspect_err(|_| _ = handles::release(handle))?;
+        #[cfg(not(open_mpi))]
+        crate::polling::calls::window_created(comm)?;
         self.publish(engine, hints, handle)
     }
 
@@ -91,6 +93,7 @@ impl Creation {
     fn publish(&self, engine: raw::Window, hints: Hints, handle: MPI_Win) -> Outcome {
         let base = match self.source {
             Source::Existing(base) => base,
+            Source::Shared(_) => hints.base_of(engine.local()),
             _ => engine.local().base,
         };
         if let Source::Allocate(out) | Source::Shared(out) = self.source {

@@ -5,6 +5,7 @@
 
 use std::ffi::CStr;
 
+use farside::raw::Segment;
 use mpi::ffi::{MPI_Info, MPI_Win};
 
 use crate::export::Out;
@@ -52,6 +53,11 @@ impl Hints {
     /// Whether the segments of a shared window must follow each other without gaps.
     pub fn is_contiguous(&self) -> bool {
         !self.get(NONCONTIGUOUS).is_some_and(|value| value.eq_ignore_ascii_case("true"))
+    }
+
+    /// The address that the program is told. An empty segment has one only as a place in a row.
+    pub fn base_of(&self, segment: Segment) -> *mut u8 {
+        if segment.bytes > 0 || self.is_contiguous() { segment.base } else { std::ptr::null_mut() }
     }
 }
 

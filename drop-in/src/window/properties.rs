@@ -37,7 +37,10 @@ impl Window {
             |_| Failure::new(class::DISP, format!("the unit {step} does not fit an int"));
         unit.set(step.try_into().map_err(too_large)?)?;
         size.set(segment.map_or(0, |segment| segment.bytes as MPI_Aint))?;
-        base.set(segment.map_or(std::ptr::null_mut(), |segment| segment.base))
+        base.set(
+            segment
+                .map_or(std::ptr::null_mut(), |segment| lock(&self.state).hints.base_of(segment)),
+        )
     }
 }
 

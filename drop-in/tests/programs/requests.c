@@ -69,6 +69,20 @@ static void mixed(enum way way, MPI_Win win, int *memory) {
     MPI_Win_fence(MPI_MODE_NOSUCCEED, win);
 }
 
+/* A request does not wait for operations that are issued between its tests. */
+static void tested_in_a_stream(MPI_Win win) {
+    MPI_Request request;
+    int word = -1, done = 0, issued = 0;
+    MPI_Win_lock_all(0, win);
+    MPI_Rget(&word, 1, MPI_INT, right, 0, 1, MPI_INT, win, &request);
+    while (!done) {
+        MPI_Get(&got[issued++ % WORDS], 1, MPI_INT, right, 0, 1, MPI_INT, win);
+        MPI_Test(&request, &done, MPI_STATUS_IGNORE);
+    }
+    CHECK(word == right);
+    MPI_Win_unlock_all(win);
+}
+
 /* One request is freed early, one outlives its epoch, and one its window. */
 static void lifetimes(MPI_Win win) {
     MPI_Request requests[3];
@@ -92,6 +106,7 @@ int main(void) {
     for (int k = 0; k < WORDS; k++) memory[k] = rank + k;
     MPI_Barrier(MPI_COMM_WORLD);
     for (int way = 0; way < WAYS; way++) mixed(way, win, memory);
+    tested_in_a_stream(win);
     lifetimes(win);
     return end();
 }

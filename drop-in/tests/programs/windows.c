@@ -139,6 +139,36 @@ static void shared_segments(void) {
     MPI_Win_free(&win);
 }
 
+static void empty_segment_apart(void) {
+    void *mine, *queried;
+    int unit;
+    MPI_Aint bytes;
+    MPI_Info info;
+    MPI_Win win;
+    MPI_Info_create(&info);
+    MPI_Info_set(info, "alloc_shared_noncontig", "true");
+    MPI_Win_allocate_shared(rank, 1, info, MPI_COMM_WORLD, &mine, &win);
+    MPI_Win_shared_query(win, rank, &bytes, &unit, &queried);
+    CHECK(queried == mine && bytes == rank && (mine == NULL) == (rank == 0));
+    MPI_Win_free(&win);
+    MPI_Info_free(&info);
+}
+
+/* Blocks that are live together never overlap, whether they are new or reused. */
+static void allocated_memory(void) {
+    char *blocks[40];
+    for (int round = 0; round < 3; round++) {
+        for (int k = 0; k < LENGTH(blocks); k++) {
+            MPI_Alloc_mem(k * (100 + 7 * round), MPI_INFO_NULL, &blocks[k]);
+            memset(blocks[k], k, k * (100 + 7 * round));
+        }
+        for (int k = 0; k < LENGTH(blocks); k++) {
+            for (int at = 0; at < k * (100 + 7 * round); at++) CHECK(blocks[k][at] == k);
+            MPI_Free_mem(blocks[k]);
+        }
+    }
+}
+
 /* Libraries clean up in a callback that MPI_Finalize runs. */
 static int use_window_late(MPI_Comm comm, int key, void *win, void *state) {
     (void)comm, (void)key, (void)state;
@@ -159,6 +189,8 @@ int main(void) {
     names_groups_and_handles();
     hints();
     shared_segments();
+    empty_segment_apart();
+    allocated_memory();
     MPI_Win late = allocate(4, MPI_COMM_WORLD, &memory);
     MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, use_window_late, &key, NULL);
     MPI_Comm_set_attr(MPI_COMM_SELF, key, &late);

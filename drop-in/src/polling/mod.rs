@@ -1,0 +1,57 @@
+//! Progress inside the program's own blocking calls, on hosts whose progress loop has no hook.
+//!
+//! MPICH 4.0 and Intel MPI are such hosts. While a window has peers that are served by messages,
+//! barrier, receive, probe and wait become loops that test the host and drive the engine in turn.
+
+#[cfg(not(open_mpi))]
+pub mod calls;
+
+use std::ffi::c_int;
+use std::ptr::null_mut;
+use std::sync::atomic::{AtomicPtr, Ordering};
+
+use farside::raw::Runtime;
+
+use crate::host::SUCCESS;
+
+/// The runtime while it runs without a hook, else null.
+static UNHOOKED: AtomicPtr<Runtime> = AtomicPtr::new(null_mut());
+
+pub fn begin(runtime: &'static Runtime) {
+    UNHOOKED.store(std::ptr::from_ref(runtime).cast_mut(), Ordering::Release);
+}
+
+pub fn end() {
+    UNHOOKED.store(null_mut(), Ordering::Release);
+}
+
+#[inline(always)]
+fn unhooked() -> Option<&'static Runtime> {
+    if cfg!(open_mpi) {
+        return None;
+    }
+    // SAFETY: `begin` stored a static reference.
+    unsafe { UNHOOKED.load(Ordering::Acquire).as_ref() }
+}
+
+/// The runtime, if the program's calls should drive it.
+#[inline(always)]
+pub fn needed() -> Option<&'static Runtime> {
+    // One that had a hook has given it up to finalise.
+    unhooked().filter(|runtime| runtime.needs_polling() || runtime.is_hooked())
+}
+
+/// Drives the engine until the host's `test` sets its flag or fails, and returns its code.
+pub fn until(runtime: &Runtime, mut test: impl FnMut(&mut c_int) -> c_int) -> c_int {
+    let mut code = SUCCESS;
+    let mut is_done = || {
+        let mut flag = 0;
+        code = test(&mut flag);
+        code != SUCCESS || flag != 0
+    };
+    // A failed engine is reported by the calls on windows; the program's own call goes on.
+    if runtime.wait_until(&mut is_done).is_err() {
+        while !is_done() {}
+    }
+    code
+}
