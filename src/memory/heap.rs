@@ -7,6 +7,7 @@
 
 use std::collections::BTreeMap;
 use std::os::fd::{AsRawFd, OwnedFd};
+use std::sync::LazyLock;
 use std::{io, ptr};
 
 use bytemuck::{Pod, Zeroable};
@@ -141,7 +142,14 @@ fn change_pages(address: usize, bytes: usize, how: FallocateFlags) -> io::Result
     Ok(rustix::io::retry_on_intr(|| fs::fallocate(file, how, offset, bytes as u64))?)
 }
 
-/// The address of `bytes` zeroed bytes. Their pages exist, so touching them cannot raise SIGBUS.
+/// Whether the kernel may refuse a page of the file when it is first touched, which raises SIGBUS.
+static STRICT_ACCOUNTING: LazyLock<bool> = LazyLock::new(|| {
+    let mode = std::fs::read_to_string("/proc/sys/vm/overcommit_memory");
+    !mode.is_ok_and(|mode| matches!(mode.trim(), "0" | "1"))
+});
+
+/// The address of `bytes` zeroed bytes. As with `malloc`, a page is made when it is first touched,
+/// near the thread that does so, unless that could raise SIGBUS.
 pub fn allocate(bytes: usize, align: usize) -> io::Result<usize> {
     // The kernel would try to provide any amount, and kill some process to do so.
     if bytes >= MIB {
@@ -157,8 +165,10 @@ pub fn allocate(bytes: usize, align: usize) -> io::Result<usize> {
             None => heap.grow(bytes + align)?.free.take(bytes, align).expect("room was made"),
         }
     };
-    change_pages(address, bytes, FallocateFlags::KEEP_SIZE)
-        .inspect_err(|_| give_back(address, bytes))?;
+    if *STRICT_ACCOUNTING {
+        change_pages(address, bytes, FallocateFlags::KEEP_SIZE)
+            .inspect_err(|_| give_back(address, bytes))?;
+    }
     Ok(address)
 }
 
@@ -203,4 +213,24 @@ pub fn map(Location { arena, offset }: Location) -> io::Result<*mut u8> {
         }
     };
     Ok(ptr::with_exposed_provenance_mut(address + offset as usize))
+}
+
+#[cfg(all(test, not(loom)))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn untouched_memory_has_no_pages_unless_accounting_is_strict() {
+        let (bytes, page) = (64 * MIB, rustix::param::page_size());
+        let address = allocate(bytes, page).unwrap();
+        let mut resident = vec![0u8; bytes / page];
+        // SAFETY: the block is ours, and the vector has an entry for each of its pages.
+        unsafe {
+            let start = ptr::with_exposed_provenance_mut(address);
+            assert_eq!(libc::mincore(start, bytes, resident.as_mut_ptr()), 0);
+            free(address, bytes);
+        }
+        let made = resident.iter().filter(|&&entry| entry & 1 != 0).count();
+        assert!(*STRICT_ACCOUNTING || made < resident.len() / 8, "{made} pages exist");
+    }
 }
