@@ -55,21 +55,22 @@ fn by_notification(farside: &Farside, mut cells: Vec<f64>) -> Result<Vec<f64>> {
     })
 }
 
-/// Run with `mpirun -n 4 target/debug/examples/halo`.
-pub fn main() -> Result<()> {
-    let farside = farside::initialize()?;
-    let (rank, size) = (farside.world().rank() as usize, farside.world().size() as usize);
-    let mine = rank * CELLS..(rank + 1) * CELLS;
-    let mut ring: Vec<f64> = (0..size * CELLS).map(|cell| (cell * cell % 97) as f64).collect();
+/// Run with `mpirun -n 4 target/release/examples/halo`.
+pub fn main() {
+    farside::run(|farside| {
+        let (rank, size) = (farside.world().rank() as usize, farside.world().size() as usize);
+        let mine = rank * CELLS..(rank + 1) * CELLS;
+        let mut ring: Vec<f64> = (0..size * CELLS).map(|cell| (cell * cell % 97) as f64).collect();
 
-    let fenced = by_fence(&farside, ring[mine.clone()].to_vec())?;
-    let notified = by_notification(&farside, ring[mine.clone()].to_vec())?;
+        let fenced = by_fence(farside, ring[mine.clone()].to_vec())?;
+        let notified = by_notification(farside, ring[mine.clone()].to_vec())?;
 
-    for _ in 0..STEPS {
-        ring = step(ring[ring.len() - 1], &ring, ring[0]);
-    }
-    assert_eq!(fenced, ring[mine]);
-    assert_eq!(notified, fenced);
-    println!("rank {rank}: both exchanges match the serial result");
-    Ok(())
+        for _ in 0..STEPS {
+            ring = step(ring[ring.len() - 1], &ring, ring[0]);
+        }
+        assert_eq!(fenced, ring[mine]);
+        assert_eq!(notified, fenced);
+        println!("rank {rank}: both exchanges match the serial result");
+        Ok(())
+    });
 }

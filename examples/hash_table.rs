@@ -47,26 +47,27 @@ impl Table<'_, '_> {
     }
 }
 
-/// Run with `mpirun -n 4 target/debug/examples/hash_table`.
-pub fn main() -> Result<()> {
-    let farside = farside::initialize()?;
-    let window = farside.allocate::<u64>(&farside.world(), 2 * SLOTS_PER_RANK)?;
-    let ranks = window.size() as usize;
-    window.lock_all(|epoch| {
-        let table = Table { epoch, ranks };
-        // Every rank adds every key, so they race for the slots.
-        for key in 1..=KEYS {
-            table.add(key, key)?;
-        }
-        epoch.flush_all()?;
-        window.barrier()?;
+/// Run with `mpirun -n 4 target/release/examples/hash_table`.
+pub fn main() {
+    farside::run(|farside| {
+        let window = farside.allocate::<u64>(&farside.world(), 2 * SLOTS_PER_RANK)?;
+        let ranks = window.size() as usize;
+        window.lock_all(|epoch| {
+            let table = Table { epoch, ranks };
+            // Every rank adds every key, so they race for the slots.
+            for key in 1..=KEYS {
+                table.add(key, key)?;
+            }
+            epoch.flush_all()?;
+            window.barrier()?;
 
-        for key in 1..=KEYS {
-            assert_eq!(table.count(key)?, Some(key * ranks as u64));
-        }
-        assert_eq!(table.count(KEYS + 1)?, None);
+            for key in 1..=KEYS {
+                assert_eq!(table.count(key)?, Some(key * ranks as u64));
+            }
+            assert_eq!(table.count(KEYS + 1)?, None);
+            Ok(())
+        })?;
+        println!("rank {}: all {KEYS} keys have the right count", window.rank());
         Ok(())
-    })?;
-    println!("rank {}: all {KEYS} keys have the right count", window.rank());
-    Ok(())
+    });
 }

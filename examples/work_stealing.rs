@@ -36,21 +36,22 @@ fn work(epoch: &Epoch<u64>, rank: i32, size: i32) -> Result<u64> {
     Ok(stolen)
 }
 
-/// Run with `mpirun -n 4 --bind-to none target/debug/examples/work_stealing`.
-pub fn main() -> Result<()> {
-    let farside = farside::initialize()?;
-    let window = farside.allocate::<u64>(&farside.world(), 2)?;
-    let (rank, size) = (window.rank(), window.size());
-    let stolen: u64 = window.lock_all(|epoch| {
-        thread::scope(|scope| {
-            let workers = [(); THREADS].map(|()| scope.spawn(|| work(epoch, rank, size)));
-            workers.into_iter().map(|worker| worker.join().unwrap()).sum()
-        })
-    })?;
-    window.barrier()?;
+/// Run with `mpirun -n 4 --bind-to none target/release/examples/work_stealing`.
+pub fn main() {
+    farside::run(|farside| {
+        let window = farside.allocate::<u64>(&farside.world(), 2)?;
+        let (rank, size) = (window.rank(), window.size());
+        let stolen: u64 = window.lock_all(|epoch| {
+            thread::scope(|scope| {
+                let workers = [(); THREADS].map(|()| scope.spawn(|| work(epoch, rank, size)));
+                workers.into_iter().map(|worker| worker.join().unwrap()).sum()
+            })
+        })?;
+        window.barrier()?;
 
-    let primes = window.lock_all(|epoch| epoch.read_value(0, PRIMES))?;
-    assert_eq!(primes, PRIMES_BELOW_100_000);
-    println!("rank {rank} stole {stolen} tasks; there are {primes} primes");
-    Ok(())
+        let primes = window.lock_all(|epoch| epoch.read_value(0, PRIMES))?;
+        assert_eq!(primes, PRIMES_BELOW_100_000);
+        println!("rank {rank} stole {stolen} tasks; there are {primes} primes");
+        Ok(())
+    });
 }

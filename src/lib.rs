@@ -4,20 +4,19 @@
 //! update the memory of any other, which does not have to take part.
 //!
 //! ```
-//! fn main() -> farside::Result<()> {
-//!     let farside = farside::initialize()?;
+//! farside::run(|farside| {
 //!     let window = farside.allocate::<i32>(&farside.world(), 1)?;
 //!     let (rank, size) = (window.rank(), window.size());
 //!     window.fence(|epoch| epoch.write_value(rank, (rank + 1) % size, 0))?;
 //!     let received = window.with_local(|mine| mine[0])?;
 //!     assert_eq!(received, (rank + size - 1) % size);
 //!     Ok(())
-//! }
+//! });
 //! ```
 //!
 //! | To | See |
 //! |---|---|
-//! | start, and create windows | [`initialize`], [`Farside`], [`Settings`] |
+//! | start, and create windows | [`run`], [`initialize`], [`Farside`], [`Settings`] |
 //! | open an epoch | [`Window::lock`], [`lock_all`](Window::lock_all), [`fence`](Window::fence), [`access`](Window::access) and [`expose`](Window::expose) |
 //! | move data | [`Epoch`], [`Layout`], [`Request`] |
 //! | use this rank's own elements | [`Window::with_local`] |
@@ -54,5 +53,13 @@ pub use stats::Stats;
 pub use sync::LockKind;
 pub use window::{
     Buffer, BufferMut, DynamicWindow, Epoch, Exposure, Farside, Layout, Number, OwnedWindow,
-    Request, Segment, ValueIndex, Window, initialize, initialize_with,
+    Request, Segment, ValueIndex, Window, initialize, initialize_with, run,
 };
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/guide.md")]
+mod guide {}
+
+#[cfg(doctest)]
+#[doc = include_str!("../tests/lifetimes.md")]
+mod lifetimes {}

@@ -41,7 +41,7 @@ pub use self::number::{Number, ValueIndex};
 pub use self::owned::OwnedWindow;
 pub use self::request::{Buffer, BufferMut, Request};
 pub use self::segment::Segment;
-pub use self::start::{Farside, initialize, initialize_with};
+pub use self::start::{Farside, initialize, initialize_with, run};
 use crate::raw::{self, Flavor, Memory, WindowSpec};
 use crate::{Error, Result};
 

@@ -25,9 +25,30 @@ pub struct Farside {
     universe: Option<Universe>,
 }
 
+/// Runs `program` between the start and the end of MPI and Farside. Collective over the world,
+/// which without `mpirun` is this process alone.
+///
+/// If `program` fails on any rank, its error is printed and the whole job ends.
+///
+/// ```
+/// farside::run(|farside| {
+///     let window = farside.allocate::<u8>(&farside.world(), "64".parse()?)?;
+///     println!("rank {} has {} bytes", window.rank(), window.len());
+///     Ok(())
+/// });
+/// ```
+pub fn run<R>(program: impl FnOnce(&Farside) -> Result<R, Box<dyn std::error::Error>>) -> R {
+    let farside = initialize().unwrap_or_else(|error| {
+        eprintln!("farside: {error}");
+        std::process::exit(1)
+    });
+    program(&farside).unwrap_or_else(|error| farside.abort(error))
+}
+
 /// Initialises MPI and starts Farside with the default settings. Collective over the world.
 ///
-/// Without `mpirun`, the world is this process alone.
+/// Dropping the result waits for all ranks. So a rank that fails alone calls [`Farside::abort`],
+/// as [`run`] does for it, and does not return while the others expect it to go on.
 ///
 /// ```
 /// use farside::mpi::traits::Communicator;

@@ -16,8 +16,13 @@ use rustix::process::{Pid, Signal, kill_process};
 use crate::context::{Context, Peers, assert_fails, on_threads};
 use crate::{Program, job, named, trial};
 
-pub const PROGRAMS: &[Program] =
-    named![one_rank_panics, the_engine_fails, finalize_with_work_open, run_until_killed];
+pub const PROGRAMS: &[Program] = named![
+    one_rank_panics,
+    one_rank_fails,
+    the_engine_fails,
+    finalize_with_work_open,
+    run_until_killed
+];
 
 const PLACES: [&str; 7] =
     ["lock", "thread", "fence", "access", "expose", "with_window", "destructor"];
@@ -51,6 +56,15 @@ fn one_rank_panics() -> Result<()> {
             fail()
         }
     }
+}
+
+fn one_rank_fails() -> Result<()> {
+    farside::run(|farside| {
+        let window = farside.allocate::<u8>(&farside.world(), 1)?;
+        window.fence(|epoch| epoch.write_value(1, 0, window.rank() as usize))?;
+        Ok(window.barrier()?)
+    });
+    Ok(())
 }
 
 /// A waker is the one piece of a program that Farside's own thread runs.
@@ -162,6 +176,12 @@ fn leaves_no_process(stop: impl FnOnce(Pid, &[Pid])) {
 
 pub fn trials() -> Vec<Trial> {
     let mut trials = vec![
+        trial("endings::an_error_on_one_rank_ends_the_job", || {
+            job(2, Peers::Mapped, "one_rank_fails")
+                .seconds(30)
+                .fails()
+                .says("bytes 1..2 are outside");
+        }),
         trial("endings::a_failure_of_the_engine_reaches_every_thread", || {
             let job = job(2, Peers::Messages, "the_engine_fails").seconds(30);
             job.fails().says("every thread got the error");

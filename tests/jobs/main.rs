@@ -41,7 +41,8 @@ macro_rules! named {
 }
 pub(crate) use named;
 
-const EXAMPLES: &[Program] = named![first::main, halo::main, hash_table::main, work_stealing::main];
+const EXAMPLES: &[(&str, fn())] =
+    named![first::main, halo::main, hash_table::main, work_stealing::main];
 
 /// A job whose ranks run `program`.
 fn job(ranks: usize, peers: Peers, program: &str) -> Job {
@@ -72,8 +73,11 @@ fn main() -> Result<()> {
     if let [_, flag, wanted] = &env::args().collect::<Vec<_>>()[..]
         && flag == "--as-rank"
     {
+        if let Some((_, example)) = EXAMPLES.iter().find(|(name, _)| name == wanted) {
+            example();
+            return Ok(());
+        }
         let programs = [
-            EXAMPLES,
             scenarios::PROGRAMS,
             start_up::PROGRAMS,
             endings::PROGRAMS,
