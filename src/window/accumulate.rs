@@ -24,7 +24,7 @@ impl<'env, T: Number> Epoch<'env, T> {
     /// assert_eq!(window.lock_all(|epoch| epoch.read_value(0, 0))?, 1.5);
     /// # Ok::<(), farside::Error>(())
     /// ```
-    #[inline]
+    #[inline(always)]
     pub fn accumulate(&self, data: &[T], rank: Rank, offset: usize, op: Op) -> Result<()> {
         let operand = input(data);
         let to = self.target(rank, offset, operand.shape)?;
@@ -35,7 +35,7 @@ impl<'env, T: Number> Epoch<'env, T> {
     /// An [`accumulate`](Self::accumulate) that also starts to fetch the former values into
     /// `old`, which is as long as `data`. With [`Op::NoOp`], `data` is ignored and may be empty.
     /// Not collective.
-    #[inline]
+    #[inline(always)]
     pub fn get_accumulate(
         &self,
         data: &[T],
@@ -50,7 +50,7 @@ impl<'env, T: Number> Epoch<'env, T> {
 
     /// Combines `operand` into one element, waits, and returns the former value. Not collective.
     /// [`Op::NoOp`] makes it an atomic read, and [`Op::Replace`] a swap.
-    #[inline]
+    #[inline(always)]
     pub fn fetch_and_op(&self, operand: T, rank: Rank, offset: usize, op: Op) -> Result<T> {
         let mut old = T::zeroed();
         // SAFETY: the flush ends the loan.
@@ -60,7 +60,7 @@ impl<'env, T: Number> Epoch<'env, T> {
     }
 
     /// A [`fetch_and_op`](Self::fetch_and_op) with [`Op::Sum`]. Not collective.
-    #[inline]
+    #[inline(always)]
     pub fn fetch_add(&self, operand: T, rank: Rank, offset: usize) -> Result<T> {
         self.fetch_and_op(operand, rank, offset, Op::Sum)
     }
@@ -81,7 +81,7 @@ impl<'env, T: Number> Epoch<'env, T> {
     /// assert!(tickets.is_sorted_by(|a, b| a < b));
     /// # Ok::<(), farside::Error>(())
     /// ```
-    #[inline]
+    #[inline(always)]
     pub fn fetch_and_op_into(
         &self,
         operand: T,
@@ -97,7 +97,7 @@ impl<'env, T: Number> Epoch<'env, T> {
     /// # Safety
     ///
     /// On success, `old` stays borrowed and untouched until the operation is locally complete.
-    #[inline]
+    #[inline(always)]
     pub(super) unsafe fn start_get_accumulate(
         &self,
         data: &[T],
@@ -118,7 +118,7 @@ impl<'env, T: Number> Epoch<'env, T> {
     /// # Safety
     ///
     /// As for `start_get_accumulate`.
-    #[inline]
+    #[inline(always)]
     unsafe fn start_fetch(
         &self,
         operand: T,
@@ -146,7 +146,7 @@ impl<'env, T: Pod> Epoch<'env, T> {
     /// # assert!(elected);
     /// # Ok::<(), farside::Error>(())
     /// ```
-    #[inline]
+    #[inline(always)]
     pub fn compare_and_swap(&self, expected: T, new: T, rank: Rank, offset: usize) -> Result<T> {
         let mut old = T::zeroed();
         // SAFETY: the flush ends the loan.
@@ -157,7 +157,7 @@ impl<'env, T: Pod> Epoch<'env, T> {
 
     /// A [`compare_and_swap`](Self::compare_and_swap) that does not wait, so that many share a
     /// round trip. Not collective.
-    #[inline]
+    #[inline(always)]
     pub fn compare_and_swap_into(
         &self,
         expected: T,
@@ -173,7 +173,7 @@ impl<'env, T: Pod> Epoch<'env, T> {
     /// # Safety
     ///
     /// On success, `old` stays borrowed and untouched until the operation is locally complete.
-    #[inline]
+    #[inline(always)]
     unsafe fn start_swap(
         &self,
         expected: T,

@@ -6,8 +6,8 @@ use std::sync::Mutex;
 use bytemuck::Pod;
 use mpi::Rank;
 
-use super::gate::{Claim, opened};
-use super::unwind::{or_abort, refuse_collective, then_close};
+use super::gate::Claim;
+use super::unwind::{or_abort, refuse_collective};
 use super::{Epoch, Window, locked};
 use crate::Result;
 use crate::raw::{self, FenceHints};
@@ -36,9 +36,8 @@ impl<T: Pod> Window<T> {
     ) -> Result<R> {
         let raw = &self.raw;
         refuse_collective(raw.runtime());
-        let try_open = || opened(raw.fence(OPENING));
         let body = || or_abort(raw, "a fence epoch", || body(&Epoch::new(self, None)));
-        self.gate.enter(raw, Claim::Fence, try_open, || then_close(body, || raw.fence(CLOSING)))
+        self.gate.scope(raw, Claim::Fence, || raw.fence(OPENING), body, || raw.fence(CLOSING))
     }
 
     /// Runs `body` in an epoch that reaches `targets` (`MPI_Win_start` and `MPI_Win_complete`).
@@ -66,9 +65,8 @@ impl<T: Pod> Window<T> {
         body: impl FnOnce(&Epoch<'env, T>) -> Result<R>,
     ) -> Result<R> {
         let raw = &self.raw;
-        let try_open = || opened(raw.start(targets));
         let body = || or_abort(raw, "an access epoch", || body(&Epoch::new(self, None)));
-        self.gate.enter(raw, Claim::Access, try_open, || then_close(body, || raw.complete()))
+        self.gate.scope(raw, Claim::Access, || raw.start(targets), body, || raw.complete())
     }
 
     /// Opens this rank's elements to `origins`, runs `body`, and waits until each origin has
@@ -81,10 +79,9 @@ impl<T: Pod> Window<T> {
     ) -> Result<R> {
         let raw = &self.raw;
         let exposure = Exposure { raw, finished: Mutex::new(false) };
-        let try_open = || opened(raw.post(origins));
         let body = || or_abort(raw, "an exposure epoch", || body(&exposure));
         let close = || if *locked(&exposure.finished) { Ok(()) } else { raw.wait_exposure() };
-        self.gate.enter(raw, Claim::Exposure, try_open, || then_close(body, close))
+        self.gate.scope(raw, Claim::Exposure, || raw.post(origins), body, close)
     }
 }
 

@@ -39,13 +39,13 @@ pub struct Epoch<'env, T> {
 
 impl<'env, T: Pod> Epoch<'env, T> {
     /// The caller completes the epoch's operations locally before `'env` ends.
-    #[inline]
+    #[inline(always)]
     pub(super) fn new(window: &'env Window<T>, only: Option<Rank>) -> Self {
         Self { raw: &window.raw, scale: window.scale, only, borrows: PhantomData }
     }
 
     /// Starts to copy `data` to `rank`, at `offset`. Not collective.
-    #[inline]
+    #[inline(always)]
     pub fn put(&self, data: &'env [T], rank: Rank, offset: usize) -> Result<()> {
         // SAFETY: `data` is borrowed until the epoch has completed its operations.
         unsafe { self.start_put(data, rank, offset) }
@@ -61,7 +61,7 @@ impl<'env, T: Pod> Epoch<'env, T> {
     /// assert_eq!(copy, [0; 8]);
     /// # Ok::<(), farside::Error>(())
     /// ```
-    #[inline]
+    #[inline(always)]
     pub fn get(&self, buffer: &'env mut [T], rank: Rank, offset: usize) -> Result<()> {
         // SAFETY: `buffer` is borrowed until the epoch has completed its operations.
         unsafe { self.start_get(buffer, rank, offset) }
@@ -69,7 +69,7 @@ impl<'env, T: Pod> Epoch<'env, T> {
 
     /// A [`put`](Self::put) that is done with `data` on return. It copies up to 1 KiB and waits
     /// for more to be sent. Not collective.
-    #[inline]
+    #[inline(always)]
     pub fn write(&self, data: &[T], rank: Rank, offset: usize) -> Result<()> {
         // SAFETY: `release` ends the loan.
         unsafe { self.start_put(data, rank, offset) }?;
@@ -77,14 +77,14 @@ impl<'env, T: Pod> Epoch<'env, T> {
     }
 
     /// A [`write`](Self::write) of one element. Not collective.
-    #[inline]
+    #[inline(always)]
     pub fn write_value(&self, value: T, rank: Rank, offset: usize) -> Result<()> {
         self.write(slice::from_ref(&value), rank, offset)
     }
 
     /// A [`get`](Self::get) that waits for its data. Not collective. Each call to a remote rank
     /// is a round trip; many gets in a [`batch`](Self::batch) share one.
-    #[inline]
+    #[inline(always)]
     pub fn read(&self, buffer: &mut [T], rank: Rank, offset: usize) -> Result<()> {
         // SAFETY: the flush ends the loan.
         unsafe { self.start_get(buffer, rank, offset) }?;
@@ -92,7 +92,7 @@ impl<'env, T: Pod> Epoch<'env, T> {
     }
 
     /// A [`read`](Self::read) of one element. Not collective.
-    #[inline]
+    #[inline(always)]
     pub fn read_value(&self, rank: Rank, offset: usize) -> Result<T> {
         let mut value = T::zeroed();
         self.read(slice::from_mut(&mut value), rank, offset)?;
@@ -121,7 +121,7 @@ impl<'env, T: Pod> Epoch<'env, T> {
     /// })?;
     /// # Ok::<(), farside::Error>(())
     /// ```
-    #[inline]
+    #[inline(always)]
     pub fn batch<'batch, R>(
         &'batch self,
         body: impl FnOnce(&Epoch<'batch, T>) -> Result<R>,
@@ -133,7 +133,7 @@ impl<'env, T: Pod> Epoch<'env, T> {
 
     /// Waits until the operations issued to `rank` so far are complete, there and here. Not
     /// collective.
-    #[inline]
+    #[inline(always)]
     pub fn flush(&self, rank: Rank) -> Result<()> {
         self.check(rank)?;
         self.raw.flush(rank)
@@ -141,27 +141,27 @@ impl<'env, T: Pod> Epoch<'env, T> {
 
     /// Waits until the operations issued to `rank` so far are done with their buffers. Not
     /// collective.
-    #[inline]
+    #[inline(always)]
     pub fn flush_local(&self, rank: Rank) -> Result<()> {
         self.check(rank)?;
         self.raw.flush_local(rank)
     }
 
     /// A [`flush`](Self::flush) of every rank that the epoch has accessed. Not collective.
-    #[inline]
+    #[inline(always)]
     pub fn flush_all(&self) -> Result<()> {
         self.only.map_or_else(|| self.raw.flush_all(), |rank| self.raw.flush(rank))
     }
 
     /// A [`flush_local`](Self::flush_local) of every rank that the epoch has accessed. Not
     /// collective.
-    #[inline]
+    #[inline(always)]
     pub fn flush_local_all(&self) -> Result<()> {
         self.only.map_or_else(|| self.raw.flush_local_all(), |rank| self.raw.flush_local(rank))
     }
 
     /// The same as [`Window::sync`]. Not collective.
-    #[inline]
+    #[inline(always)]
     pub fn sync(&self) -> Result<()> {
         self.raw.sync()
     }
@@ -169,7 +169,7 @@ impl<'env, T: Pod> Epoch<'env, T> {
     /// # Safety
     ///
     /// On success, `data` stays borrowed until the put is locally complete.
-    #[inline]
+    #[inline(always)]
     pub(super) unsafe fn start_put(&self, data: &[T], rank: Rank, offset: usize) -> Result<()> {
         let from = input(data);
         // SAFETY: the shape is that of the slice, and the caller keeps it borrowed.
@@ -179,7 +179,7 @@ impl<'env, T: Pod> Epoch<'env, T> {
     /// # Safety
     ///
     /// On success, `buffer` stays borrowed and untouched until the get is locally complete.
-    #[inline]
+    #[inline(always)]
     pub(super) unsafe fn start_get(
         &self,
         buffer: &mut [T],
@@ -192,12 +192,12 @@ impl<'env, T: Pod> Epoch<'env, T> {
     }
 
     /// Waits until a put of `data` to `rank` no longer reads it.
-    #[inline]
+    #[inline(always)]
     pub(super) fn release(&self, data: &[T], rank: Rank) -> Result<()> {
         if size_of_val(data) <= COPIED_PUT_BYTES { Ok(()) } else { self.raw.flush_local(rank) }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn target<'a>(
         &self,
         rank: Rank,
@@ -208,13 +208,13 @@ impl<'env, T: Pod> Epoch<'env, T> {
     }
 
     /// Saturates, so that a huge offset is out of range instead of wrapping into it.
-    #[inline]
+    #[inline(always)]
     pub(super) fn displacement(&self, rank: Rank, offset: usize) -> Result<isize> {
         self.check(rank)?;
         Ok(offset.saturating_mul(self.scale).try_into().unwrap_or(isize::MAX))
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn check(&self, rank: Rank) -> Result<()> {
         match self.only {
             Some(locked) if locked != rank => out_of_reach(self.raw, rank),

@@ -7,8 +7,8 @@
 
 use std::cell::Cell;
 use std::ptr;
+use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Condvar, Mutex};
 use std::thread::{self, ThreadId};
 use std::time::Duration;
@@ -16,7 +16,7 @@ use std::time::Duration;
 use mpi::Rank;
 
 use super::locked;
-use super::unwind::OnDrop;
+use super::unwind::{OnDrop, then_close};
 use crate::{Error, Result, raw};
 
 /// Enough to outlast a short epoch on a mapped rank.
@@ -92,22 +92,22 @@ pub(super) struct Gate {
     changed: Condvar,
     /// Whether any thread waits. Only fairness and promptness depend on it.
     crowded: AtomicBool,
-    /// The threads inside `lock_all`.
-    pub sharers: AtomicUsize,
 }
 
 impl Gate {
-    /// Calls `try_open` until it has opened the epoch, then runs `epoch`, which must close it.
-    #[inline]
-    pub fn enter<R>(
+    /// Calls `open` until no other epoch is in its way, then `body`, and then `close`.
+    #[inline(always)]
+    pub fn scope<R>(
         &self,
         window: &raw::Window,
         claim: Claim,
-        try_open: impl Fn() -> Result<bool>,
-        epoch: impl FnOnce() -> Result<R>,
+        open: impl Fn() -> Result<()> + Copy,
+        body: impl FnOnce() -> Result<R>,
+        close: impl Fn() -> Result<()> + Copy,
     ) -> Result<R> {
-        if self.crowded.load(Relaxed) || !try_open()? {
-            self.wait_for_turn(window, claim, &try_open)?;
+        let attempt = if self.crowded.load(Relaxed) { None } else { Some(open()) };
+        if !matches!(attempt, Some(Ok(()))) {
+            self.wait_for_turn(window, claim, attempt, open)?;
         }
         let outer = INNERMOST.get();
         let entered = Entered { gate: self, claim, outer };
@@ -118,16 +118,23 @@ impl Gate {
                 self.announce(|_| ());
             }
         });
-        epoch()
+        then_close(body, close)
     }
 
     #[cold]
+    #[inline(never)]
     fn wait_for_turn(
         &self,
         window: &raw::Window,
         claim: Claim,
-        try_open: &dyn Fn() -> Result<bool>,
+        mut attempt: Option<Result<()>>,
+        open: impl Fn() -> Result<()>,
     ) -> Result<()> {
+        let is_final =
+            |attempt: &Option<_>| !matches!(attempt, None | Some(Err(Error::WrongEpoch { .. })));
+        if is_final(&attempt) {
+            return attempt.expect("it is final");
+        }
         let conflicts = |other| claim.conflicts(other, window.rank());
         if let Some(own) = self.own_claim(conflicts) {
             let (call, reason) = (claim.call(), own.obstacle());
@@ -138,7 +145,7 @@ impl Gate {
         let _leave = OnDrop(|| self.announce(|waiting| waiting.retain(|&(id, _)| id != me)));
         // A thread inside an epoch goes first, because those ahead may be waiting for that epoch.
         let goes_first = !INNERMOST.get().is_null();
-        let (mut outcome, mut tries) = (Ok(false), 0);
+        let mut tries = 0;
         let is_over = || {
             let queue = locked(&self.queue);
             let mut ahead = queue.waiting.iter().take_while(|&&(id, _)| id != me);
@@ -146,17 +153,17 @@ impl Gate {
             let seen = queue.changes;
             drop(queue);
             if is_next {
-                outcome = try_open();
+                attempt = Some(open());
             }
             tries += 1_u64;
-            if outcome == Ok(false) && tries > TRIES_BEFORE_SLEEP {
+            if !is_final(&attempt) && tries > TRIES_BEFORE_SLEEP {
                 let is_unchanged = |queue: &mut Queue| queue.changes == seen;
                 drop(self.changed.wait_timeout_while(locked(&self.queue), NAP, is_unchanged));
             }
-            outcome != Ok(false)
+            is_final(&attempt)
         };
         window.wait_for_threads(&claim.call(), is_over)?;
-        outcome.map(drop)
+        attempt.expect("it is final")
     }
 
     /// Edits the list of waiters, and has them all try again.
@@ -173,7 +180,7 @@ impl Gate {
     /// The calling thread's innermost epoch on this window that is `wanted`.
     fn own_claim(&self, wanted: impl Fn(Claim) -> bool) -> Option<Claim> {
         let mut next = INNERMOST.get();
-        // SAFETY: `enter` unlinks each node before its frame ends, and those frames enclose this.
+        // SAFETY: `scope` unlinks each node before its frame ends, and those frames enclose this.
         while let Some(entered) = unsafe { next.as_ref() } {
             if ptr::eq(entered.gate, self) && wanted(entered.claim) {
                 return Some(entered.claim);
@@ -181,15 +188,5 @@ impl Gate {
             next = entered.outer;
         }
         None
-    }
-}
-
-/// Whether a raw call opened its epoch; false if another epoch is in the way.
-#[inline]
-pub(super) fn opened(attempt: Result<()>) -> Result<bool> {
-    match attempt {
-        Ok(()) => Ok(true),
-        Err(Error::WrongEpoch { .. }) => Ok(false),
-        Err(error) => Err(error),
     }
 }

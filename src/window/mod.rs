@@ -43,6 +43,7 @@ pub use self::request::{Buffer, BufferMut, Request};
 pub use self::segment::Segment;
 pub use self::start::{Farside, initialize, initialize_with, run};
 use crate::raw::{self, Flavor, Memory, WindowSpec};
+use crate::sync::Biased;
 use crate::{Error, Result};
 
 /// Elements of type `T` at each rank of a group, which all of them can read and write.
@@ -65,6 +66,8 @@ pub struct Window<T> {
     /// Raw displacements in one element: 1, or the size of `T` in a dynamic window.
     scale: usize,
     gate: Gate,
+    /// The threads inside `lock_all`; zero while the raw epoch is opening or closing.
+    sharers: Biased<usize>,
     /// Held during a barrier, which takes one thread of a rank at a time.
     in_barrier: Mutex<()>,
     element: PhantomData<fn(T) -> T>,
@@ -123,8 +126,8 @@ impl Farside {
         let mut raw = unsafe { self.runtime.create_window(comm.as_raw(), spec) }?;
         raw.scope_epochs();
         let scale = if raw.flavor() == Flavor::Dynamic { unit } else { 1 };
-        let (gate, in_barrier) = Default::default();
-        Ok(Window { raw, scale, gate, in_barrier, element: PhantomData })
+        let (gate, sharers, in_barrier) = Default::default();
+        Ok(Window { raw, scale, gate, sharers, in_barrier, element: PhantomData })
     }
 }
 

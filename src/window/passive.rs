@@ -1,26 +1,21 @@
 //! Epochs in which the target takes no part (MPI 4.1, section 12.5.3).
 
-use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
-
 use bytemuck::Pod;
 use mpi::Rank;
 
-use super::gate::{Claim, opened};
-use super::unwind::then_close;
+use super::gate::Claim;
 use super::{Epoch, Window, elements_of};
+use crate::sync::thread;
 use crate::{LockKind, Result};
-
-/// The count of threads inside `lock_all` while the first opens the epoch or the last closes it.
-const CHANGING: usize = usize::MAX;
 
 impl<T: Pod> Window<T> {
     /// Runs `body` in an epoch that holds a lock on `rank` and reaches only that rank. Not
     /// collective. On return, even by an error or a panic, every operation is complete.
     ///
-    /// Locks are granted in order of arrival, so readers cannot starve a writer. The request for
-    /// a remote lock travels with the operations: if code in `body` relies on the lock for
-    /// anything else, [`flush`](Epoch::flush) first. Threads of one process that lock the same
-    /// rank take turns; to work at once, they share one epoch.
+    /// Readers that come and go cannot starve a writer. The request for a remote lock travels
+    /// with the operations: if code in `body` relies on the lock for anything else,
+    /// [`flush`](Epoch::flush) first. Threads of one process that lock the same rank take turns;
+    /// to work at once, they share one epoch.
     ///
     /// ```
     /// # let farside = farside::initialize()?;
@@ -123,7 +118,7 @@ impl<T: Pod> Window<T> {
         self.lock(LockKind::Exclusive, self.rank(), |_| body())
     }
 
-    #[inline]
+    #[inline(always)]
     fn lock_one<'env, R>(
         &'env self,
         kind: LockKind,
@@ -131,52 +126,53 @@ impl<T: Pod> Window<T> {
         unchecked: bool,
         body: impl FnOnce(&Epoch<'env, T>) -> Result<R>,
     ) -> Result<R> {
-        let try_open = || opened(self.raw.lock(kind, rank, unchecked));
-        self.gate.enter(&self.raw, Claim::Lock(rank), try_open, || {
-            then_close(|| body(&Epoch::new(self, Some(rank))), || self.raw.unlock(rank))
-        })
+        let epoch = Epoch::new(self, Some(rank));
+        self.gate.scope(
+            &self.raw,
+            Claim::Lock(rank),
+            #[inline(always)]
+            move || self.raw.lock(kind, rank, unchecked),
+            || body(&epoch),
+            #[inline(always)]
+            move || self.raw.unlock(rank),
+        )
     }
 
-    #[inline]
+    #[inline(always)]
     fn lock_every<'env, R>(
         &'env self,
         unchecked: bool,
         body: impl FnOnce(&Epoch<'env, T>) -> Result<R>,
     ) -> Result<R> {
-        let try_open = || self.join_lock_all(unchecked);
-        self.gate.enter(&self.raw, Claim::LockAll, try_open, || {
-            then_close(|| body(&Epoch::new(self, None)), || self.leave_lock_all())
-        })
+        let (open, close) = (move || self.join_lock_all(unchecked), || self.leave_lock_all());
+        self.gate.scope(&self.raw, Claim::LockAll, open, || body(&Epoch::new(self, None)), close)
     }
 
-    fn join_lock_all(&self, unchecked: bool) -> Result<bool> {
-        let sharers = &self.gate.sharers;
-        let joined = sharers.fetch_update(AcqRel, Acquire, |count| match count {
-            CHANGING => None,
-            0 => Some(CHANGING),
-            _ => Some(count + 1),
-        });
-        if joined != Ok(0) {
-            return Ok(joined.is_ok());
+    #[inline]
+    fn join_lock_all(&self, unchecked: bool) -> Result<()> {
+        if self.count_sharers(|count| (count > 0).then_some(count + 1)).is_none() {
+            self.raw.lock_all(unchecked)?;
+            self.count_sharers(|_| Some(1));
         }
-        let outcome = opened(self.raw.lock_all(unchecked));
-        sharers.store(matches!(outcome, Ok(true)).into(), Release);
-        outcome
+        Ok(())
     }
 
+    #[inline]
     fn leave_lock_all(&self) -> Result<()> {
-        let sharers = &self.gate.sharers;
-        let mut flushed = Ok(());
-        if sharers.compare_exchange(1, CHANGING, AcqRel, Acquire).is_err() {
-            // Others keep the epoch open, so this thread completes its operations by a flush.
-            flushed = self.raw.flush_all();
-            let leave = |count| Some(if count == 1 { CHANGING } else { count - 1 });
-            if sharers.fetch_update(AcqRel, Acquire, leave) != Ok(1) {
-                return flushed;
-            }
+        if self.count_sharers(|count| (count == 1).then_some(0)).is_some() {
+            return self.raw.unlock_all();
         }
-        let closed = self.raw.unlock_all();
-        sharers.store(0, Release);
-        flushed.and(closed)
+        // Others keep the epoch open, so this thread completes its operations by a flush.
+        let flushed = self.raw.flush_all();
+        match self.count_sharers(|count| Some(count - 1)) {
+            Some(0) => flushed.and(self.raw.unlock_all()),
+            _ => flushed,
+        }
+    }
+
+    /// Sets the number of threads inside `lock_all` to what `update` returns, and returns that.
+    #[inline(always)]
+    fn count_sharers(&self, update: impl FnOnce(usize) -> Option<usize>) -> Option<usize> {
+        self.sharers.with(thread::current(), |count| update(*count).inspect(|&new| *count = new))
     }
 }

@@ -9,23 +9,28 @@ use crate::raw::{self, Runtime};
 pub(super) struct OnDrop<F: FnMut()>(pub F);
 
 impl<F: FnMut()> Drop for OnDrop<F> {
-    #[inline]
+    #[inline(always)]
     fn drop(&mut self) {
         (self.0)();
     }
 }
 
-/// Runs `body`, then `close`, also if `body` panics. The first error wins.
-#[inline]
+/// Runs `body`, then `close`, also if `body` fails or panics. The first error wins.
+#[inline(always)]
 pub(super) fn then_close<R>(
     body: impl FnOnce() -> Result<R>,
-    close: impl Fn() -> Result<()>,
+    close: impl Fn() -> Result<()> + Copy,
 ) -> Result<R> {
-    let on_panic = OnDrop(|| drop(close()));
-    let outcome = body();
-    mem::forget(on_panic);
-    let closed = close();
-    outcome.and_then(|value| closed.map(|()| value))
+    #[cold]
+    #[inline(never)]
+    fn close_quietly(close: impl Fn() -> Result<()>) {
+        drop(close());
+    }
+
+    let on_failure = OnDrop(move || close_quietly(close));
+    let value = body()?;
+    mem::forget(on_failure);
+    close().map(|()| value)
 }
 
 /// Runs `body`, and ends the job if it panics: closing `scope` would need the peers, which may be
