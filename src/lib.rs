@@ -28,6 +28,8 @@
 //! is. Communicators are those of rsmpi, which is re-exported as [`mpi`].
 
 mod error;
+#[cfg(all(test, loom))]
+mod loom_models;
 mod memory;
 mod progress;
 mod protocol;

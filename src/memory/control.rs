@@ -54,6 +54,22 @@ impl Control {
         let bytes = size_of::<Header>() + ranks * size_of::<Pair>();
         let allocate = if shared { Block::new } else { Block::private };
         let block = allocate(bytes, align_of::<Header>())?;
+        // loom's atomics have to be constructed.
+        #[cfg(all(test, loom))]
+        // SAFETY: the block is large enough.
+        unsafe {
+            let (lock, gate, arrivals, departed) = Default::default();
+            let signals = std::array::from_fn(|_| AtomicU64::default());
+            block.as_ptr().cast::<Header>().write(Header {
+                lock,
+                gate,
+                arrivals,
+                signals,
+                departed,
+            });
+            let pairs = block.as_ptr().add(size_of::<Header>()).cast::<Pair>();
+            (0..ranks).for_each(|place| pairs.add(place).write(Pair::default()));
+        }
         // SAFETY: the block is large enough, and all zeros is the initial state.
         Ok((unsafe { Self::at(block.as_ptr(), ranks) }, block))
     }

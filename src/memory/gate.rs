@@ -14,10 +14,10 @@ use super::presence::Presence;
 use super::span::Sink;
 use super::update::Update;
 use crate::sync::asymmetric::{self, Reach};
-use crate::sync::{AtomicBool, AtomicU32, RawSpinLock, Thread};
+use crate::sync::{AtomicBool, AtomicU32, IS_MODELLED, RawSpinLock, Thread};
 
 /// Words in a row after which a gate first relaxes.
-const PATIENCE: u32 = 256;
+const PATIENCE: u32 = if IS_MODELLED { 1 } else { 256 };
 const MOST_DOUBLINGS: u32 = 12;
 
 /// All zeros is the initial state.
@@ -72,7 +72,7 @@ impl Gate {
 
     /// Runs `atomic` if the gate is relaxed, and returns whether it ran and says that it did its job.
     #[inline(always)]
-    fn pass(&self, own: &Presence, thread: &Thread, atomic: impl FnOnce() -> bool) -> bool {
+    pub fn pass(&self, own: &Presence, thread: &Thread, atomic: impl FnOnce() -> bool) -> bool {
         let Some(mark) = own.marks.get(thread.index) else { return false };
         let outside = mark.load(Relaxed);
         mark.store(outside.wrapping_add(1), Release);

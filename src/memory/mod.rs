@@ -13,6 +13,8 @@ mod ranges;
 #[cfg(all(test, not(loom)))]
 pub(crate) mod reference;
 mod span;
+#[cfg(all(test, not(loom)))]
+mod tests;
 mod update;
 
 pub use block::Block;
@@ -20,6 +22,8 @@ pub use control::SIGNALS;
 pub(crate) use control::{Control, Pair};
 pub use element::{Element, Op};
 pub(crate) use exposed::{Exposed, View};
+#[cfg(test)]
+pub(crate) use gate::Gate;
 pub(crate) use gate::Party;
 pub use kernel::Kernel;
 pub(crate) use layout::{Cursor, at_most};

@@ -1,18 +1,18 @@
 //! What a process shows its neighbours whatever the window: its doorbell and its threads' marks.
 
 use std::io;
+use std::sync::OnceLock;
 use std::sync::atomic::Ordering::{Acquire, SeqCst};
 use std::time::Duration;
 
 use crossbeam_utils::CachePadded;
-use rustix::thread::futex;
 
 use super::Block;
 use super::heap::{self, Location};
-use crate::sync::{AtomicU32, Backoff, OnceLock};
+use crate::sync::{AtomicU32, Backoff, IS_MODELLED, sleep_while, wake_all};
 
 /// Threads with a higher index have no mark, and take a gate's lock for every atomic.
-const MARKS: usize = 128;
+const MARKS: usize = if IS_MODELLED { 2 } else { 128 };
 
 /// All zeros is the initial state.
 #[repr(C)]
@@ -74,13 +74,11 @@ impl Doorbell {
 
     pub fn ring(&self) {
         self.0.fetch_add(1, SeqCst);
-        futex::wake(&self.0, futex::Flags::empty(), i32::MAX as u32).expect("a valid futex");
+        wake_all(&self.0);
     }
 
     /// Sleeps until the next ring after `rings`, or for `limit`; may return early.
     pub fn sleep(&self, rings: u32, limit: Option<Duration>) {
-        let limit = limit.map(|limit| limit.try_into().expect("a short nap"));
-        // Each error (rung already, timed out, interrupted) means only that the sleep is over.
-        let _ = futex::wait(&self.0, futex::Flags::empty(), rings, limit.as_ref());
+        sleep_while(&self.0, rings, limit);
     }
 }

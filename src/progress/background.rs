@@ -10,12 +10,12 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::task::Waker;
 use std::thread::JoinHandle;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 use std::{io, ptr};
 
 use super::{Progress, Sweep};
 use crate::memory::Doorbell;
-use crate::sync::{AtomicBool, Mutex, Thread, fence, thread};
+use crate::sync::{AtomicBool, Instant, Mutex, Thread, fence, thread};
 use crate::transport::Effort;
 
 const SHORTEST_NAP: Duration = Duration::from_micros(20);
@@ -119,7 +119,7 @@ impl Progress {
         self.background.wake_futures();
     }
 
-    fn serve_until_failure(&self) {
+    pub fn serve_until_failure(&self) {
         let (thread, background) = (thread::current(), &self.background);
         let (mut nap, mut turns) = (SHORTEST_NAP, 0);
         let (mut rested, mut swept) = (Instant::now(), Instant::now());

@@ -3,7 +3,7 @@
 mod background;
 mod closed;
 mod engine;
-mod queue;
+pub mod queue;
 mod wait;
 
 use std::iter;

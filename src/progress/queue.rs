@@ -2,12 +2,11 @@
 
 use std::sync::Arc;
 
-use crossbeam_queue::{ArrayQueue, SegQueue};
-
 use crate::protocol::Link;
+use crate::sync::{ArrayQueue, IS_MODELLED, SegQueue};
 use crate::transport::Completion;
 
-const RING: usize = 32;
+const RING: usize = if IS_MODELLED { 2 } else { 32 };
 
 pub enum Event {
     Completed(Completion),

@@ -19,6 +19,8 @@ mod serve;
 mod site;
 mod tags;
 mod target;
+#[cfg(all(test, not(loom)))]
+mod tests;
 pub mod wire;
 
 pub use barrier::{BarrierKind, partner, rounds};

@@ -51,3 +51,13 @@ impl Tags {
         word.fetch_and(!(1 << (index % 64)), Release);
     }
 }
+
+#[cfg(all(test, loom))]
+impl Tags {
+    /// Free tags whose counters stand at `count`.
+    pub fn used_up_to(each: u16, count: u32) -> Self {
+        let tags = Self::new(each);
+        tags.directions.iter().for_each(|direction| direction.next.store(count, Relaxed));
+        tags
+    }
+}

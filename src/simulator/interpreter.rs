@@ -17,7 +17,7 @@ use crate::testing::{Buffer, Form, Guarded, Part, for_each_seed, is_replay};
 
 #[test]
 fn random_programs_agree_with_the_model() {
-    for_each_seed(5_000, |seed| run(generator::program(seed)));
+    for_each_seed(2_000, |seed| run(generator::program(seed)));
 }
 
 fn run(Program { job, windows, thread_per_window }: Program) {

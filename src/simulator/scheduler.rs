@@ -65,7 +65,7 @@ pub fn run(random: &mut fastrand::Rng) {
     let mut tasks = ManuallyDrop::new(Vec::new());
     let (mut started, mut turns, uneven) = (0, 0, random.bool());
     loop {
-        for body in SPAWNED.take() {
+        while let Some(body) = SPAWNED.with_borrow_mut(Vec::pop) {
             let slowness = if uneven && random.u8(..4) == 0 { 8 } else { 1 };
             tasks.push(Task::new(started, body, slowness));
             started += 1;

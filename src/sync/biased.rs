@@ -13,10 +13,10 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use super::asymmetric::{self, Reach};
 use super::spin::Held;
-use super::{AtomicPtr, Backoff, RawSpinLock, Thread, UnsafeCell};
+use super::{AtomicPtr, Backoff, IS_MODELLED, RawSpinLock, Thread, UnsafeCell};
 
 /// Long enough that the heavy fences of threads taking turns cost no more than the bias saves.
-const STREAK: u32 = 512;
+const STREAK: u32 = if IS_MODELLED { 2 } else { 512 };
 
 #[derive(Default)]
 pub struct Biased<T> {

@@ -3,9 +3,10 @@
 //! Only its thread writes a record, so a load and a store do for an update. Records are never
 //! freed: a thread that ends hands its record, counts included, to the next one that starts.
 
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::{AtomicU64, AtomicUsize, Mutex, slot};
+use super::{AtomicUsize, Mutex, slot};
 
 /// A number that one thread writes and any may read.
 #[derive(Default)]

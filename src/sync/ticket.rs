@@ -126,3 +126,15 @@ impl TicketLock {
         self.released.fetch_add(kind.weight(), SeqCst);
     }
 }
+
+#[cfg(test)]
+impl TicketLock {
+    /// A free lock whose counters stand at `count`.
+    pub fn used_up_to(count: u64) -> Self {
+        Self {
+            requested: AtomicU64::new(count),
+            released: AtomicU64::new(count),
+            ..Self::default()
+        }
+    }
+}

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use fastrand::Rng;
 
-use crate::memory::{Layout, Run, Shape};
+use crate::memory::{Layout, Run, Shape, Sink};
 
 /// What a buffer holds where nothing should be written.
 const FILLER: u8 = 0xEE;
@@ -112,6 +112,12 @@ impl Buffer {
 
     pub fn shape(&self) -> Shape<'_> {
         self.form.shape()
+    }
+
+    /// The bytes of a form that is one block. The buffer must outlive their use.
+    pub fn sink(&self) -> Sink<'static> {
+        // SAFETY: the block lies in `bytes`.
+        unsafe { Sink::new(self.base, Run::block(0, self.form.bounds().len())) }
     }
 
     /// The first `len` bytes of the form. Panics if any other byte has been written.

@@ -76,6 +76,16 @@ pub struct Part {
     any_mapped: bool,
 }
 
+impl Part {
+    /// Attaches the memory to a dynamic window, and returns its address.
+    pub fn attach_all(&self) -> isize {
+        let start = self.memory.base().expose_provenance();
+        // SAFETY: the part keeps the memory.
+        unsafe { self.site.exposed.attach(start..start + self.memory.len) }.unwrap();
+        start as isize
+    }
+}
+
 impl Blueprint {
     /// A window of 4 KiB at each rank.
     pub fn new(ranks: u32, per_host: u32) -> Self {
@@ -133,7 +143,8 @@ impl Blueprint {
 /// One for each test, as simulated threads of different tests have the same indices.
 fn presence() -> &'static Presence {
     thread_local!(static PRESENCE: &'static Presence = Presence::leaked());
-    PRESENCE.with(|presence| *presence)
+    // loom's atomics last for one run of a model.
+    if cfg!(loom) { Presence::leaked() } else { PRESENCE.with(|presence| *presence) }
 }
 
 #[derive(Clone)]

@@ -195,3 +195,19 @@ impl Reader {
         self.inbox().consumed.store(Position { slots: self.oldest, bytes }.word(), Release);
     }
 }
+
+#[cfg(all(test, not(loom)))]
+impl Reader {
+    /// Makes a new inbox look as if nearly 2^32 slots and bytes had passed through it.
+    pub fn skip_to_near_the_wrap(&mut self) -> Position {
+        let start = Position { slots: SLOTS.wrapping_neg(), bytes: RING_BYTES.wrapping_neg() };
+        (self.oldest, self.next) = (start.slots, start.slots);
+        let inbox = self.inbox();
+        for stamp in start.slots - SLOTS + 1..=start.slots {
+            inbox.slot(stamp - 1).stamp.store(stamp, Relaxed);
+        }
+        inbox.reserved.store(start.word(), Relaxed);
+        inbox.consumed.store(start.word(), Relaxed);
+        start
+    }
+}

@@ -6,6 +6,8 @@ mod inbox;
 mod messages;
 mod neighbours;
 mod network;
+#[cfg(all(test, not(loom)))]
+mod tests;
 
 pub use comm::{Comm, CommCache, abort, at_finalize};
 pub use network::Network;

@@ -1,0 +1,125 @@
+//! Threads that share a window whose other rank answers at once.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use loom::thread::yield_now;
+
+use super::{model, race};
+use crate::error::Result;
+use crate::protocol::wire::Extent;
+use crate::protocol::{Endpoint, Output, Pool, Site, Tags};
+use crate::raw::{LockKind, Window};
+use crate::testing::{Blueprint, Guarded, Part, Process, TINY, get, put};
+use crate::transport::{Completion, Effort, Slot, Transport};
+
+/// Rank 1's endpoint, which handles a frame within the call that sends it.
+struct Loopback {
+    target: Endpoint,
+    replies: VecDeque<Vec<u8>>,
+}
+
+impl Transport for Loopback {
+    fn transmit(&mut self, output: Output, _: &mut Pool) -> Result<()> {
+        let Output::Frame { frame, .. } = output else { unreachable!("nothing is long") };
+        self.target.handle_frame(0, &frame)?;
+        while let Some(Output::Frame { frame, .. }) = self.target.poll_output() {
+            self.replies.push_back(frame);
+        }
+        Ok(())
+    }
+
+    fn poll(&mut self, _: Effort, _: &mut Pool, report: &mut dyn FnMut(Completion)) -> Result<()> {
+        self.replies
+            .iter()
+            .for_each(|_| report(Completion::Frame { from: 1, slot: Slot::Posted(0) }));
+        Ok(())
+    }
+
+    fn frame(&self, _: Slot) -> &[u8] {
+        &self.replies[0]
+    }
+
+    fn recycle(&mut self, _: Slot) -> Result<()> {
+        self.replies.pop_front();
+        Ok(())
+    }
+
+    fn is_idle(&self) -> bool {
+        true
+    }
+
+    fn halt(&mut self) {}
+}
+
+/// Rank 0's process and its part of a window, and rank 1's site and memory.
+pub fn two_ranks(per_host: u32) -> (Process, Part, Arc<Site>, Arc<Guarded>) {
+    let extents = vec![Extent { bytes: 8, unit: 1 }; 2];
+    let mut parts = Blueprint { extents, ..Blueprint::new(2, per_host) }.parts();
+    let (Part { site, memory, .. }, own) = (parts.remove(1), parts.remove(0));
+    let mut target = Endpoint::new(TINY, Arc::new(Tags::new(1)));
+    target.register(site.clone()).unwrap();
+    let process = Process::new(Loopback { target, replies: VecDeque::new() }, TINY, 1, yield_now);
+    (process, own, site, memory)
+}
+
+/// Checks the first bytes of rank 1 after `program`, and that its lock is free.
+fn leaves(expected: &'static [u8], per_host: u32, program: fn(&Arc<Window>, Arc<Guarded>)) {
+    model(2, move || {
+        let (process, part, site, memory) = two_ranks(per_host);
+        program(&Arc::new(process.open(part)), memory.clone());
+        assert_eq!(memory.contents()[..expected.len()], *expected);
+        let lock = &site.own.control.header.lock;
+        assert!(lock.is_granted(lock.request(LockKind::Exclusive)));
+    });
+}
+
+/// The engine records the ack in the same word in which the issuer marks its lane.
+#[test]
+fn an_early_lock_ack_loses_no_flag() {
+    leaves(&[1, 2], 1, |window, _| {
+        window.lock(LockKind::Exclusive, 1, false).unwrap();
+        put(window, &[1], 1, 0).unwrap();
+        race(window, |window| window.flush(1).unwrap(), |window| put(window, &[2], 1, 1).unwrap());
+        window.unlock(1).unwrap();
+    });
+}
+
+#[test]
+fn racing_first_accesses_lock_a_peer_once() {
+    for per_host in [1, 2] {
+        leaves(&[1, 2], per_host, |window, _| {
+            window.lock_all(false).unwrap();
+            let first = |window: &_| put(window, &[1], 1, 0).unwrap();
+            race(window, first, |window| put(window, &[2], 1, 1).unwrap());
+            window.unlock_all().unwrap();
+        });
+    }
+}
+
+/// The flushing thread takes the other's lane, which that thread owns by then, while it is filled.
+#[test]
+fn a_flush_covers_what_was_issued_before_it_and_loses_nothing_issued_beside_it() {
+    leaves(&[1, 2, 3, 4], 1, |window, memory| {
+        window.lock_all(false).unwrap();
+        put(window, &[1], 1, 0).unwrap();
+        put(window, &[2], 1, 1).unwrap();
+        let issue = |window: &_| put(window, &[3], 1, 2).and(put(window, &[4], 1, 3)).unwrap();
+        race(window, issue, move |window| {
+            window.flush(1).unwrap();
+            assert_eq!(memory.contents()[..2], [1, 2]);
+        });
+        window.unlock_all().unwrap();
+    });
+}
+
+#[test]
+fn each_thread_gets_its_reply_whichever_of_them_drives_the_engine() {
+    leaves(&[1, 2], 1, |window, _| {
+        window.lock(LockKind::Shared, 1, false).unwrap();
+        put(window, &[1, 2], 1, 0).and_then(|()| window.flush(1)).unwrap();
+        let fetched = race(window, |window| get(window, 1, 1, 0), |window| get(window, 1, 1, 1));
+        assert_eq!(fetched, (Ok(vec![1]), Ok(vec![2])));
+        window.unlock(1).unwrap();
+    });
+}

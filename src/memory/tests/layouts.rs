@@ -1,0 +1,119 @@
+//! Shapes and cursors against a list of every byte's offset.
+
+use fastrand::Rng;
+
+use crate::memory::{Cursor, Layout, Run, Shape};
+use crate::testing::for_each_seed;
+
+fn offsets(Run { offset, len, count, stride }: Run) -> Vec<isize> {
+    let block = |index| (0..len as isize).map(move |byte| offset + index * stride + byte);
+    (0..count as isize).flat_map(block).collect()
+}
+
+/// Small numbers, so that blocks often touch, overlap, repeat evenly or are empty.
+fn random_run(random: &mut Rng) -> Run {
+    let (len, count) = (random.usize(..5), random.usize(..4));
+    Run { offset: random.isize(-8..8), len, count, stride: random.isize(-5..=5) }
+}
+
+/// A layout made of runs and of repeated layouts, and its bytes.
+fn random_layout(random: &mut Rng, depth: u8) -> (Layout, Vec<isize>) {
+    let (mut layout, mut bytes) = (Layout::default(), Vec::new());
+    for _ in 0..random.u8(..4) {
+        let shift = random.isize(-4..4);
+        with_random_shape(random, depth, |_, shape, more| {
+            layout.extend(shape, shift).unwrap();
+            bytes.extend(more.iter().map(|byte| byte + shift));
+        });
+    }
+    (layout, bytes)
+}
+
+fn with_random_shape(
+    random: &mut Rng,
+    depth: u8,
+    mut visit: impl FnMut(&mut Rng, Shape<'_>, Vec<isize>),
+) {
+    let run = random_run(random);
+    match random.u8(..if depth == 0 { 2 } else { 5 }) {
+        0 => visit(random, Shape::Bytes(run.len), offsets(Run::block(0, run.len))),
+        1 => visit(random, Shape::Strided(run), offsets(run)),
+        _ => {
+            let ((layout, one), extent) = (&random_layout(random, depth - 1), random.isize(-9..=9));
+            let copy = |index| one.iter().map(move |byte| byte + index * extent);
+            let bytes = (0..run.count as isize).flat_map(copy).collect();
+            visit(random, Shape::Repeated { layout, count: run.count, extent }, bytes);
+        }
+    }
+}
+
+#[test]
+fn a_layout_keeps_its_bytes_in_order_whatever_it_merges() {
+    for_each_seed(10_000, |seed| {
+        let (layout, bytes) = random_layout(&mut Rng::with_seed(seed), 2);
+        assert_eq!(layout.runs().iter().copied().flat_map(offsets).collect::<Vec<_>>(), bytes);
+        assert_eq!(layout.bytes(), bytes.len());
+    });
+}
+
+#[test]
+fn a_measure_is_exact() {
+    for_each_seed(10_000, |seed| {
+        with_random_shape(&mut Rng::with_seed(seed), 2, |_, shape, bytes| {
+            let measure = shape.measure().unwrap();
+            let bounds = bytes.iter().min().zip(bytes.iter().max());
+            let bounds = bounds.map_or(0..0, |(&low, &high)| low as i128..high as i128 + 1);
+            assert_eq!((measure.bytes, measure.bounds), (bytes.len(), bounds));
+            let is_block = |chunk: &[isize]| chunk.windows(2).all(|pair| pair[0] + 1 == pair[1]);
+            assert!(bytes.len().is_multiple_of(measure.granule));
+            assert!(bytes.chunks(measure.granule.max(1)).all(is_block));
+        });
+    });
+}
+
+#[test]
+fn a_cursor_yields_the_same_bytes_however_it_is_cut() {
+    for_each_seed(10_000, |seed| {
+        with_random_shape(&mut Rng::with_seed(seed), 2, |random, shape, bytes| {
+            let (mut cursor, mut walked) = (Cursor::new(shape, 100), Vec::new());
+            while let Some(block) = cursor.block_len() {
+                let (len, limit) = (random.usize(1..=block), random.usize(1..10));
+                let run = if random.bool() {
+                    cursor.take(len, random.usize(1..=cursor.blocks_of(len)))
+                } else {
+                    cursor.take_bytes(limit).filter(|run| run.len * run.count <= limit).unwrap()
+                };
+                assert!(run.len * run.count > 0);
+                walked.extend(offsets(run).into_iter().map(|byte| byte - 100));
+            }
+            assert_eq!(walked, bytes);
+        });
+    });
+}
+
+#[test]
+fn extreme_shapes_are_measured_exactly_or_refused() {
+    const SIZES: [usize; 7] = [0, 1, 2, 1 << 32, isize::MAX as usize, 1 << 63, usize::MAX];
+    const STEPS: [isize; 7] = [isize::MIN, isize::MIN / 2, -1, 0, 1, 1 << 32, isize::MAX];
+    for_each_seed(10_000, |seed| {
+        let random = &mut Rng::with_seed(seed);
+        let [len, count, copies] = [(); 3].map(|()| random.choice(SIZES).unwrap());
+        let [offset, stride, extent] = [(); 3].map(|()| random.choice(STEPS).unwrap());
+        let reach = (count.max(1) - 1) as i128 * stride as i128;
+        let low = reach.min(0).saturating_add(offset as i128);
+        let high = reach.max(0).saturating_add(offset as i128 + len as i128);
+        let bytes = (len as i128).saturating_mul(count as i128);
+        let all = [low, high, high.saturating_sub(low), bytes];
+        let fits = bytes == 0 || all.iter().all(|&value| isize::try_from(value).is_ok());
+        let mut layout = Layout::default();
+        assert_eq!(layout.push(Run { offset, len, count, stride }).is_ok(), fits);
+        assert_eq!(layout.bytes() as i128, if fits { bytes } else { 0 });
+        let shape = Shape::Repeated { layout: &layout, count: copies, extent };
+        if let Ok(measure) = shape.measure() {
+            let first = Cursor::new(shape, 0).take_bytes(usize::MAX).map(|run| run.bounds());
+            assert_eq!(first.is_some(), measure.bytes > 0);
+            let is_inside = |at| (measure.bounds.start..=measure.bounds.end).contains(&at);
+            assert!(first.is_none_or(|first| is_inside(first.start) && is_inside(first.end)));
+        }
+    });
+}

@@ -1,0 +1,75 @@
+//! The inbox, with real threads for its writers.
+
+use std::iter;
+use std::thread::yield_now;
+
+use fastrand::Rng;
+
+use super::inbox::{Inbox, Position, RING_BYTES, Reader};
+use crate::testing::for_each_seed;
+
+const WRITERS: u32 = 3;
+const FRAMES_EACH: usize = 1500;
+
+/// Mostly frames that fit a slot, and now and then the longest allowed.
+fn frames(seed: u64) -> impl Iterator<Item = Vec<u8>> {
+    let mut random = Rng::with_seed(seed);
+    iter::repeat_with(move || {
+        let len = match random.u8(..100) {
+            0 => RING_BYTES as usize / 2,
+            1..20 => random.usize(..20_000),
+            _ => random.usize(..130),
+        };
+        vec![random.u8(..); len]
+    })
+}
+
+fn inbox_of(reader: &Reader) -> &'static Inbox {
+    // SAFETY: every test keeps its reader until its writers have finished.
+    unsafe { Inbox::map(reader.location()) }.unwrap()
+}
+
+#[test]
+fn each_writers_frames_arrive_whole_and_in_order_across_every_wrap() {
+    for_each_seed(3, |seed| {
+        let mut reader = Reader::new().unwrap();
+        let start = reader.skip_to_near_the_wrap();
+        let (inbox, frames) = (inbox_of(&reader), |from| frames(seed << 8 | u64::from(from)));
+        std::thread::scope(|scope| {
+            for from in 0..WRITERS {
+                scope.spawn(move || {
+                    let mut consumed = start;
+                    for frame in frames(from).take(FRAMES_EACH) {
+                        while inbox.write(from, &frame, &mut consumed).is_none() {
+                            yield_now();
+                        }
+                    }
+                });
+            }
+            let (mut expected, mut wrong) = (Vec::from_iter((0..WRITERS).map(frames)), 0);
+            for _ in 0..WRITERS as usize * FRAMES_EACH {
+                let arrival = || reader.next().ok_or_else(yield_now).ok();
+                let (from, number) = iter::repeat_with(arrival).flatten().next().unwrap();
+                // A panic here would leave the writers waiting for room.
+                wrong +=
+                    usize::from(reader.frame(number) != expected[from as usize].next().unwrap());
+                reader.recycle();
+            }
+            assert_eq!((wrong, reader.next()), (0, None));
+        });
+    });
+}
+
+#[test]
+fn a_full_inbox_refuses_a_frame_until_one_is_recycled() {
+    for (len, room) in [(8, 1024), (4096, RING_BYTES as usize / 4096)] {
+        let mut reader = Reader::new().unwrap();
+        let (inbox, mut consumed) = (inbox_of(&reader), Position::default());
+        let mut fill = || iter::from_fn(|| inbox.write(0, &vec![1; len], &mut consumed)).count();
+        assert_eq!(fill(), room);
+        reader.next().unwrap();
+        assert_eq!(fill(), 0);
+        reader.recycle();
+        assert_eq!(fill(), 1);
+    }
+}
