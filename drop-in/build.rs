@@ -8,7 +8,7 @@ const FEATURES: [(&str, &str); 7] = [
     ("status_arrays", "PMPI_Request_get_status_all"),
     ("integer_handles", "PMPI_Win_toint"),
     ("stateful_errhandlers", "PMPIX_Win_create_errhandler_x"),
-    ("intel_notifications", "PMPIX_Win_create_notify"),
+    ("intel_mpi", "PMPIX_Win_create_notify"),
 ];
 const CONSTANTS: &str = "src/host/constants.c";
 

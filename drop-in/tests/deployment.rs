@@ -2,11 +2,12 @@
 
 mod support;
 
+use std::collections::HashSet;
 use std::fs;
 use std::path::Path;
 use std::process::Command;
 
-use support::{Job, LIBRARY, Workshop, output_of, preloaded};
+use support::{Job, LIBRARY, Workshop, output_of, preloaded, source, tool};
 
 #[test]
 fn an_installation_preloads_and_links_wherever_it_is_moved() {
@@ -32,6 +33,26 @@ fn an_installation_preloads_and_links_wherever_it_is_moved() {
     let spaced = workshop.folder.join("a prefix with spaces");
     fs::rename(prefix, &spaced).unwrap();
     Job::new(2, spaced.join("bin/farside")).args([&program]).succeeds().says("passed");
+}
+
+#[test]
+fn every_function_of_the_host_that_takes_a_window_is_replaced() {
+    let mut compiler = Command::new(tool("MPICC", "mpicc"));
+    let header = output_of(compiler.arg("-E").arg(source("check.h")));
+    let symbols = output_of(Command::new("nm").args(["-D", "--defined-only"]).arg(&*LIBRARY));
+    let defined: HashSet<_> = symbols.split_whitespace().collect();
+
+    let is_word = |letter: char| letter.is_alphanumeric() || letter == '_';
+    let mut found = 0;
+    for declaration in header.split(';').filter(|text| !text.contains("typedef")) {
+        let words: Vec<_> = declaration.split(|letter| !is_word(letter)).collect();
+        let is_profiled = |word: &&&str| word.starts_with("PMPI_") || word.starts_with("PMPIX_");
+        if let Some(name) = words.iter().find(is_profiled).filter(|_| words.contains(&"MPI_Win")) {
+            assert!(defined.contains(name) && defined.contains(&name[1..]), "{name} is missing");
+            found += 1;
+        }
+    }
+    assert!(found > 40, "the header declares only {found} such functions");
 }
 
 #[test]

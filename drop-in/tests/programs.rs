@@ -5,7 +5,9 @@ mod support;
 
 use std::process::Command;
 
-use support::{Workshop, is_soaking, passes, preloaded, source, tool};
+use support::{
+    Workshop, is_soaking, passes, passes_with_both_kinds_of_peer, preloaded, source, tool,
+};
 
 #[test]
 fn every_operation_works_on_every_flavour_in_every_epoch() {
@@ -23,7 +25,10 @@ fn every_reduction_works_on_every_type() {
 #[test]
 fn datatypes_move_what_the_host_packs() {
     let seeds = if is_soaking() { "100000" } else { "1500" };
-    passes(2, Workshop::new().c("datatypes"), &["0", seeds]);
+    let workshop = Workshop::new();
+    let program = workshop.c("datatypes");
+    passes(2, &program, &["0", seeds]);
+    passes_with_both_kinds_of_peer(&program, &[seeds, "90"]);
 }
 
 #[test]
@@ -63,11 +68,14 @@ fn threads_share_windows_and_datatypes() {
 fn sessions_have_windows() {
     let workshop = Workshop::new();
     let program = workshop.c("sessions");
-    for steps in ["SSss", "WSsw", "SWws"] {
+    for steps in ["SSss", "WSsw"] {
         passes(2, &program, &[steps]);
     }
-    // MPICH 4.0 itself crashes in a session that follows its last one.
-    if cfg!(any(open_mpi, status_arrays)) {
+    // Intel MPI itself refuses both of these. MPICH 4.0, and Open MPI with UCX, crash in the second.
+    if cfg!(not(intel_mpi)) {
+        passes(2, &program, &["SWws"]);
+    }
+    if cfg!(all(status_arrays, not(intel_mpi))) {
         passes(2, &program, &["SsSs"]);
     }
 }

@@ -5,7 +5,7 @@
 
 mod arguments;
 mod calls;
-#[cfg(intel_notifications)]
+#[cfg(intel_mpi)]
 mod notifications;
 mod words;
 

@@ -24,6 +24,13 @@ static void release(MPI_Datatype type, int depth) {
 #define BUILD(name, plain, large) name plain
 #endif
 
+/* Intel MPI misplaces the rows of a cyclic dimension outside a block one. */
+#ifdef I_MPI_VERSION
+enum { PACKS_DARRAYS = 0 };
+#else
+enum { PACKS_DARRAYS = 1 };
+#endif
+
 static MPI_Datatype random_array(MPI_Datatype item) {
     int sizes[3], parts[3], starts[3], ways[3], blocks[3], grid[3], processes = 1;
     int n = between(1, 3), order = between(0, 1) ? MPI_ORDER_C : MPI_ORDER_FORTRAN;
@@ -40,7 +47,7 @@ static MPI_Datatype random_array(MPI_Datatype item) {
     }
     int me = between(0, processes - 1);
     (void)large_sizes, (void)large_parts, (void)large_starts;
-    if (between(0, 1))
+    if (between(0, 1) || !PACKS_DARRAYS)
         BUILD(MPI_Type_create_subarray, (n, sizes, parts, starts, order, item, &type),
               (n, large_sizes, large_parts, large_starts, order, item, &type));
     else
@@ -52,7 +59,8 @@ static MPI_Datatype random_array(MPI_Datatype item) {
 
 /* Has parts with no data, negative strides and offsets, and blocks that overlap. */
 static MPI_Datatype random_type(int depth) {
-    MPI_Datatype leaves[] = {MPI_CHAR, MPI_SHORT, MPI_INT, MPI_DOUBLE, MPI_C_DOUBLE_COMPLEX,
+    /* Not complex: Open MPI 5 rounds a stride between those to a multiple of their size. */
+    MPI_Datatype leaves[] = {MPI_CHAR, MPI_SHORT, MPI_INT, MPI_DOUBLE, MPI_INT64_T,
                              MPI_SHORT_INT, MPI_DOUBLE_INT, MPI_2INT};
     if (depth == 0) return leaves[between(0, LENGTH(leaves) - 1)];
 

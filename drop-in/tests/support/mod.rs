@@ -107,6 +107,15 @@ pub fn preloaded(ranks: usize, program: impl AsRef<OsStr>) -> Job {
         .env("LD_PRELOAD", LIBRARY.file_name().unwrap())
 }
 
+/// Runs a program that checks itself on three ranks, of which only the last sends messages.
+#[track_caller]
+pub fn passes_with_both_kinds_of_peer(program: &Path, arguments: &[&str]) {
+    let script =
+        r#"[ "${PMIX_RANK:-$PMI_RANK}" != 2 ] || export FARSIDE_SHARED_MEMORY=off; exec "$@""#;
+    let job = preloaded(3, "sh").args(["-c", script, "sh"]).args([program]).args(arguments);
+    job.env("FARSIDE_STATS", "1").succeeds().says("passed").says(" 0 sent ");
+}
+
 /// Runs a program that checks itself, with mapped peers and again with messages.
 #[track_caller]
 pub fn passes(ranks: usize, program: impl AsRef<OsStr>, arguments: &[&str]) {
