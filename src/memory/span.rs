@@ -69,6 +69,14 @@ impl<'a, const WRITABLE: bool> Span<'a, WRITABLE> {
         Span { start, len, count, stride, memory }
     }
 
+    /// Cuts the first `len` bytes off a span that is one block, or takes all of any other.
+    pub fn split_off(&mut self, len: usize) -> Self {
+        let head = if self.count == 1 { Self { len: len.min(self.len), ..*self } } else { *self };
+        self.start = self.start.wrapping_add(head.len);
+        self.len -= head.len;
+        head
+    }
+
     /// Consecutive bytes at `start`, cut into blocks like this span's.
     #[inline(always)]
     fn packed<'b, const OTHER: bool>(&self, start: *mut u8) -> Span<'b, OTHER> {
@@ -137,14 +145,6 @@ impl<'a> Sink<'a> {
             self.len += next.len;
         }
         touches
-    }
-
-    /// Cuts the first `len` bytes off a span that is one block, or takes all of any other.
-    pub fn split_off(&mut self, len: usize) -> Self {
-        let head = if self.count == 1 { Self { len: len.min(self.len), ..*self } } else { *self };
-        self.start = self.start.wrapping_add(head.len);
-        self.len -= head.len;
-        head
     }
 }
 

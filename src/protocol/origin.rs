@@ -20,6 +20,9 @@ use crate::sync::Thread;
 /// A link's credit covers at most so many frames, however short they are.
 const FRAMES_PER_CREDIT: u64 = 512;
 
+/// A long transfer is buffered only by a host that gets it before its receive, so it costs less.
+const LONG_BYTES_PER_CREDIT: u64 = 4;
+
 /// What to send on a link.
 #[derive(Clone, Copy, Debug)]
 pub struct Dispatch {
@@ -155,22 +158,30 @@ impl Channel {
         stamp: u32,
         out: &mut Outputs,
     ) {
-        let transfer =
-            Transfer { window: self.link.window, peer: self.link.address, tag, at_origin: true };
-        let long =
-            |len: usize, is_get| Long { offset: offset as u64, len: len as u32, tag, is_get };
+        let len = match local {
+            LongTransfer::Put(source) => source.bytes(),
+            LongTransfer::Get(sink) => sink.bytes(),
+        } as u32;
+        let transfer = Transfer {
+            window: self.link.window,
+            peer: self.link.address,
+            tag,
+            len,
+            at_origin: true,
+        };
+        let long = |is_get| Long { offset: offset as u64, len, tag, is_get };
         let envelope = Envelope { stamp, ..Envelope::default() };
         let batch = Batch { borrowers: 1, ..out.empty_batch() };
         self.link.borrowers.fetch_add(1, Relaxed);
         // Either way the receive is posted before its message can arrive, as far as possible.
         match local {
             LongTransfer::Put(source) => {
-                self.emit(batch, envelope, Some(long(source.bytes(), 0)), out);
+                self.emit(batch, envelope, Some(long(0)), out);
                 out.queue.push_back(Output::Send(transfer, source));
             }
             LongTransfer::Get(sink) => {
                 out.queue.push_back(Output::Receive(transfer, sink));
-                self.emit(batch, envelope, Some(long(sink.bytes(), 1)), out);
+                self.emit(batch, envelope, Some(long(1)), out);
             }
         }
     }
@@ -185,6 +196,7 @@ impl Channel {
         let Batch { frame, sinks, reply_bytes, borrowers } = batch;
         let credit = self.link.limits.credit;
         self.position += (frame.len() + reply_bytes) as u64 + credit / FRAMES_PER_CREDIT;
+        self.position += long.map_or(0, |long| u64::from(long.len) / LONG_BYTES_PER_CREDIT);
         envelope.opening = self.link.flags.take_opening();
         self.locked |= matches!(envelope.opening, Some(Opening::Lock(_)));
         self.locked &= envelope.closing != Some(Closing::Unlock);

@@ -12,6 +12,7 @@ pub struct Transfer {
     pub window: WindowId,
     pub peer: Address,
     pub tag: u16,
+    pub len: u32,
     pub at_origin: bool,
 }
 

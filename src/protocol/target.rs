@@ -271,6 +271,7 @@ impl Visitor {
             window: context.site.id,
             peer: self.address,
             tag: long.tag,
+            len: long.len,
             at_origin: false,
         };
         let memory = context.site.exposed.view().resolve(run);

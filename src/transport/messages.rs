@@ -4,6 +4,7 @@
 //! started, so testing only the oldest yields each peer's frames in the order sent.
 
 use std::ffi::c_int;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 use std::{mem, slice};
 
@@ -13,7 +14,7 @@ use super::comm::{Comm, abort, checked, output};
 use super::hook::{self, IsComplete};
 use super::{Completion, Effort, Slot};
 use crate::error::Result;
-use crate::memory::{Block, Sink, Source};
+use crate::memory::{Block, Run, Sink, Source};
 use crate::protocol::{Address, Output, Pool, Tags, Transfer};
 
 /// How long halting waits for transfers that cannot be cancelled.
@@ -25,11 +26,18 @@ struct Receive {
     received: Option<usize>,
 }
 
+/// A long transfer, shared by the requests of its parts.
+struct Whole {
+    transfer: Transfer,
+    is_receive: bool,
+    /// Where a refused put goes.
+    _scratch: Vec<u8>,
+}
+
 /// What a request in flight is for, and the buffer that it keeps alive.
 enum Purpose {
     Frame(Vec<u8>),
-    Send(Transfer),
-    Receive(Transfer, #[expect(dead_code, reason = "MPI writes it")] Vec<u8>),
+    Part(Arc<Whole>),
 }
 
 pub struct Messages {
@@ -123,32 +131,59 @@ impl Messages {
     }
 
     pub fn transmit(&mut self, output: Output, pool: &mut Pool) -> Result<()> {
-        let (request, purpose) = match output {
+        match output {
             Output::Frame { to, frame } => {
                 let mut request = self.send(Source::of(&frame), to, Tags::FRAMES)?;
                 // Most frames have left by now, and the next poll is the shorter for knowing it.
-                if Self::test(&mut request, self.is_complete)?.is_some() {
-                    pool.give(frame);
-                    return Ok(());
+                match Self::test(&mut request, self.is_complete)? {
+                    Some(_) => pool.give(frame),
+                    None => self.track(request, Purpose::Frame(frame)),
                 }
-                (request, Purpose::Frame(frame))
+                Ok(())
             }
-            Output::Send(transfer, source) => {
-                (self.send(source, transfer.peer, transfer.tag)?, Purpose::Send(transfer))
+            Output::Send(transfer, mut source) => {
+                let whole = Whole { transfer, is_receive: false, _scratch: Vec::new() };
+                self.start_parts(whole, |this, len| {
+                    this.send(source.split_off(len), transfer.peer, transfer.tag)
+                })
             }
-            Output::Receive(transfer, sink) => {
-                (self.receive(sink, transfer)?, Purpose::Receive(transfer, Vec::new()))
-            }
+            Output::Receive(transfer, sink) => self.start_receives(transfer, sink, Vec::new()),
             Output::Discard(transfer, len) => {
                 let mut scratch = vec![0; len];
-                (
-                    self.receive(Sink::of(&mut scratch), transfer)?,
-                    Purpose::Receive(transfer, scratch),
-                )
+                // SAFETY: the requests keep the vector alive, and nothing else uses it.
+                let sink = unsafe { Sink::new(scratch.as_mut_ptr(), Run::block(0, len)) };
+                self.start_receives(transfer, sink, scratch)
             }
-        };
+        }
+    }
+
+    fn track(&mut self, request: MPI_Request, purpose: Purpose) {
         self.requests.push(request);
         self.purposes.push(purpose);
+    }
+
+    fn start_receives(
+        &mut self,
+        transfer: Transfer,
+        mut sink: Sink<'_>,
+        scratch: Vec<u8>,
+    ) -> Result<()> {
+        let whole = Whole { transfer, is_receive: true, _scratch: scratch };
+        self.start_parts(whole, |this, len| this.receive(sink.split_off(len), transfer))
+    }
+
+    /// A long transfer goes as messages of a frame's length, which need no handshake, and which
+    /// the receiver reads while the next are written. They share a tag, and MPI keeps their order.
+    fn start_parts(
+        &mut self,
+        whole: Whole,
+        mut start: impl FnMut(&Self, usize) -> Result<MPI_Request>,
+    ) -> Result<()> {
+        let whole = Arc::new(whole);
+        for _ in 0..(whole.transfer.len as usize).div_ceil(self.frame_bytes) {
+            let request = start(self, self.frame_bytes)?;
+            self.track(request, Purpose::Part(whole.clone()));
+        }
         Ok(())
     }
 
@@ -210,8 +245,10 @@ impl Messages {
                 self.requests.swap_remove(index);
                 match self.purposes.swap_remove(index) {
                     Purpose::Frame(frame) => pool.give(frame),
-                    Purpose::Send(transfer) | Purpose::Receive(transfer, _) => {
-                        report(Completion::Transferred(transfer))
+                    Purpose::Part(whole) => {
+                        if let Some(last) = Arc::into_inner(whole) {
+                            report(Completion::Transferred(last.transfer));
+                        }
                     }
                 }
             }
@@ -247,10 +284,10 @@ impl Messages {
         for (mut request, purpose) in self.requests.drain(..).zip(self.purposes.drain(..)) {
             // SAFETY: valid requests; a frame's buffer is leaked, as MPI may go on reading it.
             unsafe {
-                match purpose {
+                match &purpose {
                     Purpose::Frame(_) => checked!(PMPI_Request_free(&mut request))?,
-                    Purpose::Send(_) => active.push(request),
-                    Purpose::Receive(..) => {
+                    Purpose::Part(whole) if !whole.is_receive => active.push(request),
+                    Purpose::Part(_) => {
                         checked!(PMPI_Cancel(&mut request)).map(|()| active.push(request))?
                     }
                 }

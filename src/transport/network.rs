@@ -124,7 +124,7 @@ impl Network {
             frame: self.frame_bytes,
             credit: (2 << 20).max(4 * self.frame_bytes as u64),
             long_from: 2 * self.frame_bytes,
-            long_piece: 4 << 20,
+            long_piece: 32 * self.frame_bytes,
             long_transfers: 32,
         }
     }
