@@ -17,7 +17,9 @@ use crate::transport::hook::Hooked;
 /// Yields shorter than this ran nobody else; those longer than the next ran a whole time slice.
 const UNSHARED: Duration = Duration::from_nanos(1200);
 const HOGGED: Duration = Duration::from_micros(300);
-/// How long a wait that finds no work spins between yields.
+/// How long a wait that finds no work spins between yields. A thread that thinks itself alone
+/// yields early once, or it would never learn otherwise.
+const FIRST_SPIN_ALONE: Duration = Duration::from_micros(2);
 const SPIN_ALONE: Duration = Duration::from_micros(20);
 const SPIN_BESIDE_HOG: Duration = Duration::from_micros(150);
 /// When a wait first polls thoroughly; the gap doubles up to `SPIN_ALONE`.
@@ -47,9 +49,9 @@ fn yield_core(thread: &Thread) -> Instant {
     after
 }
 
-fn spin_budget(thread: &Thread) -> Duration {
+fn spin_budget(thread: &Thread, alone: Duration) -> Duration {
     match Duration::from_nanos(thread.last_yield_nanos.get()) {
-        last if last < UNSHARED => SPIN_ALONE,
+        last if last < UNSHARED => alone,
         last if last < HOGGED => Duration::ZERO,
         _ => SPIN_BESIDE_HOG,
     }
@@ -94,7 +96,7 @@ impl Progress {
         let start = Instant::now();
         let mut stall = stall.zip(self.stall_after);
         let (mut now, mut idle_since) = (start, start);
-        let mut next_thorough = FIRST_THOROUGH;
+        let (mut spin_alone, mut next_thorough) = (FIRST_SPIN_ALONE, FIRST_THOROUGH);
         let (mut effort, mut worked) = (Effort::Quick, false);
         for spin in (1..=SPINS_PER_CLOCK).cycle() {
             worked |= self.poll(thread, std::mem::replace(&mut effort, Effort::Quick));
@@ -102,7 +104,7 @@ impl Progress {
                 break;
             }
             self.check()?;
-            let budget = spin_budget(thread);
+            let budget = spin_budget(thread, spin_alone);
             if spin < SPINS_PER_CLOCK && !budget.is_zero() {
                 hint::spin_loop();
                 continue;
@@ -112,7 +114,7 @@ impl Progress {
                 idle_since = now;
             } else if now - idle_since >= budget {
                 now = yield_core(thread);
-                idle_since = now;
+                (idle_since, spin_alone) = (now, SPIN_ALONE);
             }
             let waited = now - start;
             if waited >= next_thorough {
@@ -125,6 +127,13 @@ impl Progress {
         }
         thread.waiting_nanos.add((now - start).as_nanos() as u64);
         Ok(())
+    }
+
+    /// Lets the threads that take turns on this core have theirs, if there are any.
+    pub fn let_others_run(&self, thread: &Thread) {
+        if self.pause.is_none() && spin_budget(thread, SPIN_ALONE).is_zero() {
+            yield_core(thread);
+        }
     }
 
     #[cold]

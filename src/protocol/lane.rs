@@ -53,6 +53,12 @@ impl Batch {
         }
     }
 
+    /// How full the frame or its reply is, whichever limits `action`.
+    pub(super) fn used_by(&self, action: Action) -> usize {
+        let records = if action.carries() { self.frame.len().saturating_sub(HEADER) } else { 0 };
+        records.max(if action.fetches() { self.reply_bytes } else { 0 })
+    }
+
     /// Appends an item to the last record; `fill` adds its payload and its reply's sinks.
     #[inline(always)]
     pub(super) fn add_item(&mut self, action: Action, run: Run, fill: impl FnOnce(&mut Self)) {

@@ -17,6 +17,8 @@ use super::{Address, WindowId};
 use crate::memory::Run;
 use crate::sync::{AtomicU32, AtomicU64, Biased, Mutex, OnceLock, Thread};
 
+const LINE: usize = 64;
+
 /// The sizes that suit one kind of connection.
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
@@ -37,7 +39,7 @@ impl Limits {
     #[inline(always)]
     pub fn piece(&self) -> usize {
         let room = (self.frame - wire::OVERHEAD).min(wire::MAX_BLOCK);
-        if room > 64 { room & !63 } else { room }
+        if room > LINE { room & !(LINE - 1) } else { room }
     }
 }
 
@@ -55,6 +57,8 @@ pub struct Link {
     /// Unfinished batches and long transfers that hold on to a user's buffer.
     pub(super) borrowers: AtomicU32,
     pub(super) long_transfers: AtomicU32,
+    /// Threads that are in a flush.
+    pub flushers: AtomicU32,
     /// The addresses of the first refused access that has not been reported.
     pub(super) fault: Mutex<Option<Range<i128>>>,
     /// The target's answer to `AskExtent`.
@@ -93,6 +97,7 @@ impl Link {
             acknowledged: AtomicU64::default(),
             borrowers: AtomicU32::default(),
             long_transfers: AtomicU32::default(),
+            flushers: AtomicU32::default(),
             fault: Mutex::default(),
             extent: OnceLock::new(),
         }
@@ -121,6 +126,21 @@ impl Link {
                 }
             });
         }
+    }
+
+    /// How many bytes the next item should cover, at most `piece`. Long operations are cut to fill
+    /// their frames, as a message costs much the same whatever its length.
+    pub fn next_piece(&self, thread: &'static Thread, action: Action) -> usize {
+        let used =
+            self.lane(lane_of(thread, action)).with(thread, |lane| lane.batch.used_by(action));
+        let room = self.piece.saturating_sub(used) & !(LINE - 1);
+        if room > self.uncut() { room } else { self.piece }
+    }
+
+    /// Operations up to this length are not worth cutting.
+    #[inline(always)]
+    pub fn uncut(&self) -> usize {
+        self.piece / 8
     }
 
     /// Appends an item of at most `piece` bytes; `fill` adds its payload and its reply's sinks.

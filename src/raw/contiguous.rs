@@ -11,7 +11,7 @@ use super::port::{Remote, Until};
 use super::shaped::{ATOMIC_STRETCH, Operation};
 use super::{Input, Output, Routes, Target, Window};
 use crate::error::Result;
-use crate::memory::{Run, Shape, Sink, Source, Update};
+use crate::memory::{MAX_SWAP_BYTES, Run, Shape, Sink, Source, Update};
 use crate::protocol::wire::Action;
 use crate::protocol::{Batch, Dispatch, Issued, Lanes};
 use crate::sync::{Thread, thread};
@@ -253,7 +253,7 @@ impl Window {
                 );
                 Ok(())
             }
-            Some((offset, Route::Remote(link))) if len <= link.piece => {
+            Some((offset, Route::Remote(link))) if len <= link.uncut().max(MAX_SWAP_BYTES) => {
                 thread.sent.count(len);
                 let (remote, run) = (Remote { rank: peer.rank, link }, Run::block(offset, len));
                 self.issue(

@@ -1,6 +1,7 @@
 //! A window's way to its engine: sending on links, and waiting for what was sent.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use smallvec::SmallVec;
 
@@ -87,6 +88,24 @@ impl Port {
         let receipt =
             self.run(thread, |endpoint| Ok(endpoint.send(remote.link, dispatch, thread)))?;
         self.wait_for(call, remote, until.position(receipt))
+    }
+
+    /// [`send`](Self::send) for a flush. Threads that share a core and flush the same link let
+    /// each other issue first, so that one frame serves them all.
+    pub fn flush(
+        &self,
+        call: &str,
+        thread: &'static Thread,
+        remote: Remote<'_>,
+        dispatch: Dispatch,
+        until: Until,
+    ) -> Result<()> {
+        if remote.link.flushers.fetch_add(1, Relaxed) > 0 {
+            self.progress().let_others_run(thread);
+        }
+        let sent = self.send(call, thread, remote, dispatch, until);
+        remote.link.flushers.fetch_sub(1, Relaxed);
+        sent
     }
 
     /// Sends on all links before it waits for any, so that they take one round trip together.

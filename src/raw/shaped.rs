@@ -242,10 +242,11 @@ impl Window {
         target: &mut Cursor<'_>,
         buffers: &mut Buffers<'_>,
     ) -> Result<()> {
-        let piece = whole_elements(action, remote.link.piece);
         // As one long transfer it needs no probe, but in frames it does.
         let mut is_unprobed = self.flavor == Flavor::Dynamic
             && long_len(action, target, buffers, bytes, remote) == Some(bytes);
+        // The target of a dynamic window must see whole what it may refuse.
+        let fills_frames = self.flavor != Flavor::Dynamic;
         while bytes > 0 {
             if let Some(len) = long_len(action, target, buffers, bytes, remote)
                 && let Some(tag) = self.port.engine.tags.acquire(matches!(action, Action::Get))
@@ -265,7 +266,14 @@ impl Window {
             if mem::take(&mut is_unprobed) {
                 self.probe(thread, remote, target.clone())?;
             }
-            let run = target.take_bytes(bytes.min(piece)).expect("the lengths were checked");
+            let link = remote.link;
+            let is_long =
+                target.block_len().is_some_and(|len| len * target.blocks_of(len) > link.uncut());
+            let piece =
+                if fills_frames && is_long { link.next_piece(thread, action) } else { link.piece };
+            let run = target
+                .take_bytes(bytes.min(whole_elements(action, piece)))
+                .expect("the lengths were checked");
             let len = run.len * run.count;
             self.issue(thread, remote, action, run, |batch| {
                 buffers
