@@ -22,8 +22,6 @@ const SHORTEST_NAP: Duration = Duration::from_micros(20);
 const LONGEST_NAP: Duration = Duration::from_millis(4);
 /// How long the thread polls after work: an origin's next request is about a round trip away.
 const LINGER: Duration = Duration::from_micros(25);
-/// A program that polls at least this often serves its peers sooner than this thread would.
-const ATTENTIVE: Duration = Duration::from_micros(50);
 const SWEEP_INTERVAL: Duration = Duration::from_millis(2);
 
 pub struct Background {
@@ -104,10 +102,6 @@ impl Progress {
         self.release_closed(true);
     }
 
-    fn turns(&self) -> u64 {
-        self.engines().map(|engine| engine.turns.get()).sum()
-    }
-
     fn serve(&self) {
         prepare_thread();
         // Wakers and the destructors of users' memory run here.
@@ -129,8 +123,7 @@ impl Progress {
                 return;
             }
             let now = Instant::now();
-            let is_attended =
-                u128::from(self.turns() - turns) * ATTENTIVE.as_nanos() > (now - rested).as_nanos();
+            let is_attended = self.was_attended(turns, now - rested);
             let sweep = if now - swept >= SWEEP_INTERVAL { Sweep::Now } else { Sweep::Never };
             if sweep == Sweep::Now {
                 swept = now;

@@ -1,7 +1,7 @@
 //! Waiting and polling: driving the engines without keeping the core from those who need it.
 //!
 //! How long a thread's last yield took tells who shares its core. If it returned at once, nobody
-//! does. If it took microseconds, the others are waiting too, and all do best to yield at once. If
+//! does. If it took microseconds, the others are waiting too, and all do best to yield soon. If
 //! it took a time slice, one of them computes or spins, and yielding is a last resort.
 
 use std::io::{self, Write};
@@ -21,10 +21,14 @@ const HOGGED: Duration = Duration::from_micros(300);
 /// yields early once, or it would never learn otherwise.
 const FIRST_SPIN_ALONE: Duration = Duration::from_micros(2);
 const SPIN_ALONE: Duration = Duration::from_micros(20);
+const SPIN_IN_COMPANY: Duration = Duration::from_nanos(900);
 const SPIN_BESIDE_HOG: Duration = Duration::from_micros(150);
 /// When a wait first polls thoroughly; the gap doubles up to `SPIN_ALONE`.
 const FIRST_THOROUGH: Duration = Duration::from_micros(2);
+/// Threads that poll at least this often are doing nothing else.
+const ATTENTIVE: Duration = Duration::from_micros(50);
 const SPINS_PER_CLOCK: u32 = 4;
+const TURNS_FOR_OTHERS: u32 = 8;
 
 /// Ticks between turns of the engine, and the least between yields.
 const TICKS_PER_TURN: u64 = 64;
@@ -41,18 +45,10 @@ pub enum Weight {
     Full = TICKS_PER_TURN as isize,
 }
 
-fn yield_core(thread: &Thread) -> Instant {
-    let before = Instant::now();
-    os::yield_now();
-    let after = Instant::now();
-    thread.last_yield_nanos.set((after - before).as_nanos() as u64);
-    after
-}
-
 fn spin_budget(thread: &Thread, alone: Duration) -> Duration {
     match Duration::from_nanos(thread.last_yield_nanos.get()) {
         last if last < UNSHARED => alone,
-        last if last < HOGGED => Duration::ZERO,
+        last if last <= HOGGED => SPIN_IN_COMPANY,
         _ => SPIN_BESIDE_HOG,
     }
 }
@@ -98,23 +94,25 @@ impl Progress {
         let (mut now, mut idle_since) = (start, start);
         let (mut spin_alone, mut next_thorough) = (FIRST_SPIN_ALONE, FIRST_THOROUGH);
         let (mut effort, mut worked) = (Effort::Quick, false);
+        let (mut is_in_company, mut has_yielded) = (thread.takes_turns.get() != 0, false);
         for spin in (1..=SPINS_PER_CLOCK).cycle() {
             worked |= self.poll(thread, std::mem::replace(&mut effort, Effort::Quick));
             if done() {
                 break;
             }
             self.check()?;
-            let budget = spin_budget(thread, spin_alone);
-            if spin < SPINS_PER_CLOCK && !budget.is_zero() {
+            if spin < SPINS_PER_CLOCK && !is_in_company {
                 hint::spin_loop();
                 continue;
             }
             now = Instant::now();
             if std::mem::take(&mut worked) {
                 idle_since = now;
-            } else if now - idle_since >= budget {
-                now = yield_core(thread);
+            } else if now - idle_since >= spin_budget(thread, spin_alone) {
+                now = self.yield_core(thread);
                 (idle_since, spin_alone) = (now, SPIN_ALONE);
+                is_in_company = spin_budget(thread, SPIN_ALONE) == SPIN_IN_COMPANY;
+                has_yielded = true;
             }
             let waited = now - start;
             if waited >= next_thorough {
@@ -125,14 +123,41 @@ impl Progress {
                 self.report_stall(waited, &describe());
             }
         }
+        thread.takes_turns.set(u64::from(is_in_company && has_yielded));
         thread.waiting_nanos.add((now - start).as_nanos() as u64);
         Ok(())
     }
 
-    /// Lets the threads that take turns on this core have theirs, if there are any.
-    pub fn let_others_run(&self, thread: &Thread) {
-        if self.pause.is_none() && spin_budget(thread, SPIN_ALONE).is_zero() {
-            yield_core(thread);
+    fn yield_core(&self, thread: &Thread) -> Instant {
+        let (before, turns) = (Instant::now(), self.turns());
+        os::yield_now();
+        let after = Instant::now();
+        // Threads that wait in Farside are no hogs, though each may have taken the others for one.
+        let away = after - before;
+        let away = if self.was_attended(turns, away) { away.min(HOGGED) } else { away };
+        thread.last_yield_nanos.set(away.as_nanos() as u64);
+        after
+    }
+
+    pub(super) fn turns(&self) -> u64 {
+        self.engines().map(|engine| engine.turns.get()).sum()
+    }
+
+    /// Whether other threads have polled all through the `time` since there had been so many `turns`.
+    pub(super) fn was_attended(&self, turns: u64, time: Duration) -> bool {
+        u128::from(self.turns() - turns) * ATTENTIVE.as_nanos() > time.as_nanos()
+    }
+
+    /// If threads take turns on this core, lets them have a few, until `enough`.
+    pub fn let_others_run(&self, thread: &'static Thread, enough: impl Fn() -> bool) {
+        for _ in 0..TURNS_FOR_OTHERS {
+            if thread.takes_turns.get() == 0 {
+                return;
+            }
+            self.yield_core(thread);
+            if enough() {
+                return;
+            }
         }
     }
 
@@ -176,7 +201,7 @@ impl Progress {
             pause();
         } else if has_had_its_share(thread) {
             self.poll(thread, Effort::Thorough);
-            yield_core(thread);
+            self.yield_core(thread);
         }
         self.poll(thread, Effort::Quick);
         self.check()
@@ -200,7 +225,7 @@ impl Hooked for Progress {
         // Some hosts never yield, and the thread or rank that would end this wait may need the core.
         thread.ticks.add(Weight::Full as u64);
         if !worked && has_had_its_share(thread) {
-            yield_core(thread);
+            self.yield_core(thread);
         }
         worked
     }

@@ -24,9 +24,9 @@ const LINE: usize = 64;
 pub struct Limits {
     /// The longest request or reply.
     pub frame: usize,
-    /// The bytes of requests and replies that may be unacknowledged.
+    /// The bytes of requests, replies and long transfers that may be unacknowledged.
     pub credit: u64,
-    /// Contiguous puts and gets from this length on are long transfers. Longer than a frame.
+    /// Contiguous puts and gets from this length on are long transfers.
     pub long_from: usize,
     /// The longest long transfer.
     pub long_piece: usize,
@@ -57,6 +57,8 @@ pub struct Link {
     /// Unfinished batches and long transfers that hold on to a user's buffer.
     pub(super) borrowers: AtomicU32,
     pub(super) long_transfers: AtomicU32,
+    /// The position of the last request that wants a reply.
+    pub asked: AtomicU64,
     /// Threads that are in a flush.
     pub flushers: AtomicU32,
     /// The addresses of the first refused access that has not been reported.
@@ -97,6 +99,7 @@ impl Link {
             acknowledged: AtomicU64::default(),
             borrowers: AtomicU32::default(),
             long_transfers: AtomicU32::default(),
+            asked: AtomicU64::default(),
             flushers: AtomicU32::default(),
             fault: Mutex::default(),
             extent: OnceLock::new(),

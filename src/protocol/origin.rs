@@ -1,7 +1,7 @@
 //! The origin's state machine: it turns lanes into requests and matches replies to them.
 //!
-//! A channel counts the cost of all it has sent: the bytes of each request and its reply, and a
-//! little more for each frame. That *position* orders frames, and bounds what either end buffers.
+//! A channel counts the cost of all it has sent: the bytes of each request, reply and long transfer,
+//! and a little more for each frame. That *position* orders frames, and bounds what either end buffers.
 
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -19,9 +19,6 @@ use crate::sync::Thread;
 
 /// A link's credit covers at most so many frames, however short they are.
 const FRAMES_PER_CREDIT: u64 = 512;
-
-/// A long transfer is buffered only by a host that gets it before its receive, so it costs less.
-const LONG_BYTES_PER_CREDIT: u64 = 4;
 
 /// What to send on a link.
 #[derive(Clone, Copy, Debug)]
@@ -73,8 +70,6 @@ struct Expected {
 pub struct Channel {
     link: Arc<Link>,
     position: u64,
-    /// The position of the last request that wants a reply.
-    asked: u64,
     /// The position of the last request that holds a user's buffer.
     borrowing: u64,
     locked: bool,
@@ -88,16 +83,7 @@ pub struct Channel {
 impl Channel {
     pub fn new(link: Arc<Link>) -> Self {
         let (expected, void) = Default::default();
-        Self {
-            link,
-            position: 0,
-            asked: 0,
-            borrowing: 0,
-            locked: false,
-            expected,
-            replied: 0,
-            void,
-        }
+        Self { link, position: 0, borrowing: 0, locked: false, expected, replied: 0, void }
     }
 
     pub fn link(&self) -> &Link {
@@ -137,7 +123,8 @@ impl Channel {
                 self.emit(full, plain, None, out);
             }
         }
-        let unconfirmed = self.asked < self.position || self.link.flags.wants_opening();
+        let unconfirmed =
+            self.link.asked.load(Relaxed) < self.position || self.link.flags.wants_opening();
         if last.is_some() || closing.is_some() || signal.is_some() || (acknowledge && unconfirmed) {
             let batch = last.unwrap_or_else(|| out.empty_batch());
             self.emit(
@@ -196,17 +183,18 @@ impl Channel {
         let Batch { frame, sinks, reply_bytes, borrowers } = batch;
         let credit = self.link.limits.credit;
         self.position += (frame.len() + reply_bytes) as u64 + credit / FRAMES_PER_CREDIT;
-        self.position += long.map_or(0, |long| u64::from(long.len) / LONG_BYTES_PER_CREDIT);
+        self.position += long.map_or(0, |long| long.len.into());
         envelope.opening = self.link.flags.take_opening();
         self.locked |= matches!(envelope.opening, Some(Opening::Lock(_)));
         self.locked &= envelope.closing != Some(Closing::Unlock);
         // Asking at half the credit lets the reply return before the sender has to stop.
-        envelope.wants_reply |= borrowers > 0 || self.position - self.asked >= credit / 2;
+        envelope.wants_reply |=
+            borrowers > 0 || self.position - self.link.asked.load(Relaxed) >= credit / 2;
         if borrowers > 0 {
             self.borrowing = self.position;
         }
         if envelope.wants_reply {
-            self.asked = self.position;
+            self.link.asked.store(self.position, Relaxed);
             self.expected.push_back(Expected {
                 position: self.position,
                 sinks,

@@ -30,6 +30,18 @@ pub enum Output {
     Discard(Transfer, usize),
 }
 
+impl Output {
+    #[inline]
+    pub fn peer(&self) -> Address {
+        match self {
+            Self::Frame { to, .. } => *to,
+            Self::Send(transfer, _) | Self::Receive(transfer, _) | Self::Discard(transfer, _) => {
+                transfer.peer
+            }
+        }
+    }
+}
+
 /// Frame buffers for reuse.
 #[derive(Default)]
 pub struct Pool(Vec<Vec<u8>>);

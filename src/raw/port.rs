@@ -101,7 +101,9 @@ impl Port {
         until: Until,
     ) -> Result<()> {
         if remote.link.flushers.fetch_add(1, Relaxed) > 0 {
-            self.progress().let_others_run(thread);
+            self.progress().let_others_run(thread, || {
+                remote.link.has_acknowledged(remote.link.asked.load(Relaxed))
+            });
         }
         let sent = self.send(call, thread, remote, dispatch, until);
         remote.link.flushers.fetch_sub(1, Relaxed);

@@ -73,6 +73,8 @@ pub struct Thread {
     pub ticks: Tally,
     /// How long the thread's last yield took, which tells who else wants its core.
     pub last_yield_nanos: Tally,
+    /// Not zero if the thread's last wait yielded to others that wait too.
+    pub takes_turns: Tally,
     pub mapped: Volume,
     pub sent: Volume,
     pub waiting_nanos: Tally,

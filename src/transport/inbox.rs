@@ -13,8 +13,8 @@ use std::{io, ptr, slice};
 use crossbeam_utils::CachePadded;
 
 use crate::error::Result;
-use crate::memory::Block;
 use crate::memory::heap::{self, Location};
+use crate::memory::{Block, Source};
 use crate::protocol::Address;
 
 const SLOTS: u32 = 1024;
@@ -60,11 +60,13 @@ fn ring_bytes(len: usize) -> u32 {
 
 #[derive(Clone, Copy)]
 #[repr(C)]
-struct Label {
-    from: Address,
-    len: u32,
-    /// The ring position after the frame.
+pub struct Label {
+    pub from: Address,
+    /// The ring position after the bytes.
     end: u32,
+    len: u16,
+    /// That of frames, or of the long transfer that the bytes are a part of.
+    pub tag: u16,
 }
 
 #[repr(C, align(128))]
@@ -100,7 +102,7 @@ impl Inbox {
     }
 
     fn bytes_of(&self, slot: &Slot, label: Label) -> *mut u8 {
-        match ring_bytes(label.len as usize) {
+        match ring_bytes(label.len.into()) {
             0 => slot.inline.get().cast(),
             taken => self
                 .ring
@@ -114,13 +116,20 @@ impl Inbox {
         Position::from_word(self.consumed.load(Acquire))
     }
 
-    /// Appends a frame of at most half the ring, and returns the slots used with it; or `None` if
-    /// there is no room. `consumed` is the writer's last reading, which saves most new ones.
-    pub fn write(&self, from: Address, frame: &[u8], consumed: &mut Position) -> Option<u32> {
-        assert!(frame.len() <= RING_BYTES as usize / 2);
+    /// Appends a block of under 64 KiB, and returns the slots used with it; or `None` if there is
+    /// no room. `consumed` is the writer's last reading, which saves most new ones.
+    pub fn write(
+        &self,
+        from: Address,
+        tag: u16,
+        bytes: Source<'_>,
+        consumed: &mut Position,
+    ) -> Option<u32> {
+        let (start, len) = bytes.as_block();
+        let mut label = Label { from, end: 0, len: len.try_into().expect("under 64 KiB"), tag };
         let mut end = Position::default();
         let reserve = |reserved| {
-            end = Position::from_word(reserved).after(ring_bytes(frame.len()));
+            end = Position::from_word(reserved).after(ring_bytes(len));
             if !end.is_within_a_lap_of(*consumed) {
                 *consumed = self.consumed();
             }
@@ -128,10 +137,10 @@ impl Inbox {
         };
         self.reserved.fetch_update(Relaxed, Relaxed, reserve).ok()?;
         let slot = self.slot(end.slots.wrapping_sub(1));
-        let label = Label { from, len: frame.len() as u32, end: end.bytes };
+        label.end = end.bytes;
         // SAFETY: the slot and the bytes are reserved for this frame, and the reader has left them.
         unsafe {
-            ptr::copy_nonoverlapping(frame.as_ptr(), self.bytes_of(slot, label), frame.len());
+            ptr::copy_nonoverlapping(start, self.bytes_of(slot, label), len);
             slot.label.get().write(label);
         }
         slot.stamp.store(end.slots, Release);
@@ -170,13 +179,17 @@ impl Reader {
         unsafe { self.inbox().slot(number).label.get().read() }
     }
 
-    /// The sender and number of the next frame, if it has arrived.
+    /// The label and number of the next entry, if it has arrived and is `wanted`.
     #[inline]
-    pub fn next(&mut self) -> Option<(Address, u32)> {
+    pub fn next_if(&mut self, wanted: impl FnOnce(Label) -> bool) -> Option<(Label, u32)> {
         let (number, stamp) = (self.next, self.next.wrapping_add(1));
-        (self.inbox().slot(number).stamp.load(Acquire) == stamp).then(|| {
+        let slot = self.inbox().slot(number);
+        // SAFETY: once it is stamped the slot is the reader's.
+        let label =
+            (slot.stamp.load(Acquire) == stamp).then(|| unsafe { slot.label.get().read() })?;
+        wanted(label).then(|| {
             self.next = stamp;
-            (self.label(number).from, number)
+            (label, number)
         })
     }
 
@@ -184,7 +197,7 @@ impl Reader {
         let (inbox, label) = (self.inbox(), self.label(number));
         // SAFETY: the bytes are the reader's until `recycle`, which borrows `self` mutably.
         unsafe {
-            slice::from_raw_parts(inbox.bytes_of(inbox.slot(number), label), label.len as usize)
+            slice::from_raw_parts(inbox.bytes_of(inbox.slot(number), label), label.len.into())
         }
     }
 

@@ -1,5 +1,6 @@
 //! The only code that moves bytes: through the host MPI, or through a neighbour's inbox.
 
+mod arrivals;
 mod comm;
 pub mod hook;
 mod inbox;
@@ -8,6 +9,7 @@ mod neighbours;
 mod network;
 #[cfg(all(test, not(loom)))]
 mod tests;
+mod wires;
 
 pub use comm::{Comm, CommCache, abort, at_finalize};
 pub use network::Network;

@@ -1,19 +1,29 @@
-//! Sending frames to the inboxes of the processes on this host.
+//! Sending frames and long transfers to the inboxes of the processes on this host.
 
 use std::collections::VecDeque;
 
 use rustc_hash::FxHashMap;
 
+use super::Completion;
 use super::inbox::{Inbox, Position};
-use crate::memory::Doorbell;
-use crate::protocol::{Address, Pool};
+use crate::memory::{Doorbell, Source};
+use crate::protocol::{Address, Pool, Tags, Transfer};
+
+/// Long transfers are written in parts, which the neighbour reads while the next are written.
+const PART_BYTES: usize = 16 << 10;
+
+pub enum Parcel {
+    Frame(Vec<u8>),
+    /// With the bytes that are still to be written.
+    Transfer(Transfer, Source<'static>),
+}
 
 struct Outbox {
     inbox: &'static Inbox,
     doorbell: &'static Doorbell,
     consumed: Position,
-    /// Frames that found the inbox full. The credits of links bound them.
-    backlog: VecDeque<Vec<u8>>,
+    /// What found the inbox full. The credits of links bound it.
+    backlog: VecDeque<Parcel>,
     /// The slots used with the last frame written, until the neighbour is known to have read it.
     unread: Option<u32>,
     /// How far the neighbour had read at the last nudge, and whether it was woken there.
@@ -21,10 +31,37 @@ struct Outbox {
 }
 
 impl Outbox {
-    fn write(&mut self, from: Address, frame: &[u8]) -> bool {
-        let written = self.inbox.write(from, frame, &mut self.consumed);
+    fn write(&mut self, from: Address, tag: u16, bytes: Source<'_>) -> bool {
+        let written = self.inbox.write(from, tag, bytes, &mut self.consumed);
         self.unread = written.or(self.unread).or(Some(self.consumed.slots.wrapping_add(1)));
         written.is_some()
+    }
+
+    /// Writes as much as fits, and gives back the rest.
+    #[inline]
+    fn deliver(
+        &mut self,
+        from: Address,
+        parcel: Parcel,
+        pool: &mut Pool,
+        sent: &mut Vec<Transfer>,
+    ) -> Option<Parcel> {
+        match parcel {
+            Parcel::Frame(frame) if self.write(from, Tags::FRAMES, Source::of(&frame)) => {
+                pool.give(frame)
+            }
+            Parcel::Frame(_) => return Some(parcel),
+            Parcel::Transfer(transfer, mut rest) => loop {
+                let whole = rest;
+                if !self.write(from, transfer.tag, rest.split_off(PART_BYTES)) {
+                    return Some(Parcel::Transfer(transfer, whole));
+                }
+                if rest.bytes() == 0 {
+                    break sent.push(transfer);
+                }
+            },
+        }
+        None
     }
 
     /// Wakes the neighbour if it has read nothing since the last call. Returns whether it still
@@ -52,6 +89,8 @@ pub struct Neighbours {
     /// Outboxes with a backlog, and those with `unread` frames.
     blocked: Vec<Address>,
     watched: Vec<Address>,
+    /// Transfers that are written and not yet reported.
+    sent: Vec<Transfer>,
 }
 
 impl Neighbours {
@@ -68,43 +107,47 @@ impl Neighbours {
             outboxes: neighbours.into_iter().map(outbox).collect(),
             blocked: Vec::new(),
             watched: Vec::new(),
+            sent: Vec::new(),
         }
     }
 
     pub fn is_idle(&self) -> bool {
-        self.blocked.is_empty()
+        self.blocked.is_empty() && self.sent.is_empty()
     }
 
-    /// Gives the frame back if `to` is no neighbour.
-    pub fn send(&mut self, to: Address, frame: Vec<u8>, pool: &mut Pool) -> Option<Vec<u8>> {
-        let Some(outbox) = self.outboxes.get_mut(&to) else { return Some(frame) };
+    pub fn has(&self, address: Address) -> bool {
+        self.outboxes.contains_key(&address)
+    }
+
+    pub fn send(&mut self, to: Address, parcel: Parcel, pool: &mut Pool) {
+        let outbox = self.outboxes.get_mut(&to).expect("a neighbour");
         if outbox.unread.is_none() {
             self.watched.push(to);
         }
         if !outbox.backlog.is_empty() {
-            outbox.backlog.push_back(frame);
-        } else if outbox.write(self.own, &frame) {
-            pool.give(frame);
-        } else {
-            outbox.backlog.push_back(frame);
+            outbox.backlog.push_back(parcel);
+        } else if let Some(rest) = outbox.deliver(self.own, parcel, pool, &mut self.sent) {
+            outbox.backlog.push_back(rest);
             self.blocked.push(to);
         }
-        None
     }
 
+    /// Writes what has room by now, and reports the transfers that are written.
     #[inline]
-    pub fn send_backlog(&mut self, pool: &mut Pool) {
+    pub fn poll(&mut self, pool: &mut Pool, report: &mut dyn FnMut(Completion)) {
         self.blocked.retain(|address| {
             let outbox = self.outboxes.get_mut(address).expect("a neighbour");
-            while let Some(frame) = outbox.backlog.pop_front() {
-                if !outbox.write(self.own, &frame) {
-                    outbox.backlog.push_front(frame);
+            while let Some(parcel) = outbox.backlog.pop_front() {
+                if let Some(rest) = outbox.deliver(self.own, parcel, pool, &mut self.sent) {
+                    outbox.backlog.push_front(rest);
                     return true;
                 }
-                pool.give(frame);
             }
             false
         });
+        while let Some(transfer) = self.sent.pop() {
+            report(Completion::Transferred(transfer));
+        }
     }
 
     /// Wakes the background threads of neighbours that leave frames unread. Ringing for every

@@ -4,21 +4,21 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use bytemuck::{Pod, Zeroable};
 
+use super::Transport;
+use super::arrivals::Arrivals;
 use super::comm::Comm;
 use super::inbox::{Inbox, RING_BYTES, Reader};
 use super::messages::Messages;
 use super::neighbours::Neighbours;
-use super::{Completion, Effort, Slot, Transport};
+use super::wires::Wires;
 use crate::error::{Error, Result};
 use crate::memory::Presence;
 use crate::memory::heap::Location;
-use crate::protocol::{Address, Limits, Output, Pool};
+use crate::protocol::{Address, Limits};
 use crate::settings::Settings;
 
 /// Short enough that the two ends of a burst work at the same time, and in their first cache.
-const INBOX_FRAME: usize = 16 << 10;
-/// Frames read from the inbox in one poll.
-const INBOX_BATCH: usize = 8;
+const INBOX_FRAME: usize = 32 << 10;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
@@ -79,7 +79,16 @@ impl Network {
             comm.on_host(|host| network.meet(host, settings.shared_memory))?;
         let reaches_beyond_island = network.island.len() < greetings.len();
         let messages = Messages::new(comm, settings.posted_receives, frame_bytes)?;
-        Ok((network, Wires { messages, inbox, neighbours, reaches_beyond_island }))
+        Ok((
+            network,
+            Wires {
+                messages,
+                inbox,
+                arrivals: Arrivals::default(),
+                neighbours,
+                reaches_beyond_island,
+            },
+        ))
     }
 
     /// Exchanges inboxes with the host's ranks that share memory. If one cannot map, none does.
@@ -123,19 +132,19 @@ impl Network {
         Limits {
             frame: self.frame_bytes,
             credit: (2 << 20).max(4 * self.frame_bytes as u64),
-            long_from: 2 * self.frame_bytes,
-            long_piece: 32 * self.frame_bytes,
+            long_from: 256 << 10,
+            long_piece: 1 << 20,
             long_transfers: 32,
         }
     }
 
-    /// The limits of links through an inbox. Two cores copying through it at once outrun the
-    /// kernel's single copy, so nothing is a long transfer.
+    /// The limits of links through an inbox.
     pub fn inbox_limits(&self) -> Limits {
         Limits {
             frame: self.frame_bytes.min(INBOX_FRAME),
             credit: u64::from(RING_BYTES) * 3 / 4,
-            long_from: usize::MAX,
+            long_from: INBOX_FRAME,
+            long_piece: RING_BYTES as usize / 4,
             ..self.message_limits()
         }
     }
@@ -147,74 +156,5 @@ impl Network {
     pub unsafe fn disconnect(&self) -> Result<()> {
         // SAFETY: the caller's promise.
         unsafe { self.comm.free() }
-    }
-}
-
-/// Sends each output through an inbox if it can, and else through the host MPI.
-struct Wires {
-    messages: Messages,
-    inbox: Option<Reader>,
-    neighbours: Neighbours,
-    /// Whether any frame can come through the host MPI.
-    reaches_beyond_island: bool,
-}
-
-impl Transport for Wires {
-    fn transmit(&mut self, output: Output, pool: &mut Pool) -> Result<()> {
-        match output {
-            Output::Frame { to, frame } => match self.neighbours.send(to, frame, pool) {
-                Some(frame) => self.messages.transmit(Output::Frame { to, frame }, pool),
-                None => Ok(()),
-            },
-            long => self.messages.transmit(long, pool),
-        }
-    }
-
-    fn poll(
-        &mut self,
-        effort: Effort,
-        pool: &mut Pool,
-        report: &mut dyn FnMut(Completion),
-    ) -> Result<()> {
-        if let Some(inbox) = &mut self.inbox {
-            for (from, number) in std::iter::from_fn(|| inbox.next()).take(INBOX_BATCH) {
-                report(Completion::Frame { from, slot: Slot::Inbox(number) });
-            }
-            self.neighbours.send_backlog(pool);
-            if effort == Effort::Thorough {
-                self.neighbours.nudge();
-            }
-        }
-        if self.reaches_beyond_island || effort == Effort::Thorough {
-            self.messages.poll_frames(effort, report)?;
-        }
-        if self.messages.is_idle() {
-            Ok(())
-        } else {
-            self.messages.poll_requests(effort, pool, report)
-        }
-    }
-
-    fn frame(&self, slot: Slot) -> &[u8] {
-        match slot {
-            Slot::Posted(index) => self.messages.frame(index as usize),
-            Slot::Inbox(number) => self.inbox.as_ref().expect("it had a frame").frame(number),
-        }
-    }
-
-    fn recycle(&mut self, slot: Slot) -> Result<()> {
-        match slot {
-            Slot::Posted(index) => return self.messages.restart(index as usize),
-            Slot::Inbox(_) => self.inbox.as_mut().expect("it had a frame").recycle(),
-        }
-        Ok(())
-    }
-
-    fn is_idle(&self) -> bool {
-        self.messages.is_idle() && self.neighbours.is_idle()
-    }
-
-    fn halt(&mut self) {
-        self.messages.halt();
     }
 }

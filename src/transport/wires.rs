@@ -1,0 +1,105 @@
+//! The transport of a real job.
+
+use super::arrivals::Arrivals;
+use super::inbox::Reader;
+use super::messages::Messages;
+use super::neighbours::{Neighbours, Parcel};
+use super::{Completion, Effort, Slot, Transport};
+use crate::error::Result;
+use crate::protocol::{Output, Pool, Tags};
+
+/// Entries read from the inbox in one poll.
+const INBOX_BATCH: usize = 8;
+
+/// Sends each output through an inbox if it can, and else through the host MPI.
+pub struct Wires {
+    pub messages: Messages,
+    pub inbox: Option<Reader>,
+    pub arrivals: Arrivals,
+    pub neighbours: Neighbours,
+    /// Whether any frame can come through the host MPI.
+    pub reaches_beyond_island: bool,
+}
+
+fn read(inbox: &mut Reader, arrivals: &mut Arrivals, report: &mut dyn FnMut(Completion)) {
+    let mut has_frames = false;
+    for _ in 0..INBOX_BATCH {
+        // A part waits for the frames before it: one of them may ask for its receive.
+        let Some((label, number)) = inbox.next_if(|label| label.tag == Tags::FRAMES || !has_frames)
+        else {
+            break;
+        };
+        if label.tag == Tags::FRAMES {
+            has_frames = true;
+            report(Completion::Frame { from: label.from, slot: Slot::Inbox(number) });
+        } else {
+            arrivals.deliver(label.from, label.tag, inbox.frame(number));
+            inbox.recycle();
+        }
+    }
+    arrivals.report(report);
+}
+
+impl Transport for Wires {
+    fn transmit(&mut self, output: Output, pool: &mut Pool) -> Result<()> {
+        let peer = output.peer();
+        if !self.neighbours.has(peer) {
+            return self.messages.transmit(output, pool);
+        }
+        match output {
+            Output::Frame { frame, .. } => self.neighbours.send(peer, Parcel::Frame(frame), pool),
+            Output::Send(transfer, source) => {
+                self.neighbours.send(peer, Parcel::Transfer(transfer, source), pool)
+            }
+            Output::Receive(transfer, sink) => self.arrivals.receive(transfer, Some(sink)),
+            Output::Discard(transfer, _) => self.arrivals.receive(transfer, None),
+        }
+        Ok(())
+    }
+
+    fn poll(
+        &mut self,
+        effort: Effort,
+        pool: &mut Pool,
+        report: &mut dyn FnMut(Completion),
+    ) -> Result<()> {
+        if let Some(inbox) = &mut self.inbox {
+            read(inbox, &mut self.arrivals, report);
+            self.neighbours.poll(pool, report);
+            if effort == Effort::Thorough {
+                self.neighbours.nudge();
+            }
+        }
+        if self.reaches_beyond_island || effort == Effort::Thorough {
+            self.messages.poll_frames(effort, report)?;
+        }
+        if self.messages.is_idle() {
+            Ok(())
+        } else {
+            self.messages.poll_requests(effort, pool, report)
+        }
+    }
+
+    fn frame(&self, slot: Slot) -> &[u8] {
+        match slot {
+            Slot::Posted(index) => self.messages.frame(index as usize),
+            Slot::Inbox(number) => self.inbox.as_ref().expect("it had a frame").frame(number),
+        }
+    }
+
+    fn recycle(&mut self, slot: Slot) -> Result<()> {
+        match slot {
+            Slot::Posted(index) => return self.messages.restart(index as usize),
+            Slot::Inbox(_) => self.inbox.as_mut().expect("it had a frame").recycle(),
+        }
+        Ok(())
+    }
+
+    fn is_idle(&self) -> bool {
+        self.messages.is_idle() && self.neighbours.is_idle() && self.arrivals.is_idle()
+    }
+
+    fn halt(&mut self) {
+        self.messages.halt();
+    }
+}
