@@ -9,7 +9,7 @@ mod wait;
 use std::iter;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Release};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 pub use background::Background;
 pub use closed::Closed;
@@ -36,6 +36,7 @@ pub struct Progress {
     /// How this process calls itself in what it prints.
     pub name: String,
     stall_after: Option<Duration>,
+    started: Instant,
     /// What a simulator runs in place of spinning, yielding and reading the clock.
     pause: Option<fn()>,
 }
@@ -56,6 +57,7 @@ impl Progress {
             closed,
             name,
             stall_after,
+            started: Instant::now(),
             pause,
         }
     }

@@ -15,11 +15,13 @@ use crate::transport::Effort;
 use crate::transport::hook::Hooked;
 
 /// Yields shorter than this ran nobody else; those longer than the next ran a whole time slice.
-const UNSHARED: Duration = Duration::from_nanos(1200);
+const UNSHARED: Duration = Duration::from_micros(2);
 const HOGGED: Duration = Duration::from_micros(300);
-/// How long a wait that finds no work spins between yields. A thread that thinks itself alone
-/// yields early once, or it would never learn otherwise.
-const FIRST_SPIN_ALONE: Duration = Duration::from_micros(2);
+/// What a yield has shown holds for so many times its length, or this long if that is longer.
+const TRUSTED_TIMES: u32 = 20;
+const TRUSTED: Duration = Duration::from_millis(1);
+/// How long a wait that finds no work spins between yields.
+const SPIN_UNKNOWING: Duration = Duration::from_micros(2);
 const SPIN_ALONE: Duration = Duration::from_micros(20);
 const SPIN_IN_COMPANY: Duration = Duration::from_nanos(900);
 const SPIN_BESIDE_HOG: Duration = Duration::from_micros(150);
@@ -28,7 +30,6 @@ const FIRST_THOROUGH: Duration = Duration::from_micros(2);
 /// Threads that poll at least this often are doing nothing else.
 const ATTENTIVE: Duration = Duration::from_micros(50);
 const SPINS_PER_CLOCK: u32 = 4;
-const TURNS_FOR_OTHERS: u32 = 8;
 
 /// Ticks between turns of the engine, and the least between yields.
 const TICKS_PER_TURN: u64 = 64;
@@ -43,14 +44,6 @@ pub enum Weight {
     Light = 1,
     /// A test or a sync.
     Full = TICKS_PER_TURN as isize,
-}
-
-fn spin_budget(thread: &Thread, alone: Duration) -> Duration {
-    match Duration::from_nanos(thread.last_yield_nanos.get()) {
-        last if last < UNSHARED => alone,
-        last if last <= HOGGED => SPIN_IN_COMPANY,
-        _ => SPIN_BESIDE_HOG,
-    }
 }
 
 /// Whether a polling thread has had its share since it last yielded. It may be doing useful work,
@@ -92,27 +85,27 @@ impl Progress {
         let start = Instant::now();
         let mut stall = stall.zip(self.stall_after);
         let (mut now, mut idle_since) = (start, start);
-        let (mut spin_alone, mut next_thorough) = (FIRST_SPIN_ALONE, FIRST_THOROUGH);
+        let (mut budget, mut next_thorough) = (self.spin_budget(thread, start), FIRST_THOROUGH);
         let (mut effort, mut worked) = (Effort::Quick, false);
-        let (mut is_in_company, mut has_yielded) = (thread.takes_turns.get() != 0, false);
+        let mut has_met_a_sibling = false;
         for spin in (1..=SPINS_PER_CLOCK).cycle() {
             worked |= self.poll(thread, std::mem::replace(&mut effort, Effort::Quick));
             if done() {
                 break;
             }
             self.check()?;
-            if spin < SPINS_PER_CLOCK && !is_in_company {
+            if spin < SPINS_PER_CLOCK && budget != SPIN_IN_COMPANY {
                 hint::spin_loop();
                 continue;
             }
             now = Instant::now();
             if std::mem::take(&mut worked) {
                 idle_since = now;
-            } else if now - idle_since >= spin_budget(thread, spin_alone) {
+            } else if now - idle_since >= budget {
+                let turns = self.turns();
                 now = self.yield_core(thread);
-                (idle_since, spin_alone) = (now, SPIN_ALONE);
-                is_in_company = spin_budget(thread, SPIN_ALONE) == SPIN_IN_COMPANY;
-                has_yielded = true;
+                has_met_a_sibling |= self.turns() != turns;
+                (idle_since, budget) = (now, self.spin_budget(thread, now));
             }
             let waited = now - start;
             if waited >= next_thorough {
@@ -123,12 +116,13 @@ impl Progress {
                 self.report_stall(waited, &describe());
             }
         }
-        thread.takes_turns.set(u64::from(is_in_company && has_yielded));
+        thread.takes_turns.set(u64::from(has_met_a_sibling && budget == SPIN_IN_COMPANY));
         thread.waiting_nanos.add((now - start).as_nanos() as u64);
         Ok(())
     }
 
-    fn yield_core(&self, thread: &Thread) -> Instant {
+    /// Notes what the yield shows, and returns the time after it.
+    pub fn yield_core(&self, thread: &Thread) -> Instant {
         let (before, turns) = (Instant::now(), self.turns());
         os::yield_now();
         let after = Instant::now();
@@ -136,7 +130,20 @@ impl Progress {
         let away = after - before;
         let away = if self.was_attended(turns, away) { away.min(HOGGED) } else { away };
         thread.last_yield_nanos.set(away.as_nanos() as u64);
+        let trusted = after - self.started + TRUSTED.max(away * TRUSTED_TIMES);
+        thread.yield_trusted_nanos.set(trusted.as_nanos() as u64);
         after
+    }
+
+    fn spin_budget(&self, thread: &Thread, now: Instant) -> Duration {
+        match Duration::from_nanos(thread.last_yield_nanos.get()) {
+            last if (UNSHARED..=HOGGED).contains(&last) => SPIN_IN_COMPANY,
+            _ if now - self.started > Duration::from_nanos(thread.yield_trusted_nanos.get()) => {
+                SPIN_UNKNOWING
+            }
+            last if last < UNSHARED => SPIN_ALONE,
+            _ => SPIN_BESIDE_HOG,
+        }
     }
 
     pub(super) fn turns(&self) -> u64 {
@@ -146,19 +153,6 @@ impl Progress {
     /// Whether other threads have polled all through the `time` since there had been so many `turns`.
     pub(super) fn was_attended(&self, turns: u64, time: Duration) -> bool {
         u128::from(self.turns() - turns) * ATTENTIVE.as_nanos() > time.as_nanos()
-    }
-
-    /// If threads take turns on this core, lets them have a few, until `enough`.
-    pub fn let_others_run(&self, thread: &'static Thread, enough: impl Fn() -> bool) {
-        for _ in 0..TURNS_FOR_OTHERS {
-            if thread.takes_turns.get() == 0 {
-                return;
-            }
-            self.yield_core(thread);
-            if enough() {
-                return;
-            }
-        }
     }
 
     #[cold]

@@ -251,6 +251,15 @@ impl Endpoint {
         self.on_channel(link, send).unwrap_or_default()
     }
 
+    /// See [`Channel::flush_since`].
+    pub fn flush_since(&mut self, link: &Arc<Link>, since: u64, thread: &'static Thread) -> u64 {
+        let mut position = 0;
+        self.on_channel(link, |channel, stamp, out| {
+            position = channel.flush_since(since, stamp, thread, out)
+        });
+        position
+    }
+
     pub fn send_long(
         &mut self,
         link: &Arc<Link>,

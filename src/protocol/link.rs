@@ -6,7 +6,7 @@
 //! keeps them in the order that MPI demands of one process.
 
 use std::ops::Range;
-use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, SeqCst};
 
 use crossbeam_utils::CachePadded;
 
@@ -15,7 +15,7 @@ use super::lane::{Batch, Lane};
 use super::wire::{self, Action, Extent};
 use super::{Address, WindowId};
 use crate::memory::Run;
-use crate::sync::{AtomicU32, AtomicU64, Biased, Mutex, OnceLock, Thread};
+use crate::sync::{AtomicU32, AtomicU64, Biased, Mutex, OnceLock, Thread, fence};
 
 const LINE: usize = 64;
 
@@ -57,10 +57,8 @@ pub struct Link {
     /// Unfinished batches and long transfers that hold on to a user's buffer.
     pub(super) borrowers: AtomicU32,
     pub(super) long_transfers: AtomicU32,
-    /// The position of the last request that wants a reply.
-    pub asked: AtomicU64,
-    /// Threads that are in a flush.
-    pub flushers: AtomicU32,
+    /// How many flushes have begun.
+    pub(super) flushes: AtomicU64,
     /// The addresses of the first refused access that has not been reported.
     pub(super) fault: Mutex<Option<Range<i128>>>,
     /// The target's answer to `AskExtent`.
@@ -99,8 +97,7 @@ impl Link {
             acknowledged: AtomicU64::default(),
             borrowers: AtomicU32::default(),
             long_transfers: AtomicU32::default(),
-            asked: AtomicU64::default(),
-            flushers: AtomicU32::default(),
+            flushes: AtomicU64::default(),
             fault: Mutex::default(),
             extent: OnceLock::new(),
         }
@@ -228,6 +225,12 @@ impl Link {
     #[inline]
     pub fn has_acknowledged(&self, position: u64) -> bool {
         self.acknowledged.load(Acquire) >= position
+    }
+
+    /// Every flush that begins after this call covers the operations issued before it.
+    pub fn flushes(&self) -> u64 {
+        fence(SeqCst);
+        self.flushes.load(Relaxed)
     }
 
     /// Whether an operation still needs a user's buffer.

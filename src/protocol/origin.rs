@@ -6,7 +6,7 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{Relaxed, Release};
+use std::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
 
 use super::flags::{Flags, Lanes};
 use super::lane::Batch;
@@ -15,7 +15,7 @@ use super::wire::{Body, Closing, Envelope, Fault, Long, Message, Opening, damage
 use super::{Link, Tags};
 use crate::error::Result;
 use crate::memory::{Sink, Source};
-use crate::sync::Thread;
+use crate::sync::{Thread, fence};
 
 /// A link's credit covers at most so many frames, however short they are.
 const FRAMES_PER_CREDIT: u64 = 512;
@@ -70,8 +70,12 @@ struct Expected {
 pub struct Channel {
     link: Arc<Link>,
     position: u64,
+    /// The position of the last request that wants a reply.
+    asked: u64,
     /// The position of the last request that holds a user's buffer.
     borrowing: u64,
+    /// The position that the last `flush_since` to send anything waits for.
+    flushed: u64,
     locked: bool,
     /// Oldest first; the first `replied` have their replies and wait for a long transfer.
     expected: VecDeque<Expected>,
@@ -83,7 +87,17 @@ pub struct Channel {
 impl Channel {
     pub fn new(link: Arc<Link>) -> Self {
         let (expected, void) = Default::default();
-        Self { link, position: 0, borrowing: 0, locked: false, expected, replied: 0, void }
+        Self {
+            link,
+            position: 0,
+            asked: 0,
+            borrowing: 0,
+            flushed: 0,
+            locked: false,
+            expected,
+            replied: 0,
+            void,
+        }
     }
 
     pub fn link(&self) -> &Link {
@@ -123,8 +137,7 @@ impl Channel {
                 self.emit(full, plain, None, out);
             }
         }
-        let unconfirmed =
-            self.link.asked.load(Relaxed) < self.position || self.link.flags.wants_opening();
+        let unconfirmed = self.asked < self.position || self.link.flags.wants_opening();
         if last.is_some() || closing.is_some() || signal.is_some() || (acknowledge && unconfirmed) {
             let batch = last.unwrap_or_else(|| out.empty_batch());
             self.emit(
@@ -134,6 +147,24 @@ impl Channel {
                 out,
             );
         }
+    }
+
+    /// Flushes the link and returns the position to wait for; or that of the last flush, if one
+    /// has begun since [`Link::flushes`] returned `since`.
+    pub fn flush_since(
+        &mut self,
+        since: u64,
+        stamp: u32,
+        thread: &'static Thread,
+        out: &mut Outputs,
+    ) -> u64 {
+        if self.link.flushes.load(Relaxed) == since {
+            self.link.flushes.store(since + 1, Relaxed);
+            fence(SeqCst);
+            self.send(Dispatch::FLUSH, stamp, thread, out);
+            self.flushed = self.position;
+        }
+        self.flushed
     }
 
     /// Starts a long transfer for which the caller has a tag and a reservation on the link.
@@ -188,13 +219,12 @@ impl Channel {
         self.locked |= matches!(envelope.opening, Some(Opening::Lock(_)));
         self.locked &= envelope.closing != Some(Closing::Unlock);
         // Asking at half the credit lets the reply return before the sender has to stop.
-        envelope.wants_reply |=
-            borrowers > 0 || self.position - self.link.asked.load(Relaxed) >= credit / 2;
+        envelope.wants_reply |= borrowers > 0 || self.position - self.asked >= credit / 2;
         if borrowers > 0 {
             self.borrowing = self.position;
         }
         if envelope.wants_reply {
-            self.link.asked.store(self.position, Relaxed);
+            self.asked = self.position;
             self.expected.push_back(Expected {
                 position: self.position,
                 sinks,

@@ -250,9 +250,9 @@ impl Window {
             return self.flush_mapped(until);
         };
         match until {
-            Until::Remote => self.port.flush("flush", thread, remote, Dispatch::FLUSH, until)?,
+            Until::Remote => self.port.flush(thread, remote)?,
             _ if remote.link.is_borrowing() => {
-                self.port.flush("flush_local", thread, remote, Dispatch::PUSH, until)?
+                self.port.send("flush_local", thread, remote, Dispatch::PUSH, until)?
             }
             _ => {}
         }

@@ -1,7 +1,6 @@
 //! A window's way to its engine: sending on links, and waiting for what was sent.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 
 use smallvec::SmallVec;
 
@@ -90,24 +89,17 @@ impl Port {
         self.wait_for(call, remote, until.position(receipt))
     }
 
-    /// [`send`](Self::send) for a flush. Threads that share a core and flush the same link let
-    /// each other issue first, so that one frame serves them all.
-    pub fn flush(
-        &self,
-        call: &str,
-        thread: &'static Thread,
-        remote: Remote<'_>,
-        dispatch: Dispatch,
-        until: Until,
-    ) -> Result<()> {
-        if remote.link.flushers.fetch_add(1, Relaxed) > 0 {
-            self.progress().let_others_run(thread, || {
-                remote.link.has_acknowledged(remote.link.asked.load(Relaxed))
-            });
+    /// Completes the link's operations at the target. Threads that take turns on a core let each
+    /// other issue first, so that one frame serves them all.
+    pub fn flush(&self, thread: &'static Thread, remote: Remote<'_>) -> Result<()> {
+        if thread.takes_turns.get() == 0 {
+            return self.send("flush", thread, remote, Dispatch::FLUSH, Until::Remote);
         }
-        let sent = self.send(call, thread, remote, dispatch, until);
-        remote.link.flushers.fetch_sub(1, Relaxed);
-        sent
+        let since = remote.link.flushes();
+        self.progress().yield_core(thread);
+        let position =
+            self.run(thread, |endpoint| Ok(endpoint.flush_since(remote.link, since, thread)))?;
+        self.wait_for("flush", remote, position)
     }
 
     /// Sends on all links before it waits for any, so that they take one round trip together.

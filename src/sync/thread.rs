@@ -73,7 +73,9 @@ pub struct Thread {
     pub ticks: Tally,
     /// How long the thread's last yield took, which tells who else wants its core.
     pub last_yield_nanos: Tally,
-    /// Not zero if the thread's last wait yielded to others that wait too.
+    /// Until when, counted from start-up, that is taken to hold.
+    pub yield_trusted_nanos: Tally,
+    /// Not zero if the thread's last wait yielded to threads of this process that wait too.
     pub takes_turns: Tally,
     pub mapped: Volume,
     pub sent: Volume,

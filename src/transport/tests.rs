@@ -5,7 +5,8 @@ use std::thread::yield_now;
 
 use fastrand::Rng;
 
-use super::inbox::{Inbox, Position, RING_BYTES, Reader};
+use super::inbox::{Inbox, Label, Position, RING_BYTES, Reader};
+use crate::memory::Source;
 use crate::testing::for_each_seed;
 
 const WRITERS: u32 = 3;
@@ -16,7 +17,7 @@ fn frames(seed: u64) -> impl Iterator<Item = Vec<u8>> {
     let mut random = Rng::with_seed(seed);
     iter::repeat_with(move || {
         let len = match random.u8(..100) {
-            0 => RING_BYTES as usize / 2,
+            0 => u16::MAX.into(),
             1..20 => random.usize(..20_000),
             _ => random.usize(..130),
         };
@@ -40,7 +41,7 @@ fn each_writers_frames_arrive_whole_and_in_order_across_every_wrap() {
                 scope.spawn(move || {
                     let mut consumed = start;
                     for frame in frames(from).take(FRAMES_EACH) {
-                        while inbox.write(from, &frame, &mut consumed).is_none() {
+                        while inbox.write(from, 0, Source::of(&frame), &mut consumed).is_none() {
                             yield_now();
                         }
                     }
@@ -48,14 +49,15 @@ fn each_writers_frames_arrive_whole_and_in_order_across_every_wrap() {
             }
             let (mut expected, mut wrong) = (Vec::from_iter((0..WRITERS).map(frames)), 0);
             for _ in 0..WRITERS as usize * FRAMES_EACH {
-                let arrival = || reader.next().ok_or_else(yield_now).ok();
-                let (from, number) = iter::repeat_with(arrival).flatten().next().unwrap();
+                let arrival = || reader.next_if(|_| true).ok_or_else(yield_now).ok();
+                let (Label { from, .. }, number) =
+                    iter::repeat_with(arrival).flatten().next().unwrap();
                 // A panic here would leave the writers waiting for room.
                 wrong +=
                     usize::from(reader.frame(number) != expected[from as usize].next().unwrap());
                 reader.recycle();
             }
-            assert_eq!((wrong, reader.next()), (0, None));
+            assert_eq!((wrong, reader.next_if(|_| true).is_some()), (0, false));
         });
     });
 }
@@ -65,9 +67,11 @@ fn a_full_inbox_refuses_a_frame_until_one_is_recycled() {
     for (len, room) in [(8, 1024), (4096, RING_BYTES as usize / 4096)] {
         let mut reader = Reader::new().unwrap();
         let (inbox, mut consumed) = (inbox_of(&reader), Position::default());
-        let mut fill = || iter::from_fn(|| inbox.write(0, &vec![1; len], &mut consumed)).count();
+        let mut fill = || {
+            iter::from_fn(|| inbox.write(0, 0, Source::of(&vec![1; len]), &mut consumed)).count()
+        };
         assert_eq!(fill(), room);
-        reader.next().unwrap();
+        reader.next_if(|_| true).unwrap();
         assert_eq!(fill(), 0);
         reader.recycle();
         assert_eq!(fill(), 1);
