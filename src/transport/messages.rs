@@ -6,7 +6,7 @@
 use std::ffi::c_int;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
-use std::{mem, slice};
+use std::{mem, ptr, slice};
 
 use mpi::ffi::{self, MPI_Request, MPI_Status};
 
@@ -52,6 +52,8 @@ pub struct Messages {
     indices: Vec<c_int>,
     /// Set where the host forbids driving its progress from within its hook.
     is_complete: Option<IsComplete>,
+    /// A persistent receive from nobody, which is complete whenever it is started.
+    decoy: MPI_Request,
 }
 
 // SAFETY: MPI runs with `MPI_THREAD_MULTIPLE`, so any thread may use a request.
@@ -77,6 +79,11 @@ impl Messages {
         let receives = (0..posted_receives).map(post).collect::<Result<_>>()?;
         let (requests, purposes, indices) = Default::default();
         let is_complete = hook::is_complete();
+        // SAFETY: a receive of nothing needs no buffer.
+        let decoy = unsafe {
+            let (bytes, nobody) = (ffi::RSMPI_UINT8_T, ffi::RSMPI_PROC_NULL);
+            output(|r| checked!(PMPI_Recv_init(ptr::null_mut(), 0, bytes, nobody, 0, comm.0, r)))?
+        };
         Ok(Self {
             comm,
             frame_bytes,
@@ -87,6 +94,7 @@ impl Messages {
             purposes,
             indices,
             is_complete,
+            decoy,
         })
     }
 
@@ -104,6 +112,28 @@ impl Messages {
             let mut status = mem::zeroed();
             let done = output(|done| checked!(PMPI_Test(request, done, &mut status)))?;
             Ok((done != 0).then_some(status))
+        }
+    }
+
+    /// [`test`](Self::test) for a persistent request, without driving the host's progress: it has
+    /// no need to while one of the requests tested is complete. From within Open MPI's hook a
+    /// second pass would add a system call to each of the program's own messages.
+    fn peek(request: MPI_Request, mut decoy: MPI_Request) -> Result<Option<MPI_Status>> {
+        // SAFETY: valid persistent requests, of which the decoy is inactive before and after.
+        unsafe {
+            checked!(PMPI_Start(&mut decoy))?;
+            let (mut requests, mut indices) = ([request, decoy], [0; 2]);
+            let mut statuses: [MPI_Status; 2] = mem::zeroed();
+            let done = output(|done| {
+                checked!(PMPI_Testsome(
+                    2,
+                    requests.as_mut_ptr(),
+                    done,
+                    indices.as_mut_ptr(),
+                    statuses.as_mut_ptr()
+                ))
+            })?;
+            Ok(indices[..done as usize].iter().position(|&index| index == 0).map(|at| statuses[at]))
         }
     }
 
@@ -199,7 +229,11 @@ impl Messages {
     ) -> Result<()> {
         let probe = self.probe(effort);
         let receive = &mut self.receives[self.oldest];
-        if let Some(status) = Self::test(&mut receive.request, probe)? {
+        let status = match (effort, probe) {
+            (Effort::Nested, None) => Self::peek(receive.request, self.decoy)?,
+            _ => Self::test(&mut receive.request, probe)?,
+        };
+        if let Some(status) = status {
             // SAFETY: a status, and a place for the result.
             let len = unsafe {
                 output(|len| checked!(PMPI_Get_count(&status, ffi::RSMPI_UINT8_T, len)))?
@@ -307,9 +341,11 @@ impl Messages {
                 }
             }
         }
-        for mut receive in self.receives.drain(..) {
+        for mut request in
+            self.receives.drain(..).map(|receive| receive.request).chain([self.decoy])
+        {
             // SAFETY: a valid, inactive, persistent request.
-            unsafe { checked!(PMPI_Request_free(&mut receive.request))? };
+            unsafe { checked!(PMPI_Request_free(&mut request))? };
         }
         Ok(())
     }
