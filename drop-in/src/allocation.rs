@@ -77,7 +77,7 @@ export! {
         serve("MPI_Free_mem", || {
             let allocation = lock(&LIVE).remove(&base.addr());
             if allocation.map(Allocation::recycle).is_none() && !base.is_null() {
-                let cause = format!("{base:p} did not come from MPI_Alloc_mem, or is freed already");
+                let cause = format!("{base:p} did not come from MPI_Alloc_mem, or is freed");
                 return Err(Failure::new(class::BASE, cause));
             }
             Ok(())

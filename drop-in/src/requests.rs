@@ -183,12 +183,16 @@ type Statuses = *mut MPI_Status;
 
 /// Defines calls that do not block: the host's own, once `$count` requests at `$first` are updated.
 macro_rules! tests {
-    ($($(#[$attribute:meta])* $name:ident = $host:ident($($arg:ident: $type:ty),+) on $first:expr, $count:expr;)+) => {
+    ($(
+        $(#[$attribute:meta])*
+        $name:ident = $host:ident($($arg:ident: $type:ty),+ $(,)?) on $first:expr, $count:expr;
+    )+) => {
         export! {
             $($(#[$attribute])* fn $name($($arg: $type),+) -> c_int {
                 let requests = Requests { call: stringify!($name), first: $first, count: $count };
                 // SAFETY: the caller's own arguments.
-                requests.serve(Need::Nothing, move || unsafe { next::$host($($arg),+) }, |_| SUCCESS)
+                let call = move || unsafe { next::$host($($arg),+) };
+                requests.serve(Need::Nothing, call, |_| SUCCESS)
             })+
         }
     };
@@ -196,23 +200,30 @@ macro_rules! tests {
 
 tests! {
     MPI_Test = PMPI_Test(request: *mut MPI_Request, flag: Int, status: Statuses) on request, 1;
-    MPI_Testall = PMPI_Testall(count: c_int, requests: *mut MPI_Request, flag: Int, statuses: Statuses)
-        on requests, count;
-    MPI_Testany = PMPI_Testany(count: c_int, requests: *mut MPI_Request, index: Int, flag: Int, status: Statuses)
-        on requests, count;
-    MPI_Testsome = PMPI_Testsome(count: c_int, requests: *mut MPI_Request, done: Int, indices: Int, statuses: Statuses)
-        on requests, count;
-    MPI_Request_get_status = PMPI_Request_get_status(request: MPI_Request, flag: Int, status: Statuses)
-        on &raw const request, 1;
+    MPI_Testall = PMPI_Testall(
+        count: c_int, requests: *mut MPI_Request, flag: Int, statuses: Statuses,
+    ) on requests, count;
+    MPI_Testany = PMPI_Testany(
+        count: c_int, requests: *mut MPI_Request, index: Int, flag: Int, status: Statuses,
+    ) on requests, count;
+    MPI_Testsome = PMPI_Testsome(
+        count: c_int, requests: *mut MPI_Request, done: Int, indices: Int, statuses: Statuses,
+    ) on requests, count;
+    MPI_Request_get_status = PMPI_Request_get_status(
+        request: MPI_Request, flag: Int, status: Statuses,
+    ) on &raw const request, 1;
     #[cfg(status_arrays)]
-    MPI_Request_get_status_all = PMPI_Request_get_status_all(count: c_int, requests: *mut MPI_Request, flag: Int, statuses: Statuses)
-        on requests, count;
+    MPI_Request_get_status_all = PMPI_Request_get_status_all(
+        count: c_int, requests: *mut MPI_Request, flag: Int, statuses: Statuses,
+    ) on requests, count;
     #[cfg(status_arrays)]
-    MPI_Request_get_status_any = PMPI_Request_get_status_any(count: c_int, requests: *mut MPI_Request, index: Int, flag: Int, status: Statuses)
-        on requests, count;
+    MPI_Request_get_status_any = PMPI_Request_get_status_any(
+        count: c_int, requests: *mut MPI_Request, index: Int, flag: Int, status: Statuses,
+    ) on requests, count;
     #[cfg(status_arrays)]
-    MPI_Request_get_status_some = PMPI_Request_get_status_some(count: c_int, requests: *mut MPI_Request, done: Int, indices: Int, statuses: Statuses)
-        on requests, count;
+    MPI_Request_get_status_some = PMPI_Request_get_status_some(
+        count: c_int, requests: *mut MPI_Request, done: Int, indices: Int, statuses: Statuses,
+    ) on requests, count;
 }
 
 export! {
@@ -249,7 +260,9 @@ export! {
         }
     }
 
-    fn MPI_Waitsome(count: c_int, first: *mut MPI_Request, done: Int, indices: Int, statuses: Statuses) -> c_int {
+    fn MPI_Waitsome(
+        count: c_int, first: *mut MPI_Request, done: Int, indices: Int, statuses: Statuses,
+    ) -> c_int {
         // SAFETY: the caller's own arguments; `done` is read only if the host has written it.
         unsafe {
             Requests { call: "MPI_Waitsome", first, count }.serve(

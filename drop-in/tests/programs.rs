@@ -71,7 +71,7 @@ fn sessions_have_windows() {
     for steps in ["SSss", "WSsw"] {
         passes(2, &program, &[steps]);
     }
-    // Intel MPI itself refuses both of these. MPICH 4.0, and Open MPI with UCX, crash in the second.
+    // Intel MPI itself refuses these two. MPICH 4.0, and Open MPI with UCX, crash in the second.
     if cfg!(not(intel_mpi)) {
         passes(2, &program, &["SWws"]);
     }

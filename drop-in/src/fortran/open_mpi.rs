@@ -38,8 +38,9 @@ macro_rules! subroutine {
     ($lower:literal $upper:literal fn($($arg:ident: $type:ty),+) $body:block) => {
         export_as! {
             [
-                concat!("mpi_", $lower), concat!("mpi_", $lower, "_"), concat!("mpi_", $lower, "__"),
-                concat!("pmpi_", $lower), concat!("pmpi_", $lower, "_"), concat!("pmpi_", $lower, "__"),
+                concat!("mpi_", $lower), concat!("pmpi_", $lower),
+                concat!("mpi_", $lower, "_"), concat!("pmpi_", $lower, "_"),
+                concat!("mpi_", $lower, "__"), concat!("pmpi_", $lower, "__"),
                 concat!("MPI_", $upper), concat!("PMPI_", $upper), concat!("ompi_", $lower, "_f")
             ]
             fn($($arg: $type,)+ error: Option<&mut c_int>) -> () {

@@ -7,7 +7,10 @@ use mpi::ffi::*;
 
 /// Each function jumps through a pointer, which first leads to a stub that looks the host's up.
 macro_rules! host_functions {
-    ($($(#[$attribute:meta])* fn $name:ident($($arg:ident: $type:ty),*) $(-> $result:ty)?;)+) => {$(
+    ($(
+        $(#[$attribute:meta])*
+        fn $name:ident($($arg:ident: $type:ty),* $(,)?) $(-> $result:ty)?;
+    )+) => {$(
         $(#[$attribute])*
         #[inline(always)]
         pub unsafe fn $name($($arg: $type),*) $(-> $result)? {
@@ -19,8 +22,9 @@ macro_rules! host_functions {
                 unsafe { $name($($arg),*) }
             }
             type Function = unsafe extern "C" fn($($type),*) $(-> $result)?;
+            let address = ADDRESS.load(Relaxed);
             // SAFETY: both the stub and the host's function have this signature.
-            unsafe { std::mem::transmute::<*mut c_void, Function>(ADDRESS.load(Relaxed))($($arg),*) }
+            unsafe { std::mem::transmute::<*mut c_void, Function>(address)($($arg),*) }
         }
     )+};
 }
@@ -44,19 +48,31 @@ type Statuses = *mut MPI_Status;
 type Int = *mut c_int;
 
 host_functions! {
-    fn PMPI_Init_thread(argc: Int, argv: *mut *mut *mut c_char, required: c_int, provided: Int) -> c_int;
+    fn PMPI_Init_thread(
+        argc: Int, argv: *mut *mut *mut c_char, required: c_int, provided: Int,
+    ) -> c_int;
     fn PMPI_Finalize() -> c_int;
     #[cfg(sessions)]
-    fn PMPI_Session_init(info: MPI_Info, handler: MPI_Errhandler, session: *mut MPI_Session) -> c_int;
+    fn PMPI_Session_init(
+        info: MPI_Info, handler: MPI_Errhandler, session: *mut MPI_Session,
+    ) -> c_int;
     #[cfg(sessions)]
     fn PMPI_Session_finalize(session: *mut MPI_Session) -> c_int;
 
     fn PMPI_Error_string(code: c_int, text: *mut c_char, len: Int) -> c_int;
     fn PMPI_Errhandler_free(handler: *mut MPI_Errhandler) -> c_int;
-    fn PMPI_Win_create_errhandler(function: MPI_Win_errhandler_function, handler: *mut MPI_Errhandler) -> c_int;
+    fn PMPI_Win_create_errhandler(
+        function: MPI_Win_errhandler_function, handler: *mut MPI_Errhandler,
+    ) -> c_int;
     #[cfg(stateful_errhandlers)]
-    fn PMPIX_Win_create_errhandler_x(function: MPIX_Win_errhandler_function_x, destructor: MPIX_Destructor_function, state: *mut c_void, handler: *mut MPI_Errhandler) -> c_int;
-    fn PMPI_Win_create_keyval(copy: MPI_Win_copy_attr_function, delete: MPI_Win_delete_attr_function, key: Int, state: *mut c_void) -> c_int;
+    fn PMPIX_Win_create_errhandler_x(
+        function: MPIX_Win_errhandler_function_x, destructor: MPIX_Destructor_function,
+        state: *mut c_void, handler: *mut MPI_Errhandler,
+    ) -> c_int;
+    fn PMPI_Win_create_keyval(
+        copy: MPI_Win_copy_attr_function, delete: MPI_Win_delete_attr_function, key: Int,
+        state: *mut c_void,
+    ) -> c_int;
     fn PMPI_Win_free_keyval(key: Int) -> c_int;
     #[cfg(not(open_mpi))]
     fn MPII_Keyval_set_proxy(key: c_int, copy: *const c_void, delete: *const c_void);
@@ -64,24 +80,39 @@ host_functions! {
     fn PMPI_Wait(request: Requests, status: Statuses) -> c_int;
     fn PMPI_Waitall(count: c_int, requests: Requests, statuses: Statuses) -> c_int;
     fn PMPI_Waitany(count: c_int, requests: Requests, index: Int, status: Statuses) -> c_int;
-    fn PMPI_Waitsome(count: c_int, requests: Requests, done: Int, indices: Int, statuses: Statuses) -> c_int;
+    fn PMPI_Waitsome(
+        count: c_int, requests: Requests, done: Int, indices: Int, statuses: Statuses,
+    ) -> c_int;
     fn PMPI_Test(request: Requests, flag: Int, status: Statuses) -> c_int;
     fn PMPI_Testall(count: c_int, requests: Requests, flag: Int, statuses: Statuses) -> c_int;
-    fn PMPI_Testany(count: c_int, requests: Requests, index: Int, flag: Int, status: Statuses) -> c_int;
-    fn PMPI_Testsome(count: c_int, requests: Requests, done: Int, indices: Int, statuses: Statuses) -> c_int;
+    fn PMPI_Testany(
+        count: c_int, requests: Requests, index: Int, flag: Int, status: Statuses,
+    ) -> c_int;
+    fn PMPI_Testsome(
+        count: c_int, requests: Requests, done: Int, indices: Int, statuses: Statuses,
+    ) -> c_int;
     fn PMPI_Request_free(request: Requests) -> c_int;
     fn PMPI_Request_get_status(request: MPI_Request, flag: Int, status: Statuses) -> c_int;
     #[cfg(status_arrays)]
-    fn PMPI_Request_get_status_all(count: c_int, requests: Requests, flag: Int, statuses: Statuses) -> c_int;
+    fn PMPI_Request_get_status_all(
+        count: c_int, requests: Requests, flag: Int, statuses: Statuses,
+    ) -> c_int;
     #[cfg(status_arrays)]
-    fn PMPI_Request_get_status_any(count: c_int, requests: Requests, index: Int, flag: Int, status: Statuses) -> c_int;
+    fn PMPI_Request_get_status_any(
+        count: c_int, requests: Requests, index: Int, flag: Int, status: Statuses,
+    ) -> c_int;
     #[cfg(status_arrays)]
-    fn PMPI_Request_get_status_some(count: c_int, requests: Requests, done: Int, indices: Int, statuses: Statuses) -> c_int;
+    fn PMPI_Request_get_status_some(
+        count: c_int, requests: Requests, done: Int, indices: Int, statuses: Statuses,
+    ) -> c_int;
 
     #[cfg(not(open_mpi))]
     fn PMPI_Barrier(comm: MPI_Comm) -> c_int;
     #[cfg(not(open_mpi))]
-    fn PMPI_Recv(buffer: *mut c_void, count: c_int, datatype: MPI_Datatype, source: c_int, tag: c_int, comm: MPI_Comm, status: Statuses) -> c_int;
+    fn PMPI_Recv(
+        buffer: *mut c_void, count: c_int, datatype: MPI_Datatype, source: c_int, tag: c_int,
+        comm: MPI_Comm, status: Statuses,
+    ) -> c_int;
     #[cfg(not(open_mpi))]
     fn PMPI_Probe(source: c_int, tag: c_int, comm: MPI_Comm, status: Statuses) -> c_int;
     #[cfg(not(open_mpi))]

@@ -12,7 +12,7 @@ use crate::host::{self, SUCCESS, any_rank, check, next, output};
 use crate::lock;
 
 /// The key of the attribute that marks a communicator, and its duplicates, for barriers that poll.
-/// Those are nonblocking barriers, which do not match blocking ones, so all ranks must choose alike.
+/// Those are nonblocking and do not match blocking ones, so all ranks must choose alike.
 static MARK: Mutex<Option<c_int>> = Mutex::new(None);
 
 fn is_marked(comm: MPI_Comm) -> bool {
@@ -81,17 +81,18 @@ export! {
             if needed().is_none() {
                 return next::PMPI_Recv(buffer, count, datatype, source, tag, comm, status);
             }
-            finish(|request| ffi::PMPI_Irecv(buffer, count, datatype, source, tag, comm, request), status)
+            let start = |into| ffi::PMPI_Irecv(buffer, count, datatype, source, tag, comm, into);
+            finish(start, status)
         }
     }
 
     fn MPI_Probe(source: c_int, tag: c_int, comm: MPI_Comm, status: *mut MPI_Status) -> c_int {
         // SAFETY: the caller's own arguments.
         unsafe {
-            match needed() {
-                Some(runtime) => until(runtime, |flag| next::PMPI_Iprobe(source, tag, comm, flag, status)),
-                None => next::PMPI_Probe(source, tag, comm, status),
-            }
+            let Some(runtime) = needed() else {
+                return next::PMPI_Probe(source, tag, comm, status);
+            };
+            until(runtime, |flag| next::PMPI_Iprobe(source, tag, comm, flag, status))
         }
     }
 

@@ -137,7 +137,9 @@ macro_rules! creators {
 
 creators!(c_int: MPI_Win_create, MPI_Win_allocate => Allocate, MPI_Win_allocate_shared => Shared);
 #[cfg(large_counts)]
-creators!(MPI_Aint: MPI_Win_create_c, MPI_Win_allocate_c => Allocate, MPI_Win_allocate_shared_c => Shared);
+creators! {
+    MPI_Aint: MPI_Win_create_c, MPI_Win_allocate_c => Allocate, MPI_Win_allocate_shared_c => Shared
+}
 
 export! {
     fn MPI_Win_create_dynamic(info: MPI_Info, comm: MPI_Comm, win: Out<MPI_Win>) -> c_int {

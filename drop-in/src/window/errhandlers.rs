@@ -115,7 +115,9 @@ impl Window {
 }
 
 export! {
-    fn MPI_Win_create_errhandler(function: ffi::MPI_Win_errhandler_function, handle: Out<MPI_Errhandler>) -> c_int {
+    fn MPI_Win_create_errhandler(
+        function: ffi::MPI_Win_errhandler_function, handle: Out<MPI_Errhandler>,
+    ) -> c_int {
         serve("MPI_Win_create_errhandler", || {
             handle.checked()?;
             handle.set(create(Action::C(function.ok_or_else(null_argument)?))?)

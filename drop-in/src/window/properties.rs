@@ -57,8 +57,10 @@ export! {
 
     fn MPI_Win_get_name(win: MPI_Win, buffer: Out<c_char>, len: Out<c_int>) -> c_int {
         const CALL: &str = "MPI_Win_get_name";
-        // SAFETY: MPI requires a buffer of this length.
-        let give = |name: &[u8]| len.set(unsafe { copy_text(name, buffer.checked()?, NAME_CAPACITY) });
+        let give = |name: &[u8]| {
+            // SAFETY: MPI requires a buffer of this length.
+            len.set(unsafe { copy_text(name, buffer.checked()?, NAME_CAPACITY) })
+        };
         if win == host::WIN_NULL {
             return failure::serve(CALL, || give(b"MPI_WIN_NULL"));
         }
