@@ -10,6 +10,7 @@ use crate::error::Result;
 use crate::protocol::wire::Extent;
 use crate::protocol::{Endpoint, Output, Pool, Site, Tags};
 use crate::raw::{LockKind, Window};
+use crate::sync::thread;
 use crate::testing::{Blueprint, Guarded, Part, Process, TINY, get, put};
 use crate::transport::{Completion, Effort, Slot, Transport};
 
@@ -120,6 +121,22 @@ fn each_thread_gets_its_reply_whichever_of_them_drives_the_engine() {
         put(window, &[1, 2], 1, 0).and_then(|()| window.flush(1)).unwrap();
         let fetched = race(window, |window| get(window, 1, 1, 0), |window| get(window, 1, 1, 1));
         assert_eq!(fetched, (Ok(vec![1]), Ok(vec![2])));
+        window.unlock(1).unwrap();
+    });
+}
+
+#[test]
+fn a_flush_that_threads_share_covers_the_puts_of_both() {
+    fn put_and_flush(window: &Window, memory: &Guarded, at: usize) {
+        thread::current().takes_turns.set(1);
+        put(window, &[1], 1, at as isize).and_then(|()| window.flush(1)).unwrap();
+        assert_eq!(memory.contents()[at], 1);
+    }
+    leaves(&[1, 1], 1, |window, memory| {
+        window.lock(LockKind::Shared, 1, true).unwrap();
+        let other = memory.clone();
+        let second = move |window: &_| put_and_flush(window, &other, 1);
+        race(window, |window| put_and_flush(window, &memory, 0), second);
         window.unlock(1).unwrap();
     });
 }
