@@ -55,7 +55,7 @@ pub use stats::Stats;
 pub use sync::LockKind;
 pub use window::{
     Buffer, BufferMut, DynamicWindow, Epoch, Exposure, Farside, Layout, Number, OwnedWindow,
-    Request, Segment, ValueIndex, Window, initialize, initialize_with, run,
+    Request, Segment, Steps, ValueIndex, Window, initialize, initialize_with, run,
 };
 
 #[cfg(doctest)]

@@ -21,6 +21,7 @@ mod passive;
 mod request;
 mod segment;
 mod start;
+mod steps;
 mod unwind;
 
 use std::fmt;
@@ -42,6 +43,7 @@ pub use self::owned::OwnedWindow;
 pub use self::request::{Buffer, BufferMut, Request};
 pub use self::segment::Segment;
 pub use self::start::{Farside, initialize, initialize_with, run};
+pub use self::steps::Steps;
 use crate::raw::{self, Flavor, Memory, WindowSpec};
 use crate::sync::Biased;
 use crate::{Error, Result};

@@ -61,6 +61,8 @@ impl<T: Element> Window<T> for AnyWindow<T> {
     type Layout = Layouts<T>;
     type Epoch<'env> = farside::Epoch<'env, T>;
 
+    type Fences<'window> = farside::Steps<'window, T>;
+
     fn strided(blocks: usize, block: usize, stride: usize) -> Layouts<T> {
         Layouts(
             check(Layout::contiguous(blocks * block)),
@@ -104,8 +106,15 @@ impl<T: Element> Window<T> for AnyWindow<T> {
         check(self.plain().lock_all(infallible(body)));
     }
 
-    fn fence<'env>(&'env self, body: impl FnOnce(&Self::Epoch<'env>)) {
-        check(self.plain().fence(infallible(body)));
+    fn fences<R>(&self, body: impl FnOnce(&mut Self::Fences<'_>) -> R) -> R {
+        check(self.plain().fence_steps(|steps| Ok(body(steps))))
+    }
+
+    fn fence<'env>(steps: &'env mut Self::Fences<'_>, body: impl FnOnce(&Self::Epoch<'env>))
+    where
+        Self: 'env,
+    {
+        check(steps.step(infallible(body)));
     }
 
     fn pscw<'env>(&'env self, source: Rank, target: Rank, body: impl FnOnce(&Self::Epoch<'env>)) {

@@ -13,7 +13,7 @@ use mpi::ffi::{self, MPI_Aint, MPI_Datatype, MPI_Win};
 use mpi::topology::{SimpleCommunicator, UserGroup};
 use mpi::traits::*;
 use mpi::{Rank, Threading};
-use std::cell::{Cell, OnceCell};
+use std::cell::OnceCell;
 use std::ffi::{CStr, c_int};
 use std::marker::PhantomData;
 use std::{ptr, slice};
@@ -63,8 +63,6 @@ pub struct HostWindow<T> {
     len: usize,
     /// The regions' memory, unless MPI allocated it.
     _owned: Vec<Vec<T>>,
-    /// Whether a fence has left an epoch open. One fence then ends an epoch and starts the next.
-    fenced: Cell<bool>,
     groups: OnceCell<[UserGroup; 2]>,
 }
 
@@ -103,8 +101,8 @@ impl Backend for Host {
             bases.iter().for_each(|base| call!(MPI_Win_attach(handle, base.cast(), bytes)));
             (offsets, scale) = (bases.iter().map(|base| base.addr() / unit).collect(), unit);
         }
-        let (rank, fenced, groups) = (world.rank(), Cell::new(false), OnceCell::new());
-        HostWindow { handle, rank, scale, bases, offsets, len, _owned: owned, fenced, groups }
+        let (rank, groups) = (world.rank(), OnceCell::new());
+        HostWindow { handle, rank, scale, bases, offsets, len, _owned: owned, groups }
     }
 }
 
@@ -124,6 +122,8 @@ impl<T: Element> Window<T> for HostWindow<T> {
     type Layout = Vector;
     type Epoch<'env> = HostEpoch<'env, T>;
 
+    type Fences<'window> = &'window Self;
+
     fn strided(blocks: usize, block: usize, stride: usize) -> Vector {
         let element = T::equivalent_datatype();
         Vector(UserDatatype::vector(blocks as c_int, block as c_int, stride as c_int, &element))
@@ -134,10 +134,6 @@ impl<T: Element> Window<T> for HostWindow<T> {
     }
 
     fn with_regions(&self, mut body: impl FnMut(&mut [T])) {
-        if self.fenced.replace(false) {
-            call!(MPI_Win_fence(ffi::MPI_MODE_NOSUCCEED as c_int, self.handle));
-            self.barrier();
-        }
         self.lock(LockKind::Exclusive, self.rank, |_| {
             for &base in &self.bases {
                 // SAFETY: a region of the window, which the lock keeps from the peers.
@@ -170,12 +166,19 @@ impl<T: Element> Window<T> for HostWindow<T> {
         call!(MPI_Win_unlock_all(self.handle));
     }
 
-    fn fence<'env>(&'env self, body: impl FnOnce(&Self::Epoch<'env>)) {
-        if !self.fenced.replace(true) {
-            call!(MPI_Win_fence(0, self.handle));
-        }
-        body(&self.epoch());
+    fn fences<R>(&self, body: impl FnOnce(&mut &Self) -> R) -> R {
         call!(MPI_Win_fence(0, self.handle));
+        let result = body(&mut &*self);
+        call!(MPI_Win_fence(ffi::MPI_MODE_NOSUCCEED as c_int, self.handle));
+        result
+    }
+
+    fn fence<'env>(window: &'env mut &Self, body: impl FnOnce(&Self::Epoch<'env>))
+    where
+        Self: 'env,
+    {
+        body(&window.epoch());
+        call!(MPI_Win_fence(0, window.handle));
     }
 
     fn pscw<'env>(&'env self, source: Rank, target: Rank, body: impl FnOnce(&Self::Epoch<'env>)) {

@@ -59,6 +59,10 @@ pub trait Window<T: Element> {
     where
         Self: 'env;
 
+    type Fences<'window>
+    where
+        Self: 'window;
+
     fn strided(blocks: usize, block: usize, stride: usize) -> Self::Layout;
     /// The offsets at which this rank's regions start.
     fn regions(&self) -> &[usize];
@@ -69,7 +73,11 @@ pub trait Window<T: Element> {
 
     fn lock<'env>(&'env self, kind: LockKind, rank: Rank, body: impl FnOnce(&Self::Epoch<'env>));
     fn lock_all<'env>(&'env self, body: impl FnOnce(&Self::Epoch<'env>));
-    fn fence<'env>(&'env self, body: impl FnOnce(&Self::Epoch<'env>));
+    /// Runs `body`, which may open any number of fence epochs in a row.
+    fn fences<R>(&self, body: impl FnOnce(&mut Self::Fences<'_>) -> R) -> R;
+    fn fence<'env>(fences: &'env mut Self::Fences<'_>, body: impl FnOnce(&Self::Epoch<'env>))
+    where
+        Self: 'env;
     /// Exposes the window to `source` and accesses `target`, which are the same in every call.
     fn pscw<'env>(&'env self, source: Rank, target: Rank, body: impl FnOnce(&Self::Epoch<'env>));
     /// Runs `body` in a part of a lock_all epoch, and waits for what it fetches from `rank`.

@@ -71,21 +71,28 @@ fn run<T: Element, W: Window<T>>(window: &W, pattern: &Pattern<T>, timer: &Timer
         time_flushes(window, &mut lanes, timer)
     } else {
         let kind = if operation == Operation::Get { LockKind::Shared } else { LockKind::Exclusive };
-        timer.time(window, |rounds| {
-            for round in rounds.take_while(|_| issues) {
-                let lent = lanes.iter_mut();
-                let body = move |epoch: &_| {
-                    on_threads(lent, |(burst, buffer)| burst.issue(epoch, buffer, round));
-                };
-                match sync {
-                    Synchronisation::Lock => window.lock(kind, target, body),
-                    Synchronisation::Fence => window.fence(body),
-                    Synchronisation::Pscw => window.pscw(source, target, body),
-                    Synchronisation::LockAll | Synchronisation::Flush => window.lock_all(body),
+        let mut time = |mut fences: Option<&mut W::Fences<'_>>| {
+            timer.time(window, |rounds| {
+                for round in rounds.take_while(|_| issues) {
+                    let lent = lanes.iter_mut();
+                    let body = move |epoch: &_| {
+                        on_threads(lent, |(burst, buffer)| burst.issue(epoch, buffer, round));
+                    };
+                    match (sync, &mut fences) {
+                        (_, Some(fences)) => W::fence(fences, body),
+                        (Synchronisation::Lock, _) => window.lock(kind, target, body),
+                        (Synchronisation::Pscw, _) => window.pscw(source, target, body),
+                        _ => window.lock_all(body),
+                    }
+                    lanes.iter().for_each(|(burst, buffer)| burst.check_ends(buffer, round));
                 }
-                lanes.iter().for_each(|(burst, buffer)| burst.check_ends(buffer, round));
-            }
-        })
+            })
+        };
+        if sync == Synchronisation::Fence {
+            window.fences(|fences| time(Some(fences)))
+        } else {
+            time(None)
+        }
     };
     for (burst, buffer) in &lanes {
         (0..pattern.count).for_each(|element| burst.check(buffer, timing.rounds - 1, element));

@@ -1,0 +1,64 @@
+//! A series of fence epochs that, between mapped ranks, need not shut the peers out in between.
+//!
+//! There the steps are barriers within one epoch. A step is never a bare fence: ranks that
+//! disagreed on the number of steps could then leave one lending out memory that another writes.
+
+use bytemuck::Pod;
+
+use super::unwind::{or_abort, refuse_collective};
+use super::{Epoch, Window};
+use crate::Result;
+
+impl<T: Pod> Window<T> {
+    /// Runs `body` with a way to take any number of steps, each of which is a fence epoch.
+    /// Collective, and every rank takes the same number of steps.
+    ///
+    /// Between mapped ranks a step costs one barrier, where [`fence`](Self::fence) costs two. In
+    /// return [`with_local`](Self::with_local) may be refused: read this rank through an epoch.
+    ///
+    /// ```
+    /// # let farside = farside::initialize()?;
+    /// let window = farside.allocate::<u64>(&farside.world(), 2)?;
+    /// let (rank, next) = (window.rank(), (window.rank() + 1) % window.size());
+    /// window.fence_steps(|steps| {
+    ///     for round in 1..10 {
+    ///         steps.step(|epoch| {
+    ///             assert_eq!(epoch.read_value(rank, (round + 1) % 2)?, round as u64 - 1);
+    ///             epoch.write_value(round as u64, next, round % 2)
+    ///         })?;
+    ///     }
+    ///     Ok(())
+    /// })?;
+    /// # Ok::<(), farside::Error>(())
+    /// ```
+    pub fn fence_steps<R>(&self, body: impl FnOnce(&mut Steps<'_, T>) -> Result<R>) -> Result<R> {
+        let steps = &mut Steps { window: self };
+        if self.raw.has_remote_peers { body(steps) } else { self.fence(|_| body(steps)) }
+    }
+}
+
+/// The steps of [`Window::fence_steps`].
+#[derive(Debug)]
+pub struct Steps<'window, T: Pod> {
+    window: &'window Window<T>,
+}
+
+impl<T: Pod> Steps<'_, T> {
+    /// Runs `body` in an epoch that reaches every rank, and then a fence. Collective.
+    ///
+    /// On return, also with an error, the operations from and to this rank are complete. A panic
+    /// in `body` ends the job.
+    #[inline]
+    pub fn step<'env, R>(
+        &'env mut self,
+        body: impl FnOnce(&Epoch<'env, T>) -> Result<R>,
+    ) -> Result<R> {
+        let (window, raw) = (self.window, &self.window.raw);
+        if raw.has_remote_peers {
+            return window.fence(body);
+        }
+        refuse_collective(raw.runtime());
+        let result = or_abort(raw, "a fence epoch", || body(&Epoch::new(window, None)));
+        window.barrier().and(result)
+    }
+}
