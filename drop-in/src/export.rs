@@ -9,34 +9,39 @@ use crate::host::class;
 ///
 /// A function marked `on win` gets the [`Window`](crate::window::Window) behind that argument in
 /// its place. Its body gives an [`Outcome`], and a failure goes to the window's error handler.
-/// An `unless` block is tried first, compiled for the window's kind of peers, and gives `Some(true)` if it has done
-/// the call. It calls nothing, so the function needs no stack frame and jumps to the body.
+/// An `unless` block is tried first and gives `Some(true)` if it has done the call. It is compiled
+/// twice: for mapped peers, where it calls nothing, and then for any.
 macro_rules! export {
     () => {};
-    (fn $name:ident($($arg:ident: $type:ty),* $(,)?) on $win:ident $body:block unless |$routes:pat_param| $shortcut:block $($rest:tt)*) => {
+    (
+        fn $name:ident($($arg:ident: $type:ty),* $(,)?) on $win:ident $body:block
+        unless |$routes:pat_param| $shortcut:block $($rest:tt)*
+    ) => {
         export! {
             fn $name($($arg: $type),*) -> ::std::ffi::c_int {
-                #[inline(never)]
-                extern "C" fn general($($arg: $type),*) -> ::std::ffi::c_int {
-                    $crate::window::serve($win, stringify!($name), #[inline(always)] move |$win| $body)
+                use ::farside::raw::{Routes, Window};
+                use ::std::ffi::c_int;
+                use $crate::{host::SUCCESS, window::engine_of};
+
+                #[inline(always)]
+                fn is_done($routes: Routes, engine: Option<&Window>, $($arg: $type),*) -> bool {
+                    let _ = $win;
+                    engine.and_then(#[inline(always)] move |$win| $shortcut) == Some(true)
                 }
                 #[inline(never)]
-                extern "C" fn remote($($arg: $type),*) -> ::std::ffi::c_int {
-                    let $routes = ::farside::raw::Routes::Remote;
-                    match $crate::window::engine_of($win).and_then(#[inline(always)] move |$win| $shortcut) {
-                        Some(true) => $crate::host::SUCCESS,
-                        _ => general($($arg),*),
-                    }
+                extern "C" fn general($($arg: $type),*) -> c_int {
+                    let call = stringify!($name);
+                    $crate::window::serve($win, call, #[inline(always)] move |$win| $body)
                 }
-                let engine = $crate::window::engine_of($win);
-                if engine.is_some_and(|engine| !engine.has_mapped_peers()) {
-                    return remote($($arg),*);
+                #[inline(never)]
+                extern "C" fn any($($arg: $type),*) -> c_int {
+                    let is_done = is_done(Routes::Any, engine_of($win), $($arg),*);
+                    if is_done { SUCCESS } else { general($($arg),*) }
                 }
-                let $routes = ::farside::raw::Routes::Mapped;
-                match engine.and_then(#[inline(always)] move |$win| $shortcut) {
-                    Some(true) => $crate::host::SUCCESS,
-                    _ => general($($arg),*),
-                }
+                let engine = engine_of($win);
+                let is_done = engine.is_some_and(Window::has_mapped_peers)
+                    && is_done(Routes::Mapped, engine, $($arg),*);
+                if is_done { SUCCESS } else { any($($arg),*) }
             }
             $($rest)*
         }

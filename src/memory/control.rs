@@ -11,15 +11,15 @@ use crate::sync::{AtomicU32, AtomicU64, TicketLock};
 
 /// The number of signal counters at each rank of a window.
 pub const SIGNALS: usize = 64;
-/// Enough rounds of a dissemination barrier for the ranks of one host.
-const ROUNDS: usize = 16;
+/// Enough for the barrier of 16,384 ranks on one host.
+const ARRIVALS: usize = 32;
 
 #[repr(C)]
 pub struct Header {
     pub lock: CachePadded<TicketLock>,
     pub gate: CachePadded<Gate>,
-    /// For fences and for plain barriers: how many the partner of each round has entered.
-    pub arrivals: [CachePadded<[AtomicU32; ROUNDS]>; 2],
+    /// For fences and for plain barriers: how many each partner has entered.
+    pub arrivals: [CachePadded<[AtomicU32; ARRIVALS]>; 2],
     pub signals: [AtomicU64; SIGNALS],
     /// Neighbours that will never touch this rank's memory again.
     pub departed: AtomicU32,

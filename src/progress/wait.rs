@@ -85,7 +85,9 @@ impl Progress {
         let start = Instant::now();
         let mut stall = stall.zip(self.stall_after);
         let (mut now, mut idle_since) = (start, start);
-        let (mut budget, mut next_thorough) = (self.spin_budget(thread, start), FIRST_THOROUGH);
+        let mut budget = self.spin_budget(thread, start);
+        // Where cores are short, a neighbour that is slow to answer is waiting for one.
+        let mut next_thorough = if budget == SPIN_IN_COMPANY { HOGGED } else { FIRST_THOROUGH };
         let (mut effort, mut worked) = (Effort::Quick, false);
         let mut has_met_a_sibling = false;
         for spin in (1..=SPINS_PER_CLOCK).cycle() {
@@ -110,7 +112,8 @@ impl Progress {
             let waited = now - start;
             if waited >= next_thorough {
                 effort = Effort::Thorough;
-                next_thorough = waited + waited.min(SPIN_ALONE);
+                next_thorough = waited
+                    + waited.min(if budget == SPIN_IN_COMPANY { HOGGED } else { SPIN_ALONE });
             }
             if let Some((describe, _)) = stall.take_if(|(_, after)| waited >= *after) {
                 self.report_stall(waited, &describe());

@@ -20,12 +20,12 @@ impl BarrierKind {
     pub const COUNT: usize = 3;
 }
 
-pub fn rounds(ranks: u32) -> u32 {
+fn rounds(ranks: u32) -> u32 {
     ranks.next_power_of_two().ilog2()
 }
 
 /// The rank that `rank` tells in `round`, or with `ahead` false the one that it hears from.
-pub fn partner(rank: u32, ranks: u32, round: u32, ahead: bool) -> u32 {
+fn partner(rank: u32, ranks: u32, round: u32, ahead: bool) -> u32 {
     let next = rank + if ahead { 1 << round } else { ranks - (1 << round) };
     if next >= ranks { next - ranks } else { next }
 }

@@ -138,8 +138,13 @@ impl Epochs {
         if self.exposed { Ok(&self.origins) } else { Err("the window has not been posted") }
     }
 
-    #[inline]
+    #[inline(always)]
     fn check_no_access(&self) -> Result<(), Refusal> {
+        if matches!(self.mode, Mode::Idle) { Ok(()) } else { self.check_unused() }
+    }
+
+    #[inline(never)]
+    fn check_unused(&self) -> Result<(), Refusal> {
         match self.mode {
             Mode::Idle => Ok(()),
             Mode::Fenced if self.keeps_fences => Err("a fence epoch is open"),
@@ -161,7 +166,7 @@ impl Epochs {
         self.check_no_access().and(self.check_not_exposed())
     }
 
-    #[inline]
+    #[inline(always)]
     fn add(&mut self, visit: Visit, access: &Access) {
         self.visits.push(visit);
         access.slot.store(self.visits.len() as u32, Relaxed);
@@ -173,7 +178,7 @@ impl Epochs {
     }
 
     /// Whether the open epoch covers `rank`, touched or not, and with which hold.
-    #[inline]
+    #[inline(always)]
     pub fn covers(&self, rank: u32, access: &Access) -> Option<Hold> {
         match self.mode {
             Mode::Idle | Mode::Ending => None,
@@ -186,7 +191,7 @@ impl Epochs {
 
     /// A first access. `None` if no epoch covers the rank. Exactly one caller gets `true` with the
     /// hold: it takes the hold and opens the access, which any others wait for.
-    #[inline]
+    #[inline(always)]
     pub fn claim(&mut self, rank: u32, access: &Access) -> Option<(Hold, bool)> {
         let hold = self.covers(rank, access)?;
         let is_first = access.index().is_none();
@@ -237,7 +242,7 @@ impl Epochs {
     }
 
     /// Claims this rank too, whose hold the caller then takes.
-    #[inline]
+    #[inline(always)]
     pub fn lock_all(&mut self, unchecked: bool, rank: u32, own: &Access) -> Result<(), Refusal> {
         self.check_no_access()?;
         if !unchecked {
@@ -280,7 +285,7 @@ impl Epochs {
         mem::take(&mut self.visits)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn unlock_all(&mut self) -> Result<Vec<Visit>, Refusal> {
         match self.mode {
             Mode::LockedAll { .. } => Ok(self.end()),

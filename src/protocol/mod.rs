@@ -23,7 +23,7 @@ mod target;
 mod tests;
 pub mod wire;
 
-pub use barrier::{BarrierKind, partner, rounds};
+pub use barrier::BarrierKind;
 pub use endpoint::Endpoint;
 pub use epochs::{Access, Epochs, Hold, Mode, Visit};
 pub use flags::{Flags, Lanes};

@@ -11,11 +11,14 @@ use super::{Flavor, Window};
 use crate::error::{Error, Result};
 use crate::progress::Weight;
 use crate::protocol::wire::Closing;
-use crate::protocol::{BarrierKind, Dispatch, Hold, Mode, Site, Visit, partner, rounds};
+use crate::protocol::{BarrierKind, Dispatch, Hold, Mode, Site, Visit};
 use crate::sync::{Thread, thread};
 
 /// Up to this many ranks, a message to each costs less than the rounds of a barrier.
 const EXCHANGE_RANKS: u32 = 8;
+
+/// How many ranks a round of the barrier in shared memory brings together.
+const BARRIER_RADIX: usize = 8;
 
 type Group = SmallVec<[u32; 32]>;
 
@@ -142,26 +145,38 @@ impl Window {
             .wait(|| site.barriers(kind) != before, || self.port.stalled_in_barrier(call, kind))
     }
 
-    /// The dissemination barrier of the protocol, with stores for messages.
+    /// A dissemination barrier of stores. A rank tells several others in each round: the stores
+    /// overlap, and ranks that share cores need fewer turns.
     fn meet_in_memory(&self, call: &str, kind: usize) -> Result<()> {
-        let site = self.site();
-        let (rank, size) = (site.own.rank, site.ranks.len());
+        let (ranks, own) = (&self.site().neighbours, self.site().place);
         let number = self.barriers[kind].load(Relaxed).wrapping_add(1);
         self.barriers[kind].store(number, Relaxed);
-        let arrivals = |rank: u32, round: u32| {
-            &site.neighbours[rank as usize].control.header.arrivals[kind][round as usize]
+        let after = |rank: usize, distance: usize| {
+            (rank + distance).checked_sub(ranks.len()).unwrap_or(rank + distance)
         };
+        let arrivals = |rank: usize| &ranks[rank].control.header.arrivals[kind];
         let has_heard =
-            |rank, round| arrivals(rank, round).load(Acquire).wrapping_sub(number) as i32 >= 0;
+            |rank, slot: usize| arrivals(rank)[slot].load(Acquire).wrapping_sub(number) as i32 >= 0;
         // A rank's first step is to tell the next, so that one's memory shows whether it has come.
-        let missing = || (0..size).filter(|&rank| !has_heard(partner(rank, size, 0, true), 0));
-        (0..rounds(size)).try_for_each(|round| {
-            arrivals(partner(rank, size, round, true), round).store(number, Release);
-            self.progress().wait(
-                || has_heard(rank, round),
-                || self.port.stalled_on_ranks(call, missing(), "arrive"),
-            )
-        })
+        let missing = || {
+            (0..ranks.len()).filter(|&rank| !has_heard(after(rank, 1), 0)).map(|rank| rank as u32)
+        };
+        let (mut slots, mut step) = (0..0, 1);
+        while step < ranks.len() {
+            slots.start = slots.end;
+            for distance in (1..BARRIER_RADIX)
+                .map(|times| times * step)
+                .take_while(|&distance| distance < ranks.len())
+            {
+                arrivals(after(own, distance))[slots.end].store(number, Release);
+                slots.end += 1;
+            }
+            let have_come = || slots.clone().all(|slot| has_heard(own, slot));
+            self.progress()
+                .wait(have_come, || self.port.stalled_on_ranks(call, missing(), "arrive"))?;
+            step *= BARRIER_RADIX;
+        }
+        Ok(())
     }
 
     /// The ranks, checked and sorted.

@@ -122,7 +122,7 @@ impl Window {
         let Contiguous { len, input, output, expected } = buffers;
         // SAFETY: the caller's promise.
         unsafe {
-            if self.try_contiguous(Routes::Both, action(), rank, displacement, buffers) {
+            if self.try_contiguous(Routes::Any, action(), rank, displacement, buffers) {
                 return Ok(());
             }
             self.contiguous_slowly(action, rank, displacement, len, input, output, expected)
@@ -173,10 +173,12 @@ impl Window {
         buffers: Contiguous,
     ) -> bool {
         let len = buffers.len;
-        let Some(peer) = self.peers.get(rank as u32 as usize).filter(|peer| peer.access.is_open())
-        else {
+        let Some(peer) = self.peers.get(rank as u32 as usize) else { return false };
+        if !(peer.access.is_open()
+            || (matches!(routes, Routes::Any) && self.try_first_access(peer)))
+        {
             return false;
-        };
+        }
         let Some(offset) = peer.word_offset(displacement, len) else { return false };
         let Some(thread) = thread::registered() else { return false };
         if action.kernel().is_some_and(|kernel| kernel.element().size() != len) {
@@ -185,7 +187,6 @@ impl Window {
         // SAFETY: the caller's promise.
         let spans = unsafe { buffers.spans() };
         match &peer.route {
-            Route::Mapped(_) if matches!(routes, Routes::Remote) => return false,
             Route::Remote(_) if matches!(routes, Routes::Mapped) => return false,
             Route::Mapped(mapped) => {
                 // SAFETY: the peer has checked the range.

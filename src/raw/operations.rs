@@ -57,10 +57,8 @@ pub enum Word {
 pub enum Routes {
     /// Those reached by loads and stores.
     Mapped,
-    /// Those reached by frames.
-    Remote,
-    /// All.
-    Both,
+    /// All. This also makes the first access of an epoch, which may wait for a lock or a post.
+    Any,
 }
 
 /// Whether `shape` is `len` contiguous bytes.

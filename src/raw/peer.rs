@@ -224,6 +224,18 @@ impl Window {
         }
     }
 
+    /// The usual first access, with less around it. On `false`, `first_access` does the rest.
+    #[inline(never)]
+    pub(super) fn try_first_access(&self, peer: &Peer) -> bool {
+        let Some(thread) = thread::registered() else { return false };
+        let claim = self.epochs.with_if_owned(
+            thread,
+            #[inline(always)]
+            |epochs| epochs.claim(peer.rank, &peer.access),
+        );
+        matches!(claim, Some(Some((hold, true))) if self.open(peer, hold).is_ok())
+    }
+
     /// Waits for the thread that won the claim. Returns false if the epoch has ended instead.
     #[cold]
     fn wait_for_opener(&self, peer: &Peer) -> Result<bool> {

@@ -76,7 +76,7 @@ pub struct Window {
     /// These four repeat what the port knows, to save the hot paths some loads.
     progress: Arc<Progress>,
     rank: u32,
-    pub(super) has_remote_peers: bool,
+    pub(crate) has_remote_peers: bool,
     has_mapped_peers: bool,
     pub(super) epochs: Biased<Epochs>,
     /// Set by `scope_epochs`.

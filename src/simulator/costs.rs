@@ -3,8 +3,8 @@
 use std::rc::Rc;
 
 use super::job::{Host, Job};
+use crate::protocol::Limits;
 use crate::protocol::wire::Extent;
-use crate::protocol::{Limits, rounds};
 use crate::raw::{FenceHints, LockKind, Window};
 use crate::testing::{Blueprint, TINY, for_each_seed, get, put};
 
@@ -116,7 +116,10 @@ fn a_fence_among_many_ranks_costs_a_logarithm_beyond_the_peers_touched() {
         window.fence(FenceHints::default()).unwrap();
     });
     // Two fences, one put, and the answer to another.
-    assert!(sent.iter().all(|&sent| sent == u64::from(2 * rounds(MANY) + 2)), "{sent:?}");
+    assert!(
+        sent.iter().all(|&sent| sent == u64::from(2 * MANY.next_power_of_two().ilog2() + 2)),
+        "{sent:?}"
+    );
 }
 
 #[test]
