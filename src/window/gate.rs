@@ -3,7 +3,7 @@
 //! The raw window decides who gets an epoch, so a thread that meets nobody pays two loads and a
 //! note in a thread-local. A thread that is refused looks at its own notes: if one of its epochs
 //! is in the way, waiting would never end and it gets an error. Otherwise it joins a queue and
-//! tries again whenever no earlier waiter wants a conflicting epoch.
+//! tries again whenever no earlier waiter that wants a conflicting epoch holds it up.
 
 use std::cell::Cell;
 use std::ptr;
@@ -11,7 +11,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Condvar, Mutex};
 use std::thread::{self, ThreadId};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use mpi::Rank;
 
@@ -23,6 +23,8 @@ use crate::{Error, Result, raw};
 const TRIES_BEFORE_SLEEP: u64 = 8;
 /// A thread that leaves an epoch pays for no memory fence, so it may miss a new waiter.
 const NAP: Duration = Duration::from_millis(1);
+/// How long a waiter at first holds up those behind it.
+const PATIENCE: Duration = Duration::from_millis(16);
 
 /// An epoch that a thread has or wants.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -78,10 +80,25 @@ thread_local! {
     static INNERMOST: Cell<*const Entered> = const { Cell::new(ptr::null()) };
 }
 
+struct Waiter {
+    thread: ThreadId,
+    claim: Claim,
+    since: Instant,
+}
+
+impl Waiter {
+    /// The epoch in its way may itself wait for a thread further back. So a waiter holds up the
+    /// queue and lets it pass by turns, which grow longer, so that neither side starves.
+    fn holds_up_the_queue(&self) -> bool {
+        let periods = self.since.elapsed().as_nanos() / PATIENCE.as_nanos();
+        periods.checked_ilog2().is_none_or(|turn| turn % 2 == 1)
+    }
+}
+
 #[derive(Default)]
 struct Queue {
     /// Oldest first.
-    waiting: Vec<(ThreadId, Claim)>,
+    waiting: Vec<Waiter>,
     /// Counts the events after which a waiter should try again.
     changes: u64,
 }
@@ -141,15 +158,16 @@ impl Gate {
             return window.refuse(|window| Error::WrongEpoch { window, call, reason });
         }
         let me = thread::current().id();
-        self.announce(|waiting| waiting.push((me, claim)));
-        let _leave = OnDrop(|| self.announce(|waiting| waiting.retain(|&(id, _)| id != me)));
+        self.announce(|waiting| waiting.push(Waiter { thread: me, claim, since: Instant::now() }));
+        let _leave = OnDrop(|| self.announce(|waiting| waiting.retain(|other| other.thread != me)));
         // A thread inside an epoch goes first, because those ahead may be waiting for that epoch.
         let goes_first = !INNERMOST.get().is_null();
         let mut tries = 0;
         let is_over = || {
             let queue = locked(&self.queue);
-            let mut ahead = queue.waiting.iter().take_while(|&&(id, _)| id != me);
-            let is_next = goes_first || !ahead.any(|&(_, other)| conflicts(other));
+            let mut ahead = queue.waiting.iter().take_while(|other| other.thread != me);
+            let is_next = goes_first
+                || !ahead.any(|other| conflicts(other.claim) && other.holds_up_the_queue());
             let seen = queue.changes;
             drop(queue);
             if is_next {
@@ -168,7 +186,7 @@ impl Gate {
 
     /// Edits the list of waiters, and has them all try again.
     #[cold]
-    fn announce(&self, edit: impl FnOnce(&mut Vec<(ThreadId, Claim)>)) {
+    fn announce(&self, edit: impl FnOnce(&mut Vec<Waiter>)) {
         let mut queue = locked(&self.queue);
         edit(&mut queue.waiting);
         queue.changes += 1;

@@ -22,6 +22,7 @@ pub const ALL: &[Scenario] = named![
     a_thread_waits_for_the_fence_of_another,
     a_busy_thread_does_not_starve_another,
     one_thread_exposes_while_another_accesses,
+    a_waiting_thread_lets_pass_the_one_that_it_depends_on,
 ];
 
 const THREADS: usize = 4;
@@ -163,4 +164,23 @@ fn one_thread_exposes_while_another_accesses(cx: &Context) -> Result<()> {
         assert_eq!(settled(window)?, [ROUNDS]);
         Ok(())
     })
+}
+
+fn a_waiting_thread_lets_pass_the_one_that_it_depends_on(cx: &Context) -> Result<()> {
+    let (window, exposed) = (cx.allocate::<u8>(1)?, Barrier::new(3));
+    on_threads(3, |thread| {
+        if thread == 0 {
+            return window.expose(&[cx.previous], |_| {
+                exposed.wait();
+                Ok(())
+            });
+        }
+        exposed.wait();
+        if thread == 1 {
+            return window.with_local(|mine| assert_eq!(mine, [5]));
+        }
+        thread::sleep(Duration::from_millis(10));
+        window.access(&[cx.next], |epoch| epoch.write_value(5, cx.next, 0))
+    })
+    .map(drop)
 }
