@@ -10,6 +10,7 @@
 
 mod accumulate;
 mod active;
+mod creating;
 mod dynamic;
 mod epoch;
 mod gate;
@@ -124,6 +125,7 @@ impl Farside {
         } else {
             memory.map(|memory| WindowSpec { memory, unit, element })
         };
+        let _turn = creating::take_turn(comm);
         // SAFETY: rsmpi's communicators are valid, and the caller answers for the memory.
         let mut raw = unsafe { self.runtime.create_window(comm.as_raw(), spec) }?;
         raw.scope_epochs();

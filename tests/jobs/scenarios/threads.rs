@@ -23,6 +23,7 @@ pub const ALL: &[Scenario] = named![
     a_busy_thread_does_not_starve_another,
     one_thread_exposes_while_another_accesses,
     a_waiting_thread_lets_pass_the_one_that_it_depends_on,
+    threads_that_create_windows_on_one_communicator_take_turns,
 ];
 
 const THREADS: usize = 4;
@@ -181,6 +182,17 @@ fn a_waiting_thread_lets_pass_the_one_that_it_depends_on(cx: &Context) -> Result
         }
         thread::sleep(Duration::from_millis(10));
         window.access(&[cx.next], |epoch| epoch.write_value(5, cx.next, 0))
+    })
+    .map(drop)
+}
+
+fn threads_that_create_windows_on_one_communicator_take_turns(cx: &Context) -> Result<()> {
+    on_threads(THREADS, |_| {
+        (0..4).try_for_each(|_| {
+            let window = cx.allocate::<i32>(1)?;
+            window.fence(|epoch| epoch.write_value(cx.rank + 1, cx.next, 0))?;
+            window.with_local(|mine| assert_eq!(mine, [cx.previous + 1]))
+        })
     })
     .map(drop)
 }
