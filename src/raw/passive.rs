@@ -32,11 +32,12 @@ fn release_mapped(thread: &Thread, peer: &Peer, hold: Hold) {
     }
 }
 
-/// Completes the thread's loads and stores. A CPU atomic is its own fence, and loads need only not
-/// be overtaken.
+/// Completes the thread's loads and stores. On x86-64 a CPU atomic is its own fence, and loads need
+/// only not be overtaken. Elsewhere a later plain load may pass the store of an atomic.
 #[inline(always)]
 fn complete_mapped(thread: &Thread, until: Until) {
-    if matches!(until, Until::Remote) && thread.unfenced.get() != 0 {
+    let is_fenced = || cfg!(target_arch = "x86_64") && thread.unfenced.get() == 0;
+    if matches!(until, Until::Remote) && !is_fenced() {
         thread.unfenced.set(0);
         fence(SeqCst);
     } else {
