@@ -351,7 +351,14 @@ impl Window {
             false => self.port.stalled("free", "the other ranks to free it too"),
         };
         match self.progress.wait(|| self.site().is_deserted(), stall) {
-            Err(Error::ShutDown) => Ok(()),
+            Err(Error::ShutDown) => {
+                // The engine has halted, but a neighbour in an open epoch can still store.
+                let is_lent = self.flavor == Flavor::Existing && self.local().bytes > 0;
+                while is_lent && !self.site().neighbours_have_left() {
+                    std::thread::yield_now();
+                }
+                Ok(())
+            }
             result => result,
         }
     }

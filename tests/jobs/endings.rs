@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use std::{env, fs, mem, thread};
 
 use farside::LockKind::Exclusive;
-use farside::{Error, Result};
+use farside::{Error, Farside, Result, Settings, mpi};
 use libtest_mimic::Trial;
 use rustix::process::{Pid, Signal, kill_process};
 
@@ -21,6 +21,7 @@ pub const PROGRAMS: &[Program] = named![
     one_rank_fails,
     the_engine_fails,
     finalize_with_work_open,
+    finalize_with_mapped_memory_lent,
     run_until_killed
 ];
 
@@ -129,6 +130,28 @@ fn finalize_with_work_open() -> Result<()> {
     freed_late.free()
 }
 
+fn finalize_with_mapped_memory_lent() -> Result<()> {
+    let (universe, _) = mpi::initialize_with_threading(mpi::Threading::Multiple).unwrap();
+    let farside = Farside::on(&universe, Settings::default())?;
+    let outer = farside.allocate::<u8>(&farside.world(), 1)?;
+    outer.with_local(|mine| {
+        farside.with_window(&farside.world(), mine, |inner| {
+            if inner.rank() == 0 {
+                drop(universe);
+                return Ok(());
+            }
+            let _shut_down = inner.lock(Exclusive, 0, |epoch| {
+                drop(universe);
+                thread::sleep(Duration::from_millis(100));
+                epoch.write_value(7, 0, 0)
+            });
+            Ok(())
+        })?;
+        assert_eq!(mine, [if outer.rank() == 0 { 7 } else { 0 }]);
+        Ok(())
+    })?
+}
+
 /// The line of `/proc/self/maps` that holds `address`.
 fn mapping_of(address: usize) -> String {
     let holds = |line: &&str| {
@@ -185,6 +208,9 @@ pub fn trials() -> Vec<Trial> {
         trial("endings::a_failure_of_the_engine_reaches_every_thread", || {
             let job = job(2, Peers::Messages, "the_engine_fails").seconds(30);
             job.fails().says("every thread got the error");
+        }),
+        trial("endings::lent_memory_comes_back_only_when_neighbours_have_left", || {
+            job(2, Peers::Mapped, "finalize_with_mapped_memory_lent").seconds(30).succeeds();
         }),
         trial("endings::a_killed_rank_leaves_nothing", || {
             leaves_no_process(|_, ranks| kill_process(ranks[0], Signal::KILL).unwrap());
