@@ -41,6 +41,7 @@ mod stats;
 mod sync;
 #[cfg(test)]
 mod testing;
+mod trace;
 mod transport;
 mod window;
 

@@ -5,6 +5,7 @@ use std::ptr;
 
 use super::heap::{self, Location};
 use crate::error::{Error, Result};
+use crate::trace::event;
 
 /// Blocks never share a cache line.
 const MIN_ALIGN: usize = 64;
@@ -30,7 +31,7 @@ impl Block {
         match heap::allocate(layout.size(), layout.align()) {
             Ok(start) => Ok(Self { start, bytes: layout.size(), private: None }),
             Err(error) => {
-                tracing::debug!(bytes, %error, "no shared memory; peers will send messages");
+                event!(DEBUG, bytes, %error, "no shared memory; peers will send messages");
                 Self::private(bytes, align)
             }
         }

@@ -17,6 +17,7 @@ use crate::protocol::wire::Message;
 use crate::protocol::{Address, Dispatch, Endpoint, Limits, Link, Output, Tags, WindowId};
 use crate::sync::thread::Tally;
 use crate::sync::{AtomicBool, OnceLock, SpinLock, Thread};
+use crate::trace::event;
 use crate::transport::{Completion, Effort, Transport};
 
 /// Turns between two looks for operations that nobody flushes.
@@ -262,7 +263,7 @@ fn note(notes: &mut Vec<Note>, direction: &'static str, peer: Address, frame: &[
 #[inline]
 fn trace(notes: Vec<Note>) {
     for Note { direction, peer, window, kind, bytes } in notes {
-        tracing::trace!(%window, peer, kind, bytes, "frame {direction}");
+        event!(TRACE, %window, peer, kind, bytes, "frame {direction}");
     }
 }
 

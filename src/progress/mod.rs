@@ -22,6 +22,7 @@ use crate::error::{Error, Result};
 use crate::memory::Doorbell;
 use crate::protocol::Endpoint;
 use crate::sync::{AtomicBool, OnceLock, Thread};
+use crate::trace::event;
 use crate::transport::Effort;
 
 pub struct Progress {
@@ -122,7 +123,7 @@ impl Progress {
     #[cold]
     fn record(&self, error: Error) {
         if self.failure.set(error.clone()).is_ok() && error != Error::ShutDown {
-            tracing::error!(%error, "the engine has failed");
+            event!(ERROR, %error, "the engine has failed");
         }
     }
 

@@ -11,6 +11,7 @@ use std::{hint, thread as os};
 use super::Progress;
 use crate::error::Result;
 use crate::sync::{Thread, thread};
+use crate::trace::event;
 use crate::transport::Effort;
 use crate::transport::hook::Hooked;
 
@@ -160,7 +161,7 @@ impl Progress {
 
     #[cold]
     fn report_stall(&self, waited: Duration, description: &str) {
-        tracing::warn!(?waited, "stalled: {description}");
+        event!(WARN, ?waited, "stalled: {description}");
         self.print(&format!("still waiting after {:.1} s: {description}", waited.as_secs_f64()));
     }
 

@@ -22,6 +22,7 @@ use crate::memory::{Block, Control, Exposed, Party, Presence};
 use crate::protocol::wire::Extent;
 use crate::protocol::{Neighbour, Site, WindowId};
 use crate::sync::asymmetric;
+use crate::trace::event;
 use crate::transport::Comm;
 
 /// The segments of a shared window that need not touch start on pages of their own.
@@ -252,7 +253,7 @@ impl Runtime {
         progress.release_closed(false);
         // SAFETY: the caller's promise.
         let created = unsafe { self.try_create(Comm::new(comm), spec) };
-        created.inspect_err(|error| tracing::error!(%error, "cannot create a window"))
+        created.inspect_err(|error| event!(ERROR, %error, "cannot create a window"))
     }
 
     /// # Safety
@@ -301,7 +302,7 @@ impl Runtime {
             let attempt =
                 maps(&groups[&member.group]).then(|| map_group(&members, member.group)).transpose();
             let attempt = attempt
-                .inspect_err(|error| tracing::warn!(%error, "cannot map a neighbour's memory"));
+                .inspect_err(|error| event!(WARN, %error, "cannot map a neighbour's memory"));
             any_mapped = !comm.all_gather(u8::from(attempt.is_ok()))?.contains(&0);
             mapped = attempt.ok().flatten().filter(|_| any_mapped);
             if !any_mapped && local.flavor == Flavor::Shared {
@@ -355,7 +356,7 @@ impl Runtime {
             wiring: network.clone() as Arc<dyn Wiring>,
             any_mapped,
         })?;
-        tracing::debug!(window = %id, flavor = ?local.flavor, bytes = member.extent.bytes, any_mapped, "created");
+        event!(DEBUG, window = %id, flavor = ?local.flavor, bytes = member.extent.bytes, any_mapped, "created");
         Ok(window)
     }
 }

@@ -13,6 +13,7 @@ use crate::progress::{Progress, Weight};
 use crate::protocol::wire::Closing;
 use crate::protocol::{Dispatch, Hold, Mode, Visit};
 use crate::sync::{Thread, fence, thread};
+use crate::trace::event;
 
 /// The last frame of a passive epoch.
 fn releasing(hold: Hold) -> Dispatch {
@@ -314,7 +315,7 @@ impl Window {
                 target.map(|target| target.0),
                 target.map(|target| tracing::field::debug(target.1)),
             );
-            tracing::debug!(window = window.name(), rank, hold, "{call}");
+            event!(DEBUG, window = window.name(), rank, hold, "{call}");
         }
         if tracing::Level::DEBUG <= tracing::level_filters::LevelFilter::current() {
             emit(self, call, target);

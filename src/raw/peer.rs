@@ -10,6 +10,7 @@ use crate::memory::{Control, Pair, Presence};
 use crate::protocol::wire::{Extent, Opening};
 use crate::protocol::{Access, Address, Claim, Hold, Limits, Link};
 use crate::sync::{AtomicUsize, LockKind, Thread, Ticket, Turn, thread};
+use crate::trace::event;
 use crate::transport::Network;
 
 /// Larger groups that differ in size do not keep a list, so a window's state does not grow with them.
@@ -284,7 +285,7 @@ impl Window {
     #[inline(never)]
     fn queue_for_lock(&self, rank: u32, mapped: &Mapped, mut ticket: Ticket) -> Result<()> {
         mapped.claims.claim.store(Claim::state(ticket.kind, true), Relaxed);
-        tracing::trace!(window = self.name(), rank, kind = ?ticket.kind, "queued for a lock");
+        event!(TRACE, window = self.name(), rank, kind = ?ticket.kind, "queued for a lock");
         self.progress().wait(
             || mapped.control.header.lock.poll(&mut ticket) == Turn::Granted,
             || self.port.stalled_on_rank("lock", rank),

@@ -9,6 +9,7 @@ use crate::error::{Error, Result};
 use crate::progress::{Engine, Progress};
 use crate::protocol::{Dispatch, Endpoint, Link, Receipt, Site};
 use crate::sync::{Mutex, Thread};
+use crate::trace::event;
 
 /// What all windows of a process share.
 pub(crate) struct Shared {
@@ -139,7 +140,7 @@ impl Port {
     #[inline(never)]
     pub fn refuse<T>(&self, error: impl FnOnce(String) -> Error) -> Result<T> {
         let error = error(self.name());
-        tracing::warn!(%error, "refused");
+        event!(WARN, %error, "refused");
         Err(error)
     }
 }

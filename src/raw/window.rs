@@ -12,6 +12,7 @@ use crate::error::{Error, Result};
 use crate::progress::{Closed, Engine, Progress};
 use crate::protocol::{BarrierKind, Epochs, Mode, Neighbour, Site};
 use crate::sync::{AtomicBool, AtomicU32, Biased, Mutex, Table, Thread, thread};
+use crate::trace::event;
 
 /// How a window got its memory (MPI 4.1, section 12.2).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -329,7 +330,7 @@ impl Window {
     fn close(&mut self) -> Option<Closed> {
         let closed = Closed { owners: mem::take(&mut self.owners)?, site: self.port.site.clone() };
         let site = self.site();
-        tracing::debug!(window = self.name(), "closed");
+        event!(DEBUG, window = self.name(), "closed");
         self.port.shared.deferred.forget_window(&self.port);
         if site.has_remote_peers() {
             // After a failure there is nobody to tell, and whoever waits gets the error.

@@ -16,6 +16,7 @@ use crate::memory::Presence;
 use crate::memory::heap::Location;
 use crate::protocol::{Address, Limits};
 use crate::settings::Settings;
+use crate::trace::event;
 
 /// Short enough that the two ends of a burst work at the same time, and in their first cache.
 const INBOX_FRAME: usize = 32 << 10;
@@ -114,7 +115,7 @@ impl Network {
         };
         let mapped = residents.iter().map(map).collect::<std::io::Result<Vec<_>>>();
         let mapped =
-            mapped.inspect_err(|error| tracing::warn!(%error, "cannot map a neighbour's memory"));
+            mapped.inspect_err(|error| event!(WARN, %error, "cannot map a neighbour's memory"));
         let all_mapped = !host.all_gather(u8::from(mapped.is_ok()))?.contains(&0);
         let neighbours = mapped.ok().filter(|_| all_mapped).unwrap_or_default();
         self.island =

@@ -10,7 +10,8 @@ use libtest_mimic::Trial;
 use crate::context::{Context, Peers, on_threads};
 use crate::{Program, job, named, trial};
 
-pub const PROGRAMS: &[Program] = named![stall_in_every_way, trace_an_epoch];
+pub const PROGRAMS: &[Program] =
+    named![stall_in_every_way, trace_an_epoch, trace_to_a_writer_that_panics];
 
 /// Each is the name of a window on which rank 1 keeps rank 0 waiting, and what the report must say.
 const STALLS: [(&str, &[&str]); 5] = [
@@ -65,6 +66,15 @@ fn trace_an_epoch() -> Result<()> {
     window.fence(|_| Ok(()))
 }
 
+fn trace_to_a_writer_that_panics() -> Result<()> {
+    let writer = || -> std::io::Sink { panic!("the writer is broken") };
+    tracing_subscriber::fmt().with_max_level(tracing::Level::TRACE).with_writer(writer).init();
+    let cx = Context::start()?;
+    let window = cx.farside.window_from(&cx.world(), vec![cx.rank])?;
+    assert_eq!(window.lock_all(|epoch| epoch.read_value(cx.next, 0))?, cx.next);
+    Ok(())
+}
+
 fn stalls_are_reported_once(peers: Peers) {
     let outcome =
         job(2, peers, "stall_in_every_way").env("FARSIDE_STALL_SECONDS", "0.4").succeeds();
@@ -89,6 +99,10 @@ pub fn trials() -> Vec<Trial> {
                 outcome
                     .says(&format!("rank {rank}: 0 operations mapped (0 bytes), 1 sent (4 bytes"));
             }
+        }),
+        trial("reports::a_subscriber_cannot_unwind_through_an_operation", || {
+            let job = job(2, Peers::Messages, "trace_to_a_writer_that_panics");
+            job.succeeds().says("the writer is broken");
         }),
         trial("reports::trace_events", || {
             let outcome = job(2, Peers::Messages, "trace_an_epoch").succeeds();
