@@ -142,6 +142,11 @@ impl Runtime {
     /// calls that need a peer fail with [`Error::ShutDown`]. If the engine has failed, this ends
     /// the job, because peers would wait for ever.
     pub fn shut_down(&self) -> Result<()> {
+        self.shut_down_watched(|| ())
+    }
+
+    /// [`shut_down`](Self::shut_down), which keeps calling `watch` while it waits for peers.
+    pub(crate) fn shut_down_watched(&self, watch: impl Fn()) -> Result<()> {
         if self.0.stopped.swap(true, Relaxed) {
             return Ok(());
         }
@@ -150,7 +155,7 @@ impl Runtime {
         let carriers = self.0.carriers.lock().clone();
         if let Err(error) = progress
             .check()
-            .and_then(|()| carriers.iter().try_for_each(|carrier| self.drain(carrier)))
+            .and_then(|()| carriers.iter().try_for_each(|carrier| self.drain(carrier, &watch)))
         {
             self.abort(&error.to_string());
         }
@@ -168,15 +173,22 @@ impl Runtime {
     }
 
     /// Waits until no frame is on its way: the totals sent and received agree, twice in a row.
-    fn drain(&self, Carrier { network, engine }: &Carrier) -> Result<()> {
+    fn drain(&self, Carrier { network, engine }: &Carrier, watch: impl Fn()) -> Result<()> {
         let stall = || "finalising waits for the other ranks to finalise too".to_owned();
         let mut before = None;
         loop {
             self.poll();
             let traffic = engine.traffic();
             let own = [traffic.frames_sent, traffic.frames_received, u64::from(!traffic.is_idle)];
-            let totals @ [sent, received, busy] =
-                network.comm.sum(own, |done| self.progress().wait(done, stall))?;
+            let totals @ [sent, received, busy] = network.comm.sum(own, |done| {
+                self.progress().wait(
+                    || {
+                        watch();
+                        done()
+                    },
+                    stall,
+                )
+            })?;
             if before.replace(totals) == Some(totals) && sent == received && busy == 0 {
                 return Ok(());
             }

@@ -13,6 +13,7 @@ mod active;
 mod creating;
 mod dynamic;
 mod epoch;
+mod exit;
 mod gate;
 mod layout;
 mod notify;

@@ -9,6 +9,7 @@ use mpi::environment::{Universe, threading_support};
 use mpi::topology::SimpleCommunicator;
 use mpi::traits::AsRaw;
 
+use super::exit::finalize_at_exit;
 use crate::raw::Runtime;
 use crate::{Error, Result, Settings, Stats};
 
@@ -16,12 +17,11 @@ static STARTED: AtomicBool = AtomicBool::new(false);
 
 /// A running Farside, which creates windows. A process has one, and its threads may share it.
 ///
-/// Farside stops when MPI is finalised: for one from [`initialize`], that is when it is dropped,
-/// which is collective over the world. Windows may outlive it; their calls then fail with
-/// [`Error::ShutDown`].
+/// Farside stops when MPI is finalised, which is collective over the world. Windows may outlive
+/// that; their calls then fail with [`Error::ShutDown`].
 pub struct Farside {
     pub(super) runtime: Runtime,
-    /// Finalises MPI when dropped.
+    /// Set if Farside has initialised MPI.
     universe: Option<Universe>,
 }
 
@@ -38,17 +38,20 @@ pub struct Farside {
 /// });
 /// ```
 pub fn run<R>(program: impl FnOnce(&Farside) -> Result<R, Box<dyn std::error::Error>>) -> R {
-    let farside = initialize().unwrap_or_else(|error| {
+    let mut farside = initialize().unwrap_or_else(|error| {
         eprintln!("farside: {error}");
         std::process::exit(1)
     });
-    program(&farside).unwrap_or_else(|error| farside.abort(error))
+    let outcome = program(&farside).unwrap_or_else(|error| farside.abort(error));
+    drop(farside.universe.take());
+    outcome
 }
 
 /// Initialises MPI and starts Farside with the default settings. Collective over the world.
 ///
-/// Dropping the result waits for all ranks. So a rank that fails alone calls [`Farside::abort`],
-/// as [`run`] does for it, and does not return while the others expect it to go on.
+/// Once the main thread has dropped the result, MPI is finalised when the process exits. A rank
+/// that exits with a failure, as by `?` in `main`, ends the job unless the others finish within
+/// three seconds. Dropping the result on another thread finalises at once, and waits for all ranks.
 ///
 /// ```
 /// use farside::mpi::traits::Communicator;
@@ -119,6 +122,14 @@ impl Farside {
     /// rank that fails while its peers expect it to go on.
     pub fn abort(&self, message: impl fmt::Display) -> ! {
         self.runtime.abort(&message.to_string())
+    }
+}
+
+impl Drop for Farside {
+    fn drop(&mut self) {
+        if let Some(universe) = self.universe.take() {
+            finalize_at_exit(&self.runtime, universe);
+        }
     }
 }
 

@@ -19,6 +19,7 @@ use crate::{Program, job, named, trial};
 pub const PROGRAMS: &[Program] = named![
     one_rank_panics,
     one_rank_fails,
+    one_rank_returns_early,
     the_engine_fails,
     finalize_with_work_open,
     finalize_with_mapped_memory_lent,
@@ -66,6 +67,15 @@ fn one_rank_fails() -> Result<()> {
         Ok(window.barrier()?)
     });
     Ok(())
+}
+
+fn one_rank_returns_early() -> Result<()> {
+    let farside = farside::initialize()?;
+    let window = farside.allocate::<u8>(&farside.world(), 1)?;
+    if window.rank() == 1 && env::var_os("RETURN_EARLY").is_some() {
+        return Err(Error::Argument(LAST_WORDS.into()));
+    }
+    window.fence(|epoch| epoch.write_value(1, 0, 0))
 }
 
 /// A waker is the one piece of a program that Farside's own thread runs.
@@ -220,6 +230,11 @@ pub fn trials() -> Vec<Trial> {
         }),
     ];
     for peers in [Peers::Mapped, Peers::Messages] {
+        trials.push(trial(format!("endings::an_early_return_{}", peers.name()), move || {
+            let job = job(2, peers, "one_rank_returns_early").seconds(30);
+            job.succeeds();
+            job.env("RETURN_EARLY", "1").fails().says(LAST_WORDS);
+        }));
         trials.push(trial(
             format!("endings::finalizing_with_work_open_{}", peers.name()),
             move || {
