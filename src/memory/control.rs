@@ -29,7 +29,7 @@ pub struct Header {
 #[derive(Default)]
 #[repr(C)]
 pub struct Pair {
-    /// Exposure epochs that the owner has opened to the other rank.
+    /// Exposure epochs that the other rank has opened to the owner. It writes this and the next.
     pub posted: AtomicU32,
     /// Access epochs that the other rank has completed on the owner.
     pub completed: AtomicU32,

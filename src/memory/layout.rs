@@ -69,7 +69,7 @@ pub struct Layout {
     runs: Vec<Run>,
     bytes: usize,
     bounds: Range<i128>,
-    /// Divides the length of every block.
+    /// Divides the length of every block but those of the last run, which may still grow.
     granule: usize,
 }
 
@@ -91,7 +91,6 @@ impl Layout {
         }
         let total = Measure::checked(self.bytes.checked_add(bytes), bounds, granule)?;
         (self.bytes, self.bounds) = (total.bytes, total.bounds);
-        self.granule = gcd(self.granule, granule);
         let mut cursor = Cursor::new(shape, shift);
         while let Some(run) = cursor.take_bytes(usize::MAX) {
             self.append(run);
@@ -113,6 +112,7 @@ impl Layout {
                 *last = Run { count: last.count + run.count, stride, ..*last };
                 return;
             }
+            self.granule = gcd(self.granule, last.len);
         }
         self.runs.push(run);
     }
@@ -180,7 +180,7 @@ impl Shape<'_> {
             Self::Repeated { layout, count, extent } => Measure::checked(
                 layout.bytes.checked_mul(count),
                 repeated(layout.bounds.clone(), count, extent),
-                layout.granule,
+                layout.runs.last().map_or(0, |last| gcd(last.len, layout.granule)),
             ),
         }
     }

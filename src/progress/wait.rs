@@ -30,6 +30,7 @@ const SPIN_BESIDE_HOG: Duration = Duration::from_micros(150);
 const FIRST_THOROUGH: Duration = Duration::from_micros(2);
 /// Threads that poll at least this often are doing nothing else.
 const ATTENTIVE: Duration = Duration::from_micros(50);
+const BARE_SPINS: u32 = 32;
 const SPINS_PER_CLOCK: u32 = 4;
 
 /// Ticks between turns of the engine, and the least between yields.
@@ -82,6 +83,15 @@ impl Progress {
                 self.poll(thread, Effort::Quick);
             }
             return Ok(());
+        }
+        // Most waits for a mapped peer end within the time that reading the clock would add to them.
+        if !self.is_active() && thread.last_yield_nanos.get() < UNSHARED.as_nanos() as u64 {
+            for _ in 0..BARE_SPINS {
+                hint::spin_loop();
+                if done() {
+                    return Ok(());
+                }
+            }
         }
         let start = Instant::now();
         let mut stall = stall.zip(self.stall_after);

@@ -5,7 +5,6 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use smallvec::SmallVec;
 
-use super::peer::Route;
 use super::port::Until;
 use super::{Flavor, Window};
 use crate::error::{Error, Result};
@@ -201,17 +200,17 @@ impl Window {
             return self.wrong_epoch("post", None, reason);
         }
         self.trace_epoch("post", None);
-        for place in origins.iter().filter_map(|&rank| site.place_of(rank)) {
-            let posted = &site.own.control.pairs[place].posted;
-            posted.store(posted.load(Relaxed).wrapping_add(1), Release);
+        let mut remote = Group::new();
+        for &rank in &origins {
+            match self.peer(rank as i32)?.mapped() {
+                Some(mapped) => mapped.post(site.place),
+                None => remote.push(site.ranks.address(rank)),
+            }
         }
-        let mut remote = origins.iter().filter(|&&rank| site.place_of(rank).is_none()).peekable();
-        if remote.peek().is_none() {
+        if remote.is_empty() {
             return Ok(());
         }
-        self.port.run(thread, |endpoint| {
-            endpoint.post(site.id, remote.map(|&rank| site.ranks.address(rank)))
-        })
+        self.port.run(thread, |endpoint| endpoint.post(site.id, remote))
     }
 
     /// Opens an access epoch on `targets`. Local; the first access to a mapped one waits for its post.
@@ -235,20 +234,24 @@ impl Window {
             .with(thread, started)
             .or_else(|reason| self.wrong_epoch("complete", None, reason))?;
         // Every target counts on hearing of the epoch, whether it was accessed or not.
-        for &rank in targets.iter().filter(|&&rank| site.place_of(rank).is_none()) {
+        for &rank in
+            targets.iter().filter(|&&rank| self.has_remote_peers && site.place_of(rank).is_none())
+        {
             self.access(rank as i32)?;
         }
         let visits = self
             .change_epochs(thread, |epochs| epochs.complete())
             .or_else(|reason| self.wrong_epoch("complete", None, reason))?;
         for &rank in &targets {
-            if let Route::Mapped(mapped) = &self.peer(rank as i32)?.route {
-                let completed = &mapped.control.pairs[site.place].completed;
-                completed.store(completed.load(Relaxed).wrapping_add(1), Release);
+            if let Some(mapped) = self.peer(rank as i32)?.mapped() {
+                mapped.complete(site.place);
             }
         }
         let (dispatch, until) = self.ending(Closing::Complete);
-        let sent = self.finish_remotes("complete", thread, &visits, |_| dispatch, until);
+        let sent = match self.has_remote_peers {
+            true => self.finish_remotes("complete", thread, &visits, |_| dispatch, until),
+            false => Ok(()),
+        };
         self.end_visits(thread, visits, Mode::Idle);
         self.trace_epoch("complete", None);
         sent
@@ -262,10 +265,7 @@ impl Window {
 
     /// Whether a mapped origin has yet to complete; false for a remote one.
     fn awaits_neighbour(&self, rank: u32) -> bool {
-        self.site().place_of(rank).is_some_and(|place| {
-            let pair = &self.site().own.control.pairs[place];
-            pair.posted.load(Relaxed).wrapping_sub(pair.completed.load(Acquire)) as i32 > 0
-        })
+        self.touched(rank).mapped().is_some_and(|mapped| !mapped.has_completed())
     }
 
     fn have_completed(&self, origins: &[u32]) -> bool {

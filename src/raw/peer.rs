@@ -9,7 +9,7 @@ use crate::error::{Error, Result};
 use crate::memory::{Control, Pair, Presence};
 use crate::protocol::wire::{Extent, Opening};
 use crate::protocol::{Access, Address, Claim, Hold, Limits, Link};
-use crate::sync::{AtomicUsize, LockKind, Thread, Ticket, Turn, thread};
+use crate::sync::{AtomicU32, AtomicUsize, LockKind, Thread, Ticket, Turn, thread};
 use crate::trace::event;
 use crate::transport::Network;
 
@@ -53,8 +53,11 @@ pub(super) struct Mapped {
     pub control: Control,
     /// This process's, kept here to save atomics three loads.
     pub presence: &'static Presence,
-    /// Where this rank notes its claim on the peer's lock.
-    claims: &'static Pair,
+    /// What this rank's control block holds about the peer.
+    pair: &'static Pair,
+    /// This rank's posts and completes to the peer. Reading them back from there would be a miss.
+    posts: AtomicU32,
+    completes: AtomicU32,
     is_own: bool,
 }
 
@@ -76,6 +79,14 @@ pub(super) struct Peer {
 }
 
 impl Peer {
+    #[inline]
+    pub fn mapped(&self) -> Option<&Mapped> {
+        match &self.route {
+            Route::Mapped(mapped) => Some(mapped),
+            Route::Remote(_) => None,
+        }
+    }
+
     fn set_extent(&self, Extent { bytes, unit }: Extent) {
         for (count, len) in self.word_displacements.iter().zip([4, 8]) {
             count.store(bytes.checked_sub(len).map_or(0, |last| last / unit + 1), Relaxed);
@@ -107,11 +118,37 @@ impl Peer {
     }
 }
 
+/// Adds one to a count that one thread at a time writes, and shows the result to the peer.
+fn announce(count: &AtomicU32, shown: &AtomicU32) {
+    let next = count.load(Relaxed).wrapping_add(1);
+    count.store(next, Relaxed);
+    shown.store(next, Release);
+}
+
 impl Mapped {
+    /// `place` is this rank's among the neighbours.
+    pub fn post(&self, place: usize) {
+        announce(&self.posts, &self.control.pairs[place].posted);
+    }
+
+    pub fn complete(&self, place: usize) {
+        announce(&self.completes, &self.control.pairs[place].completed);
+    }
+
+    /// Whether the peer has posted for this rank's open access epoch.
+    fn has_posted(&self) -> bool {
+        self.pair.posted.load(Acquire).wrapping_sub(self.completes.load(Relaxed)) as i32 > 0
+    }
+
+    /// Whether the peer has completed for every post of this rank.
+    pub fn has_completed(&self) -> bool {
+        self.pair.completed.load(Acquire).wrapping_sub(self.posts.load(Relaxed)) as i32 >= 0
+    }
+
     /// Returns whether that was a fence too.
     #[inline(always)]
     pub fn unlock(&self, kind: LockKind) -> bool {
-        self.claims.claim.store(Claim::NONE, Relaxed);
+        self.pair.claim.store(Claim::NONE, Relaxed);
         let lock = &self.control.header.lock;
         let has_ticket = !(self.is_own && lock.try_release_as_owner());
         if has_ticket {
@@ -151,13 +188,15 @@ impl Window {
         Ok(self.peers.get_or_make(rank as usize, || {
             let (route, extent) = if let Some(place) = site.place_of(rank) {
                 let neighbour = site.neighbours[place];
-                let claims = &site.own.control.pairs[place];
+                let pair = &site.own.control.pairs[place];
                 (
                     Route::Mapped(Mapped {
                         base: neighbour.base,
                         control: neighbour.control,
                         presence: site.party.own,
-                        claims,
+                        pair,
+                        posts: AtomicU32::new(0),
+                        completes: AtomicU32::new(0),
                         is_own: place == site.place,
                     }),
                     neighbour.extent,
@@ -261,7 +300,7 @@ impl Window {
                         self.queue_for_lock(peer.rank, mapped, ticket)?;
                     }
                 }
-                mapped.claims.claim.store(Claim::state(kind, false), Relaxed);
+                mapped.pair.claim.store(Claim::state(kind, false), Relaxed);
             }
             (Route::Mapped(mapped), Hold::Start) => self.wait_for_post(peer.rank, mapped)?,
             (Route::Mapped(_), Hold::Fence | Hold::Unchecked) => {}
@@ -284,7 +323,7 @@ impl Window {
 
     #[inline(never)]
     fn queue_for_lock(&self, rank: u32, mapped: &Mapped, mut ticket: Ticket) -> Result<()> {
-        mapped.claims.claim.store(Claim::state(ticket.kind, true), Relaxed);
+        mapped.pair.claim.store(Claim::state(ticket.kind, true), Relaxed);
         event!(TRACE, window = self.name(), rank, kind = ?ticket.kind, "queued for a lock");
         self.progress().wait(
             || mapped.control.header.lock.poll(&mut ticket) == Turn::Granted,
@@ -294,9 +333,7 @@ impl Window {
 
     #[inline(never)]
     fn wait_for_post(&self, rank: u32, mapped: &Mapped) -> Result<()> {
-        let pair = &mapped.control.pairs[self.site().place];
-        let is_posted =
-            || pair.posted.load(Acquire).wrapping_sub(pair.completed.load(Relaxed)) as i32 > 0;
-        self.progress().wait(is_posted, || self.port.stalled_on_ranks("start", [rank], "post"))
+        self.progress()
+            .wait(|| mapped.has_posted(), || self.port.stalled_on_ranks("start", [rank], "post"))
     }
 }

@@ -2,7 +2,6 @@
 
 use std::sync::atomic::Ordering::{Acquire, Release};
 
-use super::peer::Route;
 use super::port::Until;
 use super::{SIGNALS, Window};
 use crate::error::{Error, Result};
@@ -89,7 +88,7 @@ impl Window {
     pub fn signal(&self, rank: i32, signal: usize) -> Result<()> {
         self.check_signal(signal)?;
         let peer = self.access(rank)?;
-        if let Route::Mapped(mapped) = &peer.route {
+        if let Some(mapped) = peer.mapped() {
             mapped.control.header.signals[signal].fetch_add(1, Release);
         }
         let dispatch = Dispatch { signal: Some(signal as u16), ..Dispatch::PUSH };

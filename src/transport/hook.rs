@@ -96,5 +96,8 @@ pub fn drop_before_finalize(value: impl Send + 'static) {
 
 /// Makes the hook do nothing. MPICH then drops it; Open MPI keeps it until it finalises.
 pub fn remove() {
+    /// Keeps what is never freed in sight of leak checkers.
+    static RETIRED: Mutex<Vec<&Arc<dyn Hooked>>> = Mutex::new(Vec::new());
+    RETIRED.lock().unwrap_or_else(PoisonError::into_inner).extend(hooked());
     HOOKED.store(ptr::null_mut(), Release);
 }
