@@ -25,6 +25,14 @@ struct Operation {
     completion: Mutex<raw::Request>,
 }
 
+impl Operation {
+    fn describe_stall(&self, call: &str) -> String {
+        let completion = *lock(&self.completion);
+        let describe = |engine: &raw::Window| engine.describe_stall(call, completion);
+        self.window.while_open(describe).unwrap_or_else(|| format!("{call} waits for the host"))
+    }
+}
+
 /// The generalised requests that are not complete. The engine's own tests come through here, so
 /// the lock is never held across a call to it.
 static UNFINISHED: Mutex<FxHashMap<usize, Arc<Operation>>> =
@@ -169,10 +177,14 @@ impl Requests {
                 runtime.poll();
                 call()
             }
-            Some(runtime) => polling::until(runtime, |flag| {
-                self.advance(&mut ours, false, &mut our_code);
-                test(flag)
-            }),
+            Some(runtime) => {
+                let stall =
+                    ours.first().cloned().map(|(_, first)| move || first.describe_stall(self.call));
+                polling::until(runtime, stall.as_ref().map(|stall| stall as _), |flag| {
+                    self.advance(&mut ours, false, &mut our_code);
+                    test(flag)
+                })
+            }
         };
         if our_code == SUCCESS { code } else { our_code }
     }

@@ -54,6 +54,14 @@ fn a_fatal_error_names_its_cause() {
 }
 
 #[test]
+fn a_long_wait_says_who_holds_the_lock() {
+    let workshop = Workshop::new();
+    let job = preloaded(2, workshop.c("stall")).env("FARSIDE_STALL_SECONDS", "0.1");
+    let report = "MPI_Waitany on held waits for rank 1: its lock is held by rank 1 (exclusive)";
+    job.succeeds().says("passed").says(report).says("queued: rank 0 (shared)");
+}
+
+#[test]
 fn a_target_answers_wherever_it_is() {
     passes(2, Workshop::new().c("progress"), &[]);
 }

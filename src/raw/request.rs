@@ -41,13 +41,18 @@ impl Window {
 
     /// Waits until the request is complete. Local.
     pub fn wait(&self, mut request: Request) -> Result<()> {
-        let (rank, mut state) = (request.rank as u32, Ok(false));
+        let (asked, mut state) = (request, Ok(false));
         let done = || {
             state = self.advance(&mut request);
             state != Ok(false)
         };
-        self.progress().wait(done, || self.port.stalled_on_rank("a request", rank))?;
+        self.progress().wait(done, || self.describe_stall("a request", asked))?;
         state.map(drop)
+    }
+
+    /// What a stall report says of `call`, which waits for `request`. Local.
+    pub fn describe_stall(&self, call: &str, request: Request) -> String {
+        self.port.stalled_on_rank(call, request.rank as u32)
     }
 
     /// Sends the request's operations if they still wait, and returns whether they are complete.

@@ -240,8 +240,16 @@ impl Runtime {
     }
 
     /// Drives the engine, yielding when cores are short, until `done` or a failure. Local.
-    pub fn wait_until(&self, done: impl FnMut() -> bool) -> Result<()> {
-        self.progress().wait_quietly(done)
+    /// If that takes too long, what `stall` says is printed once.
+    pub fn wait_until(
+        &self,
+        done: impl FnMut() -> bool,
+        stall: Option<&dyn Fn() -> String>,
+    ) -> Result<()> {
+        match stall {
+            Some(stall) => self.progress().wait(done, stall),
+            None => self.progress().wait_quietly(done),
+        }
     }
 
     /// Has the background thread wake `waker` once, soon, after a turn of the engine. Local.

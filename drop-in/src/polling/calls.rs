@@ -92,7 +92,7 @@ export! {
             let Some(runtime) = needed() else {
                 return next::PMPI_Probe(source, tag, comm, status);
             };
-            until(runtime, |flag| next::PMPI_Iprobe(source, tag, comm, flag, status))
+            until(runtime, None, |flag| next::PMPI_Iprobe(source, tag, comm, flag, status))
         }
     }
 

@@ -42,7 +42,11 @@ pub fn needed() -> Option<&'static Runtime> {
 }
 
 /// Drives the engine until the host's `test` sets its flag or fails, and returns its code.
-pub fn until(runtime: &Runtime, mut test: impl FnMut(&mut c_int) -> c_int) -> c_int {
+pub fn until(
+    runtime: &Runtime,
+    stall: Option<&dyn Fn() -> String>,
+    mut test: impl FnMut(&mut c_int) -> c_int,
+) -> c_int {
     let mut code = SUCCESS;
     let mut is_done = || {
         let mut flag = 0;
@@ -50,7 +54,7 @@ pub fn until(runtime: &Runtime, mut test: impl FnMut(&mut c_int) -> c_int) -> c_
         code != SUCCESS || flag != 0
     };
     // A failed engine is reported by the calls on windows; the program's own call goes on.
-    if runtime.wait_until(&mut is_done).is_err() {
+    if runtime.wait_until(&mut is_done, stall).is_err() {
         while !is_done() {}
     }
     code
