@@ -63,7 +63,7 @@ pub struct WindowSpec {
     pub memory: Memory,
     /// Bytes in one step of a displacement at this rank: at least 1. Ignored if dynamic.
     pub unit: usize,
-    /// A name for the element type, on which the ranks must agree.
+    /// A name for the element type, on which the ranks must agree; unless it is empty, on `unit` too.
     pub element: &'static str,
 }
 
@@ -142,7 +142,8 @@ fn prepare(spec: WindowSpec, team: &Team, member: &mut Member) -> Result<Local> 
     member.extent = Extent { bytes, unit: if flavor == Flavor::Dynamic { 1 } else { unit } };
     member.flavor = flavor as u8;
     let mut hasher = DefaultHasher::new();
-    element.hash(&mut hasher);
+    // Two crates may give one name to types of different sizes.
+    (element, if element.is_empty() { 0 } else { unit }).hash(&mut hasher);
     member.element = hasher.finish();
     if has_neighbours && bytes > 0 {
         member.memory = heap::locate(base, bytes);

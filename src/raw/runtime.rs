@@ -60,23 +60,33 @@ impl Runtime {
         // The first thread to ask gets the lane that atomics use, so its frames need no merging.
         thread::current();
         asymmetric::is_available();
-        let settings = settings.resolve();
         // SAFETY: the caller's promise.
         let world = world.map(|world| unsafe { Comm::new(world) });
-        let connected = world
-            .map(|world| connect(world, settings.as_ref().map_err(Error::clone)))
-            .transpose()?;
-        let settings = settings?;
-        let name = match &connected {
-            Some(world) => format!("farside rank {}", world.network.address),
+        let name = match world {
+            Some(world) => format!("farside rank {}", world.rank()?),
             None => format!("farside process {}", std::process::id()),
         };
-        let progress =
-            Arc::new(Progress::new(name, &Presence::own().0.doorbell, settings.stall_after, None));
+        // Whatever can fail on one rank alone comes first, so that connecting tells the others.
+        let prepared = settings.resolve().and_then(|settings| {
+            let progress = Arc::new(Progress::new(
+                name,
+                &Presence::own().0.doorbell,
+                settings.stall_after,
+                None,
+            ));
+            progress
+                .start_thread()
+                .map_err(|error| Error::Argument(format!("cannot start a thread: {error}")))?;
+            Ok((settings, progress))
+        });
+        let settings = prepared.as_ref().map(|prepared| &prepared.0).map_err(Error::clone);
+        let connected = world.map(|world| connect(world, settings)).transpose();
+        let (settings, progress) = prepared?;
+        let connected = connected.inspect_err(|_| {
+            progress.fail(Error::ShutDown);
+            progress.join_thread();
+        })?;
         connected.iter().for_each(|world| progress.add(world.engine.clone()));
-        progress
-            .start_thread()
-            .map_err(|error| Error::Argument(format!("cannot start a thread: {error}")))?;
         Ok(Self(Arc::new(Inner {
             hooked: hook::install(progress.clone()),
             shared: Arc::new(Shared { progress, deferred: DeferredLocks::default() }),

@@ -24,7 +24,7 @@ const INBOX_FRAME: usize = 32 << 10;
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 struct Greeting {
-    /// Zero if the rank's settings are invalid.
+    /// Zero if the rank cannot start.
     frame_bytes: usize,
     nonce: u64,
 }
@@ -51,7 +51,7 @@ pub struct Network {
 }
 
 impl Network {
-    /// Collective. If the settings of any rank are invalid, it fails on all.
+    /// Collective. If any rank brings an error for its settings, it fails on all.
     pub fn connect(
         parent: Comm,
         settings: Result<&Settings>,
@@ -63,7 +63,9 @@ impl Network {
         })?;
         let settings = settings?;
         if let Some(rank) = greetings.iter().position(|greeting| greeting.frame_bytes == 0) {
-            return Err(Error::Argument(format!("rank {rank} has an invalid FARSIDE_* setting")));
+            return Err(Error::Argument(format!(
+                "rank {rank} has an invalid FARSIDE_* setting, or cannot start a thread"
+            )));
         }
         let frame_bytes =
             greetings.iter().map(|greeting| greeting.frame_bytes).min().expect("this rank");
@@ -79,7 +81,13 @@ impl Network {
         let (inbox, neighbours) =
             comm.on_host(|host| network.meet(host, settings.shared_memory))?;
         let reaches_beyond_island = network.island.len() < greetings.len();
-        let messages = Messages::new(comm, settings.posted_receives, frame_bytes)?;
+        let messages = Messages::new(comm, settings.posted_receives, frame_bytes);
+        let failed = comm.all_gather(u8::from(messages.is_ok()))?.iter().position(|&ok| ok == 0);
+        let mut messages = messages?;
+        if let Some(rank) = failed {
+            messages.halt();
+            return Err(Error::Argument(format!("rank {rank} cannot post its receives")));
+        }
         Ok((
             network,
             Wires {
