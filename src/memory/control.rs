@@ -29,7 +29,8 @@ pub struct Header {
 #[derive(Default)]
 #[repr(C)]
 pub struct Pair {
-    /// Exposure epochs that the other rank has opened to the owner. It writes this and the next.
+    /// Exposure epochs that the owner has opened to the other rank. The two take turns on this and
+    /// the next, and a cache line that goes back and forth brings the right to write it along.
     pub posted: AtomicU32,
     /// Access epochs that the other rank has completed on the owner.
     pub completed: AtomicU32,

@@ -153,6 +153,10 @@ impl<'a> Sink<'a> {
 const STRETCH: usize = 256 << 10;
 const CACHED: usize = 16 << 20;
 
+const LINE: usize = 64;
+const FEW_SETS: isize = 512;
+const IDLE_STORES: usize = 5;
+
 /// Two spans with blocks of equal number and length.
 #[repr(C)]
 pub(super) struct Blocks {
@@ -207,7 +211,22 @@ impl Blocks {
     unsafe fn copy_slowly(&self) {
         // SAFETY: the caller's promise.
         let each = |len| self.starts().for_each(|(to, from)| unsafe { ptr::copy(from, to, len) });
+        // Stores to such strides fall into few sets of the cache. If many are queued, the lines
+        // fetched for them evict each other, so idle stores take most places in the queue.
+        let paced = |len| {
+            let mut idle = [0u64; IDLE_STORES];
+            // SAFETY: the caller's promise, and a local variable.
+            self.starts().for_each(|(to, from)| unsafe {
+                ptr::copy(from, to, len);
+                idle.iter_mut().for_each(|word| ptr::write_volatile(word, 0));
+            });
+        };
         match self.len {
+            len @ ..=LINE if self.to_stride % FEW_SETS == 0 => match len {
+                4 => paced(4),
+                8 => paced(8),
+                len => paced(len),
+            },
             1 => each(1),
             2 => each(2),
             4 => each(4),

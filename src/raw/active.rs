@@ -19,7 +19,7 @@ const EXCHANGE_RANKS: u32 = 8;
 /// How many ranks a round of the barrier in shared memory brings together.
 const BARRIER_RADIX: usize = 8;
 
-type Group = SmallVec<[u32; 32]>;
+type Group = SmallVec<[u32; 8]>;
 
 /// What the caller of [`Window::fence`] promises. All ranks give the same.
 #[derive(Clone, Copy, Debug, Default)]
@@ -203,7 +203,7 @@ impl Window {
         let mut remote = Group::new();
         for &rank in &origins {
             match self.peer(rank as i32)?.mapped() {
-                Some(mapped) => mapped.post(site.place),
+                Some(mapped) => mapped.post(),
                 None => remote.push(site.ranks.address(rank)),
             }
         }
@@ -244,7 +244,7 @@ impl Window {
             .or_else(|reason| self.wrong_epoch("complete", None, reason))?;
         for &rank in &targets {
             if let Some(mapped) = self.peer(rank as i32)?.mapped() {
-                mapped.complete(site.place);
+                mapped.complete();
             }
         }
         let (dispatch, until) = self.ending(Closing::Complete);

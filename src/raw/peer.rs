@@ -53,8 +53,9 @@ pub(super) struct Mapped {
     pub control: Control,
     /// This process's, kept here to save atomics three loads.
     pub presence: &'static Presence,
-    /// What this rank's control block holds about the peer.
+    /// What this rank's control block holds about the peer, and the peer's about this rank.
     pair: &'static Pair,
+    their_pair: &'static Pair,
     /// This rank's posts and completes to the peer. Reading them back from there would be a miss.
     posts: AtomicU32,
     completes: AtomicU32,
@@ -126,18 +127,17 @@ fn announce(count: &AtomicU32, shown: &AtomicU32) {
 }
 
 impl Mapped {
-    /// `place` is this rank's among the neighbours.
-    pub fn post(&self, place: usize) {
-        announce(&self.posts, &self.control.pairs[place].posted);
+    pub fn post(&self) {
+        announce(&self.posts, &self.pair.posted);
     }
 
-    pub fn complete(&self, place: usize) {
-        announce(&self.completes, &self.control.pairs[place].completed);
+    pub fn complete(&self) {
+        announce(&self.completes, &self.their_pair.completed);
     }
 
     /// Whether the peer has posted for this rank's open access epoch.
     fn has_posted(&self) -> bool {
-        self.pair.posted.load(Acquire).wrapping_sub(self.completes.load(Relaxed)) as i32 > 0
+        self.their_pair.posted.load(Acquire).wrapping_sub(self.completes.load(Relaxed)) as i32 > 0
     }
 
     /// Whether the peer has completed for every post of this rank.
@@ -195,6 +195,7 @@ impl Window {
                         control: neighbour.control,
                         presence: site.party.own,
                         pair,
+                        their_pair: &neighbour.control.pairs[site.place],
                         posts: AtomicU32::new(0),
                         completes: AtomicU32::new(0),
                         is_own: place == site.place,

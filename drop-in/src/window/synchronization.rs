@@ -54,7 +54,7 @@ fn lock_kind(kind: c_int) -> Outcome<LockKind> {
     }
 }
 
-type Ranks = SmallVec<[c_int; 32]>;
+type Ranks = SmallVec<[c_int; 8]>;
 
 impl Window {
     /// The members of a caller's group, as ranks of this window.
