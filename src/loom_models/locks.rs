@@ -61,13 +61,14 @@ fn the_owner_shares_its_lock_only_while_no_writer_has_it() {
     model(4, || {
         let shared = Arc::new((TicketLock::default(), Data::default()));
         let share = |shared @ (lock, data): &(TicketLock, Data)| {
-            if !lock.try_share_as_owner() {
+            if !lock.try_share_as_owner(|| true) {
                 return read(shared);
             }
             data.get();
             assert!(lock.try_release_as_owner());
         };
-        race(&shared, share, write);
+        // The first share ends with a streak, so the second takes the light fence.
+        race(&shared, move |shared| (0..2).for_each(|_| share(shared)), write);
     });
 }
 

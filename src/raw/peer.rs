@@ -295,7 +295,8 @@ impl Window {
         match (&peer.route, hold) {
             (Route::Mapped(mapped), Hold::Lock(kind)) => {
                 let lock = &mapped.control.header.lock;
-                if !(mapped.is_own && kind == LockKind::Shared && lock.try_share_as_owner()) {
+                let is_own_share = mapped.is_own && matches!(kind, LockKind::Shared);
+                if !(is_own_share && lock.try_share_as_owner(|| self.site().party.may_relax)) {
                     let ticket = lock.request(kind);
                     if !lock.is_granted(ticket) {
                         self.queue_for_lock(peer.rank, mapped, ticket)?;

@@ -6,6 +6,8 @@
 //! queue, because an exclusive lock is released in its turn, so wrapping does no harm.
 //!
 //! Every `lock_all` locks its own rank, so that case has a flag, which a plain store clears.
+//! After a [`STREAK`] of them with no writer the flag is set with a light fence too, and the next
+//! writer ends the streak with a heavy one.
 //!
 //! `lock_all` takes its shared locks in no fixed order, so two readers can each queue behind a
 //! writer that waits for the other. A writer that readers keep waiting therefore goes to the back
@@ -13,7 +15,10 @@
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 
-use super::AtomicU64;
+use super::asymmetric::{self, Reach};
+use super::{AtomicU64, IS_MODELLED, fence};
+
+const STREAK: u64 = if IS_MODELLED { 1 } else { 4096 };
 
 /// The polls for which a writer at first holds up the queue behind it.
 const PATIENCE: u64 = if cfg!(test) { 2 } else { 1024 };
@@ -45,6 +50,8 @@ pub struct TicketLock {
     released: AtomicU64,
     /// Not zero while the lock's own rank shares it without a ticket.
     owner_shares: AtomicU64,
+    /// How often it has since the last writer, up to `STREAK`. Written by whoever has its turn.
+    streak: AtomicU64,
 }
 
 /// A place in the queue. It must be held, and then released, for later ones to get their turn.
@@ -77,20 +84,42 @@ impl TicketLock {
         match ticket.kind {
             // Writers behind a reader may have gone to the back before it looks.
             LockKind::Shared => released.wrapping_sub(ticket.ahead) as i32 >= 0,
-            LockKind::Exclusive => released == ticket.ahead && self.owner_shares.load(SeqCst) == 0,
+            LockKind::Exclusive => released == ticket.ahead && self.is_owner_out(),
         }
     }
 
     /// Takes a shared lock for the rank that owns this one, if no exclusive one is held or queued.
-    /// The rank must have released its last lock here.
+    /// The rank must have released its last lock here. `may_relax` says whether every process that
+    /// uses the lock has the asymmetric fence.
     #[inline]
-    pub fn try_share_as_owner(&self) -> bool {
-        self.owner_shares.swap(1, SeqCst);
+    pub fn try_share_as_owner(&self, may_relax: impl FnOnce() -> bool) -> bool {
+        self.owner_shares.store(1, Release);
+        asymmetric::light();
+        let is_relaxed = self.streak.load(Relaxed) == STREAK;
+        if !is_relaxed {
+            fence(SeqCst);
+        }
         let is_free = self.requested.load(SeqCst) as u32 == self.released.load(Acquire) as u32;
         if !is_free {
             self.owner_shares.store(0, Release);
+        } else if !is_relaxed && may_relax() {
+            self.streak.store(self.streak.load(Relaxed) + 1, Relaxed);
         }
         is_free
+    }
+
+    /// For the writer whose turn it is.
+    #[inline]
+    fn is_owner_out(&self) -> bool {
+        self.owner_shares.load(SeqCst) == 0 && (self.streak.load(Relaxed) == 0 || self.end_streak())
+    }
+
+    #[cold]
+    fn end_streak(&self) -> bool {
+        if self.streak.swap(0, Relaxed) == STREAK {
+            asymmetric::heavy(Reach::Host);
+        }
+        self.owner_shares.load(SeqCst) == 0
     }
 
     /// Releases the owner's shared lock if `try_share_as_owner` took it; returns whether it did.
