@@ -22,6 +22,8 @@ const SHORTEST_NAP: Duration = Duration::from_micros(20);
 const LONGEST_NAP: Duration = Duration::from_millis(4);
 /// How long the thread polls after work: an origin's next request is about a round trip away.
 const LINGER: Duration = Duration::from_micros(25);
+/// More turns than this between two of the thread's own show that the program is polling.
+const LINGER_TURNS: u64 = 16;
 const SWEEP_INTERVAL: Duration = Duration::from_millis(2);
 
 pub struct Background {
@@ -115,7 +117,7 @@ impl Progress {
 
     pub fn serve_until_failure(&self) {
         let (thread, background) = (thread::current(), &self.background);
-        let (mut nap, mut turns) = (SHORTEST_NAP, 0);
+        let (mut nap, mut turns, mut is_attended) = (SHORTEST_NAP, 0, false);
         let (mut rested, mut swept) = (Instant::now(), Instant::now());
         loop {
             let rings = background.doorbell.rings();
@@ -123,7 +125,9 @@ impl Progress {
                 return;
             }
             let now = Instant::now();
-            let is_attended = self.was_attended(turns, now - rested);
+            // A rest that a ring has cut short shows nothing new.
+            is_attended = self.was_attended(turns, now - rested)
+                || (is_attended && now - rested < SHORTEST_NAP);
             let sweep = if now - swept >= SWEEP_INTERVAL { Sweep::Now } else { Sweep::Never };
             if sweep == Sweep::Now {
                 swept = now;
@@ -132,7 +136,7 @@ impl Progress {
             let worked = self.turn_all(thread, Effort::Quick, sweep) == Some(true);
             let has_futures = !background.wakers.lock().is_empty();
             if (worked && !is_attended) || has_futures {
-                self.linger(thread, has_futures);
+                is_attended |= self.linger(thread, has_futures);
             }
             let is_busy = background.wake_futures()
                 || worked
@@ -144,16 +148,23 @@ impl Progress {
     }
 
     /// Polls until work stops coming or the program polls too; with `once`, until the first work.
-    fn linger(&self, thread: &'static Thread, once: bool) {
-        let mut last_work = Instant::now();
+    /// Returns whether the program polls.
+    fn linger(&self, thread: &'static Thread, once: bool) -> bool {
+        let (mut last_work, mut turns) = (Instant::now(), self.turns());
         while last_work.elapsed() < LINGER && self.failure.get().is_none() {
-            match self.turn_all(thread, Effort::Quick, Sweep::Sometimes) {
-                Some(true) if once || !self.background.wakers.lock().is_empty() => return,
+            let turned = self.turn_all(thread, Effort::Quick, Sweep::Sometimes);
+            let by_others =
+                self.turns().saturating_sub(turns) > LINGER_TURNS * self.engines().count() as u64;
+            turns = self.turns();
+            match turned {
+                _ if by_others => return true,
+                Some(true) if once || !self.background.wakers.lock().is_empty() => break,
                 Some(true) => last_work = Instant::now(),
                 Some(false) => {}
-                None => return,
+                None => return true,
             }
         }
+        false
     }
 }
 

@@ -10,6 +10,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use tracing::Level;
+use tracing::level_filters::LevelFilter;
 
 use super::queue::{CompletionQueue, Event};
 use crate::error::{Error, Result};
@@ -76,6 +77,14 @@ pub enum Sweep {
     Now,
 }
 
+/// What came of a turn.
+pub enum Turn {
+    Worked,
+    Idle,
+    Taken,
+    Failed,
+}
+
 impl Engine {
     pub fn new(transport: Box<dyn Transport>, limits: Limits, tags: Tags) -> Self {
         let tags = Arc::new(tags);
@@ -103,24 +112,22 @@ impl Engine {
     }
 
     /// Runs `step` on the endpoint and sends what it puts out.
+    /// `None` if the engine has failed.
+    #[inline(always)]
     pub(super) fn run<R>(
         &self,
         thread: &Thread,
         step: impl FnOnce(&mut Endpoint) -> Result<R>,
-    ) -> Result<R> {
-        let (result, notes) =
+    ) -> Option<R> {
+        let result =
             self.state.with(|state| self.guarded(state, thread, |state| step(&mut state.endpoint)));
-        trace(notes);
+        self.trace();
         result
     }
 
-    /// Polls and drains the queue. Returns whether there was work, or `None` if the engine is taken.
-    pub(super) fn turn(
-        &self,
-        thread: &'static Thread,
-        effort: Effort,
-        sweep: Sweep,
-    ) -> Option<Result<bool>> {
+    /// Polls and drains the queue, unless the engine is taken.
+    #[inline(always)]
+    pub(super) fn turn(&self, thread: &'static Thread, effort: Effort, sweep: Sweep) -> Turn {
         let turn = |state: &mut State| {
             self.turns.add(1);
             let report = &mut |completion| self.queue.push(Event::Completed(completion));
@@ -136,37 +143,66 @@ impl Engine {
             }
             Ok(worked | (state.endpoint.has_lock_queues() && state.endpoint.poll_locks()?))
         };
-        let (result, notes) = self.state.try_with(|state| self.guarded(state, thread, turn))?;
-        trace(notes);
-        Some(result)
+        let Some(worked) = self.state.try_with(|state| self.guarded(state, thread, turn)) else {
+            return Turn::Taken;
+        };
+        self.trace();
+        worked.map_or(Turn::Failed, |worked| if worked { Turn::Worked } else { Turn::Idle })
     }
 
     /// Runs `step` unless the engine has failed, and makes its error or panic the engine's failure.
+    /// An error is large, and passing one up on every turn would be a tenth of a round trip.
     #[inline(always)]
     fn guarded<R>(
         &self,
         state: &mut State,
         thread: &Thread,
         step: impl FnOnce(&mut State) -> Result<R>,
-    ) -> (Result<R>, Vec<Note>) {
-        if let Some(failure) = &state.failure {
-            return (Err(failure.clone()), Vec::new());
+    ) -> Option<R> {
+        if state.failure.is_some() {
+            return None;
         }
         thread.in_engine.set(1);
-        let whole =
-            AssertUnwindSafe(|| step(state).and_then(|result| state.transmit().map(|()| result)));
-        let result = panic::catch_unwind(whole).unwrap_or_else(|payload| Err(panicked(&*payload)));
+        let whole = AssertUnwindSafe(|| {
+            let outcome = match step(state) {
+                Ok(result) => state.transmit().map(|()| result),
+                Err(error) => Err(error),
+            };
+            outcome.map_err(|error| state.failure = Some(error)).ok()
+        });
+        let result = panic::catch_unwind(whole).unwrap_or_else(|payload| {
+            state.failure = Some(panicked(&*payload));
+            None
+        });
         thread.in_engine.set(0);
-        if let Err(error) = &result {
-            state.failure = Some(error.clone());
-        }
         let urgent = state.endpoint.has_lock_queues() || !state.transport.is_idle();
         let active = urgent || state.endpoint.has_windows() || !state.listed.is_empty();
         self.urgent.store(urgent, Relaxed);
         if active != self.active.load(Relaxed) {
             self.active.store(active, SeqCst);
         }
-        (result, mem::take(&mut state.notes))
+        result
+    }
+
+    /// Why `run` or `turn` has failed.
+    #[cold]
+    pub(super) fn failure(&self) -> Error {
+        self.state.with(|state| state.failure.clone()).expect("it has failed")
+    }
+
+    #[inline(always)]
+    fn trace(&self) {
+        #[cold]
+        fn emit(engine: &Engine) {
+            for Note { direction, peer, window, kind, bytes } in
+                engine.state.with(|state| mem::take(&mut state.notes))
+            {
+                event!(TRACE, %window, peer, kind, bytes, "frame {direction}");
+            }
+        }
+        if is_tracing() {
+            emit(self);
+        }
     }
 
     /// Stops the engine for good. Afterwards it touches no window and no buffer.
@@ -191,6 +227,7 @@ impl Engine {
 
 impl State {
     /// Returns whether the event came from a peer.
+    #[inline(always)]
     fn handle(&mut self, event: Event) -> Result<bool> {
         match event {
             Event::Completed(Completion::Frame { from, slot }) => {
@@ -213,7 +250,7 @@ impl State {
         Ok(true)
     }
 
-    #[inline]
+    #[inline(always)]
     fn transmit(&mut self) -> Result<()> {
         while let Some(output) = self.endpoint.poll_output() {
             match &output {
@@ -251,19 +288,17 @@ impl State {
     }
 }
 
-#[inline]
+#[inline(always)]
+fn is_tracing() -> bool {
+    Level::TRACE <= LevelFilter::current()
+}
+
+#[inline(always)]
 fn note(notes: &mut Vec<Note>, direction: &'static str, peer: Address, frame: &[u8]) {
-    if tracing::enabled!(Level::TRACE)
+    if is_tracing()
         && let Ok((window, message)) = Message::decode(frame)
     {
         notes.push(Note { direction, peer, window, kind: message.name(), bytes: frame.len() });
-    }
-}
-
-#[inline]
-fn trace(notes: Vec<Note>) {
-    for Note { direction, peer, window, kind, bytes } in notes {
-        event!(TRACE, %window, peer, kind, bytes, "frame {direction}");
     }
 }
 

@@ -17,7 +17,7 @@ pub use engine::Engine;
 pub use wait::Weight;
 
 use self::closed::ClosedWindows;
-use self::engine::Sweep;
+use self::engine::{Sweep, Turn};
 use crate::error::{Error, Result};
 use crate::memory::Doorbell;
 use crate::protocol::Endpoint;
@@ -93,7 +93,7 @@ impl Progress {
             // Failing any sooner would let the caller free buffers that an engine may still fill.
             self.wait_quietly(|| false)?;
         }
-        engine.run(thread, step).map_err(|error| self.fail(error))
+        engine.run(thread, step).ok_or_else(|| self.fail(engine.failure()))
     }
 
     /// One turn of each engine that is free. Returns whether there was work.
@@ -112,9 +112,10 @@ impl Progress {
             .filter(|engine| engine.is_active() || effort == Effort::Thorough || closing)
         {
             match engine.turn(thread, effort, sweep) {
-                Some(Ok(found)) => worked |= found,
-                Some(Err(error)) => self.record(error),
-                None => taken = true,
+                Turn::Worked => worked = true,
+                Turn::Idle => {}
+                Turn::Taken => taken = true,
+                Turn::Failed => self.record(engine.failure()),
             }
         }
         (worked || !taken).then_some(worked)

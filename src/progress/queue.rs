@@ -28,6 +28,7 @@ impl CompletionQueue {
         Self { ring: ArrayQueue::new(RING), overflow: SegQueue::new() }
     }
 
+    #[inline(always)]
     pub fn push(&self, event: Event) {
         if let Err(event) = self.ring.push(event) {
             self.overflow.push(event);

@@ -108,7 +108,10 @@ impl Progress {
             }
             self.check()?;
             if spin < SPINS_PER_CLOCK && budget != SPIN_IN_COMPANY {
-                hint::spin_loop();
+                // A turn of an engine is pause enough.
+                if !self.is_active() {
+                    hint::spin_loop();
+                }
                 continue;
             }
             now = Instant::now();
@@ -166,7 +169,7 @@ impl Progress {
 
     /// Whether other threads have polled all through the `time` since there had been so many `turns`.
     pub(super) fn was_attended(&self, turns: u64, time: Duration) -> bool {
-        u128::from(self.turns() - turns) * ATTENTIVE.as_nanos() > time.as_nanos()
+        u128::from(self.turns().saturating_sub(turns)) * ATTENTIVE.as_nanos() > time.as_nanos()
     }
 
     #[cold]

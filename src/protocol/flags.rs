@@ -83,10 +83,12 @@ impl AtomicFlags {
     }
 
     /// Returns true if the link was not listed: the caller must then tell the engine.
+    #[inline(always)]
     pub fn mark_lane(&self, lane: usize) -> bool {
         !self.insert(Flags::from_bits_retain(1 << lane) | Flags::LISTED).contains(Flags::LISTED)
     }
 
+    #[inline(always)]
     pub fn take_lanes(&self, lanes: Lanes) -> Lanes {
         Lanes(self.take(Flags::from_bits_retain(lanes.0)).bits())
     }
@@ -104,10 +106,12 @@ impl AtomicFlags {
         self.insert(OPENINGS.iter().find(|entry| entry.1 == opening).expect("a complete table").0);
     }
 
+    #[inline(always)]
     pub fn wants_opening(&self) -> bool {
         OPENINGS.iter().any(|entry| self.load().contains(entry.0))
     }
 
+    #[inline(always)]
     pub fn take_opening(&self) -> Option<Opening> {
         let taken = self.take(OPENINGS.iter().map(|entry| entry.0).collect());
         OPENINGS.iter().find(|entry| taken.contains(entry.0)).map(|entry| entry.1)

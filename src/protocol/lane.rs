@@ -96,6 +96,7 @@ impl Lane {
         self.key == key
     }
 
+    #[inline(always)]
     pub fn open_record(&mut self, key: u64, run: Run) {
         self.close_record();
         let frame = &mut self.batch.frame;
@@ -106,6 +107,7 @@ impl Lane {
         self.key = if run.count == 1 { key } else { 0 };
     }
 
+    #[inline(always)]
     fn close_record(&mut self) {
         if !self.batch.is_empty() {
             wire::close_record(&mut self.batch.frame, self.record);
@@ -113,6 +115,7 @@ impl Lane {
     }
 
     /// Swaps the batch for an empty one.
+    #[inline(always)]
     pub fn take(&mut self, empty: Batch) -> Batch {
         self.close_record();
         self.key = 0;

@@ -24,6 +24,9 @@ const LINE: usize = 64;
 pub struct Limits {
     /// The longest request or reply.
     pub frame: usize,
+    /// A frame takes no more items of up to a cache line once it is this long, so that the target
+    /// starts on a burst while the origin goes on. It holds at least one such item.
+    pub burst: usize,
     /// The bytes of requests, replies and long transfers that may be unacknowledged.
     pub credit: u64,
     /// Contiguous puts and gets from this length on are long transfers.
@@ -35,6 +38,11 @@ pub struct Limits {
 }
 
 impl Limits {
+    #[inline(always)]
+    fn frame_for(&self, run: Run) -> usize {
+        if run.len * run.count <= LINE { self.burst } else { self.frame }
+    }
+
     /// The most bytes that one item may cover; whole cache lines, where frames are that long.
     #[inline(always)]
     pub fn piece(&self) -> usize {
@@ -157,7 +165,7 @@ impl Link {
             thread,
             #[inline(always)]
             |lane| {
-                if !lane.batch.has_room_for(action, run, self.limits.frame) {
+                if !lane.batch.has_room_for(action, run, self.limits.frame_for(run)) {
                     return Issued::Full(index);
                 }
                 let issued = if lane.continues(key) {
@@ -186,7 +194,7 @@ impl Link {
             thread,
             #[inline(always)]
             |lane: &mut Lane| {
-                let limit = self.limits.frame.min(lane.batch.frame.capacity());
+                let limit = self.limits.frame_for(run).min(lane.batch.frame.capacity());
                 let joins = lane.continues(action.key(run))
                     && lane.batch.has_room_for(action, run, limit)
                     && !(action.fetches() && lane.batch.sinks.len() == lane.batch.sinks.capacity());

@@ -108,6 +108,7 @@ impl Channel {
         self.expected.is_empty()
     }
 
+    #[inline(always)]
     pub fn receipt(&self) -> Receipt {
         let credit = self.position.saturating_sub(self.link.limits.credit);
         Receipt { credit, local: credit.max(self.borrowing), remote: self.position }
@@ -204,6 +205,7 @@ impl Channel {
         }
     }
 
+    #[inline(always)]
     fn emit(
         &mut self,
         batch: Batch,
@@ -249,6 +251,7 @@ impl Channel {
         self.link.flags.insert(Flags::FAULTED);
     }
 
+    #[inline(always)]
     pub fn handle_reply(&mut self, mut bytes: &[u8], tags: &Tags, out: &mut Outputs) -> Result<()> {
         let Some(expected) =
             self.expected.get(self.replied).filter(|e| e.reply_bytes == bytes.len())
@@ -275,6 +278,7 @@ impl Channel {
     }
 
     /// Completes requests in order. The position is stored last, as it releases waiting threads.
+    #[inline(always)]
     fn retire(&mut self, tags: &Tags, out: &mut Outputs) {
         let link = &*self.link;
         while self.replied > 0 && self.expected[0].transfer.is_none_or(|(_, done)| done) {
@@ -321,11 +325,13 @@ fn scatter_around(sinks: &[Sink<'_>], bytes: &[u8], void: impl Iterator<Item = R
 }
 
 impl Outputs {
+    #[inline(always)]
     fn empty_batch(&mut self) -> Batch {
         let sinks = self.spare_sinks.pop().unwrap_or_default();
         Batch { frame: self.pool.take(), sinks, reply_bytes: 0, borrowers: 0 }
     }
 
+    #[inline(always)]
     fn recycle_sinks(&mut self, mut sinks: Vec<Sink<'static>>) {
         if sinks.capacity() > 0 && self.spare_sinks.len() < Pool::KEPT {
             sinks.clear();

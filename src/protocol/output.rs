@@ -51,12 +51,15 @@ impl Pool {
     pub(super) const KEPT: usize = 64;
 
     /// A frame with room for its header and nothing else.
+    #[inline(always)]
     pub fn take(&mut self) -> Vec<u8> {
         let mut frame = self.0.pop().unwrap_or_default();
-        frame.resize(HEADER, 0);
+        frame.clear();
+        frame.extend_from_slice(&[0; HEADER]);
         frame
     }
 
+    #[inline(always)]
     pub fn give(&mut self, frame: Vec<u8>) {
         if self.0.len() < Self::KEPT {
             self.0.push(frame);
@@ -81,6 +84,7 @@ impl Outputs {
     }
 
     /// Sends a frame whose body has been written in place; `message` gives its header.
+    #[inline(always)]
     pub fn send_in(
         &mut self,
         mut frame: Vec<u8>,

@@ -77,6 +77,7 @@ pub struct Target {
 }
 
 impl Target {
+    #[inline(always)]
     fn visitor(&mut self, address: Address) -> (&mut Visitor, &mut Common) {
         let new = || Visitor { address, ..Visitor::default() };
         (self.visitors.entry(address).or_insert_with(new), &mut self.common)
@@ -87,6 +88,7 @@ impl Target {
     }
 
     /// `frame` is the whole message, of which the two others are the decoded parts.
+    #[inline(always)]
     pub fn handle_request(
         &mut self,
         from: Address,
@@ -197,6 +199,7 @@ impl Target {
 
 impl Visitor {
     /// Whether the visitor's next request may run now.
+    #[inline(always)]
     fn admit(&mut self, envelope: Envelope, common: &mut Common, site: &Site) -> Result<bool> {
         if envelope.stamp.wrapping_sub(common.fences) as i32 > 0 {
             return Ok(false);
@@ -237,6 +240,7 @@ impl Visitor {
         Ok(())
     }
 
+    #[inline(always)]
     fn run(&mut self, envelope: Envelope, body: Body<'_>, context: &mut Context<'_>) -> Result<()> {
         let mut response = Response { reply: context.out.pool.take(), faults: Vec::new() };
         let transfer = match body {
@@ -289,6 +293,7 @@ impl Visitor {
         Ok(if memory.is_some() { start..start + run.len } else { 0..0 })
     }
 
+    #[inline(always)]
     fn finish(&mut self, request: Unfinished, context: &mut Context<'_>) -> Result<()> {
         let Unfinished { envelope, response: Response { reply, faults }, .. } = request;
         let Context { site, out, .. } = context;

@@ -148,6 +148,7 @@ pub enum Message<'a> {
 }
 
 impl<'a> Message<'a> {
+    #[inline(always)]
     fn parts(&self, window: WindowId) -> (Header, &[u8]) {
         let header = |kind| Header { kind, window: window.0, ..Header::zeroed() };
         match self {
@@ -188,12 +189,16 @@ impl<'a> Message<'a> {
     }
 
     /// Writes the header into the room for it at the start of `frame`, and appends the body.
+    #[inline(always)]
     pub fn encode(&self, window: WindowId, frame: &mut Vec<u8>) {
         let (header, body) = self.parts(window);
         frame[..HEADER].copy_from_slice(bytes_of(&header));
-        frame.extend_from_slice(body);
+        if !body.is_empty() {
+            frame.extend_from_slice(body);
+        }
     }
 
+    #[inline(always)]
     pub fn decode(mut body: &'a [u8]) -> Result<(WindowId, Self)> {
         let Header { kind, flags, detail, stamp, window } = take(&mut body)?;
         let envelope = Envelope {

@@ -28,6 +28,7 @@ pub fn program(seed: u64) -> Program {
     let frame = random.usize(80..=200);
     let limits = Limits {
         frame,
+        burst: frame.min(128).max(frame / 2),
         credit: frame as u64 * [1, 2, 4, 32][random.usize(..4)],
         long_from: frame + random.usize(1..32),
         long_piece: 2 * frame,

@@ -11,8 +11,14 @@ use crate::protocol::{Address, Limits, Neighbour, Ranks, Site, Tags, WindowId};
 use crate::raw::{Extents, Flavor, Input, Output, Parts, Shape, Shared, Target, Window, Wiring};
 use crate::transport::Transport;
 
-pub const TINY: Limits =
-    Limits { frame: 256, credit: 2048, long_from: 512, long_piece: 1024, long_transfers: 2 };
+pub const TINY: Limits = Limits {
+    frame: 256,
+    burst: 256,
+    credit: 2048,
+    long_from: 512,
+    long_piece: 1024,
+    long_transfers: 2,
+};
 
 const GUARD: [u8; 64] = [0xA5; 64];
 

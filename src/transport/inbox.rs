@@ -118,6 +118,7 @@ impl Inbox {
 
     /// Appends a block of under 64 KiB, and returns the slots used with it; or `None` if there is
     /// no room. `consumed` is the writer's last reading, which saves most new ones.
+    #[inline(always)]
     pub fn write(
         &self,
         from: Address,
@@ -193,6 +194,7 @@ impl Reader {
         })
     }
 
+    #[inline(always)]
     pub fn frame(&self, number: u32) -> &[u8] {
         let (inbox, label) = (self.inbox(), self.label(number));
         // SAFETY: the bytes are the reader's until `recycle`, which borrows `self` mutably.
@@ -202,6 +204,7 @@ impl Reader {
     }
 
     /// Gives the oldest frame's room back to the writers.
+    #[inline(always)]
     pub fn recycle(&mut self) {
         let bytes = self.label(self.oldest).end;
         self.oldest = self.oldest.wrapping_add(1);

@@ -31,6 +31,7 @@ struct Outbox {
 }
 
 impl Outbox {
+    #[inline(always)]
     fn write(&mut self, from: Address, tag: u16, bytes: Source<'_>) -> bool {
         let written = self.inbox.write(from, tag, bytes, &mut self.consumed);
         self.unread = written.or(self.unread).or(Some(self.consumed.slots.wrapping_add(1)));
@@ -38,7 +39,7 @@ impl Outbox {
     }
 
     /// Writes as much as fits, and gives back the rest.
-    #[inline]
+    #[inline(always)]
     fn deliver(
         &mut self,
         from: Address,
@@ -115,10 +116,12 @@ impl Neighbours {
         self.blocked.is_empty() && self.sent.is_empty()
     }
 
+    #[inline(always)]
     pub fn has(&self, address: Address) -> bool {
         self.outboxes.contains_key(&address)
     }
 
+    #[inline(always)]
     pub fn send(&mut self, to: Address, parcel: Parcel, pool: &mut Pool) {
         let outbox = self.outboxes.get_mut(&to).expect("a neighbour");
         if outbox.unread.is_none() {

@@ -18,8 +18,9 @@ use crate::protocol::{Address, Limits};
 use crate::settings::Settings;
 use crate::trace::event;
 
-/// Short enough that the two ends of a burst work at the same time, and in their first cache.
+/// Short enough that the two ends work at the same time, and in their first cache.
 const INBOX_FRAME: usize = 32 << 10;
+const INBOX_BURST: usize = 16 << 10;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
@@ -140,6 +141,7 @@ impl Network {
     pub fn message_limits(&self) -> Limits {
         Limits {
             frame: self.frame_bytes,
+            burst: self.frame_bytes,
             credit: (2 << 20).max(4 * self.frame_bytes as u64),
             long_from: 256 << 10,
             long_piece: 1 << 20,
@@ -151,6 +153,7 @@ impl Network {
     pub fn inbox_limits(&self) -> Limits {
         Limits {
             frame: self.frame_bytes.min(INBOX_FRAME),
+            burst: self.frame_bytes.min(INBOX_BURST),
             credit: u64::from(RING_BYTES) * 3 / 4,
             long_from: INBOX_FRAME,
             long_piece: RING_BYTES as usize / 4,
