@@ -149,9 +149,8 @@ impl<'a> Sink<'a> {
 }
 
 /// Past the size of the second cache, glibc gives up the CPU's string instruction for a loop that
-/// is a fifth slower. So blocks that still fit the last cache are copied in stretches.
+/// is a fifth slower. So long blocks are copied in stretches.
 const STRETCH: usize = 256 << 10;
-const CACHED: usize = 16 << 20;
 
 const LINE: usize = 64;
 const FEW_SETS: isize = 512;
@@ -234,7 +233,7 @@ impl Blocks {
             16 => each(16),
             32 => each(32),
             // SAFETY: the caller's promise.
-            len @ STRETCH..=CACHED => self.starts().for_each(|(to, from)| unsafe {
+            len @ STRETCH.. => self.starts().for_each(|(to, from)| unsafe {
                 for at in (0..len).step_by(STRETCH) {
                     ptr::copy(from.add(at), to.add(at), STRETCH.min(len - at));
                 }
