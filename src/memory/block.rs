@@ -40,7 +40,8 @@ impl Block {
     /// Allocates memory that only this process can reach.
     pub(crate) fn private(bytes: usize, align: usize) -> Result<Self> {
         let wanted = Self::layout(bytes, align)?;
-        // Aligned by hand: with a low alignment the allocator need not touch the pages to zero them.
+        // Aligned by hand: with a low alignment the allocator need not touch the pages to zero
+        // them.
         let layout = Layout::from_size_align(wanted.size() + wanted.align(), 1)
             .map_err(|_| refused(bytes))?;
         // SAFETY: the size is not zero.

@@ -76,7 +76,8 @@ impl Exposed {
 impl View<'_> {
     /// The memory of a run that is not empty, if all its blocks are exposed.
     ///
-    /// Only a long transfer may keep the span beyond the view; detaching and closing wait for those.
+    /// Only a long transfer may keep the span beyond the view; detaching and closing wait for
+    /// those.
     #[inline(always)]
     pub fn resolve(&mut self, run: Run) -> Option<Sink<'static>> {
         let exposed = if run.count == 1 {

@@ -70,7 +70,8 @@ impl Gate {
         party.neighbours.iter().for_each(|neighbour| neighbour.wait_for_marks());
     }
 
-    /// Runs `atomic` if the gate is relaxed, and returns whether it ran and says that it did its job.
+    /// Runs `atomic` if the gate is relaxed, and returns whether it ran and says that it did its
+    /// job.
     #[inline(always)]
     pub fn pass(&self, own: &Presence, thread: &Thread, atomic: impl FnOnce() -> bool) -> bool {
         let Some(mark) = own.marks.get(thread.index) else { return false };

@@ -84,7 +84,8 @@ impl Progress {
             }
             return Ok(());
         }
-        // Most waits for a mapped peer end within the time that reading the clock would add to them.
+        // Most waits for a mapped peer end within the time that reading the clock would add to
+        // them.
         if !self.is_active() && thread.last_yield_nanos.get() < UNSHARED.as_nanos() as u64 {
             for _ in 0..BARE_SPINS {
                 hint::spin_loop();
@@ -167,7 +168,8 @@ impl Progress {
         self.engines().map(|engine| engine.turns.get()).sum()
     }
 
-    /// Whether other threads have polled all through the `time` since there had been so many `turns`.
+    /// Whether other threads have polled all through the `time` since there had been so many
+    /// `turns`.
     pub(super) fn was_attended(&self, turns: u64, time: Duration) -> bool {
         u128::from(self.turns().saturating_sub(turns)) * ATTENTIVE.as_nanos() > time.as_nanos()
     }
@@ -233,7 +235,8 @@ impl Hooked for Progress {
             return false;
         }
         let worked = self.poll(thread, Effort::Nested);
-        // Some hosts never yield, and the thread or rank that would end this wait may need the core.
+        // Some hosts never yield, and the thread or rank that would end this wait may need the
+        // core.
         thread.ticks.add(Weight::Full as u64);
         if !worked && has_had_its_share(thread) {
             self.yield_core(thread);

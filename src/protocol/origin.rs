@@ -1,7 +1,8 @@
 //! The origin's state machine: it turns lanes into requests and matches replies to them.
 //!
-//! A channel counts the cost of all it has sent: the bytes of each request, reply and long transfer,
-//! and a little more for each frame. That *position* orders frames, and bounds what either end buffers.
+//! A channel counts the cost of all it has sent: the bytes of each request, reply and long
+//! transfer, and a little more for each frame. That *position* orders frames, and bounds what
+//! either end buffers.
 
 use std::collections::VecDeque;
 use std::ops::Range;

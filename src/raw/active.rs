@@ -122,7 +122,8 @@ impl Window {
         self.port.run(thread, |endpoint| endpoint.finish_fence(self.site().id))
     }
 
-    /// Waits for all ranks, serving peers meanwhile. Collective, for one thread of a rank at a time.
+    /// Waits for all ranks, serving peers meanwhile. Collective, for one thread of a rank at a
+    /// time.
     ///
     /// It completes no operation, and is allowed in any epoch.
     pub fn barrier(&self) -> Result<()> {
@@ -191,7 +192,8 @@ impl Window {
         }
     }
 
-    /// Opens an exposure epoch to `origins`. Local, and sends nothing: their frames wait for it here.
+    /// Opens an exposure epoch to `origins`. Local, and sends nothing: their frames wait for it
+    /// here.
     pub fn post(&self, origins: &[i32]) -> Result<()> {
         let (site, thread, origins) = (self.site(), thread::current(), self.group(origins)?);
         self.progress().check()?;
@@ -213,7 +215,8 @@ impl Window {
         self.port.run(thread, |endpoint| endpoint.post(site.id, remote))
     }
 
-    /// Opens an access epoch on `targets`. Local; the first access to a mapped one waits for its post.
+    /// Opens an access epoch on `targets`. Local; the first access to a mapped one waits for its
+    /// post.
     pub fn start(&self, targets: &[i32]) -> Result<()> {
         let (thread, targets) = (thread::current(), self.group(targets)?);
         self.progress().check()?;

@@ -304,7 +304,8 @@ impl Window {
         }
     }
 
-    /// A compare-and-swap that the peer's check has refused is out of range, or on this rank's own regions.
+    /// A compare-and-swap that the peer's check has refused is out of range, or on this rank's own
+    /// regions.
     #[inline(never)]
     fn swap_attached(
         &self,

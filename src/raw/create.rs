@@ -63,7 +63,8 @@ pub struct WindowSpec {
     pub memory: Memory,
     /// Bytes in one step of a displacement at this rank: at least 1. Ignored if dynamic.
     pub unit: usize,
-    /// A name for the element type, on which the ranks must agree; unless it is empty, on `unit` too.
+    /// A name for the element type, on which the ranks must agree; unless it is empty, on `unit`
+    /// too.
     pub element: &'static str,
 }
 
@@ -247,7 +248,8 @@ impl Runtime {
     ///
     /// # Safety
     /// `comm` must be a valid communicator. [`Memory::Existing`] must stay valid and writable
-    /// until [`Window::free`] returns, or what is given to [`Window::keep_until_closed`] is dropped.
+    /// until [`Window::free`] returns, or what is given to [`Window::keep_until_closed`] is
+    /// dropped.
     pub unsafe fn create_window(&self, comm: MPI_Comm, spec: Result<WindowSpec>) -> Result<Window> {
         let progress = &self.shared().progress;
         progress.check()?;
@@ -331,7 +333,8 @@ impl Runtime {
             neighbours.iter().all(|neighbour| members[neighbour.rank as usize].may_relax != 0);
         let exposed = match local.flavor {
             Flavor::Dynamic => Exposed::dynamic(),
-            // SAFETY: the memory is a block that outlives the window's use, or the caller's promise.
+            // SAFETY: the memory is a block that outlives the window's use, or the caller's
+            // promise.
             _ => unsafe {
                 Exposed::fixed(std::ptr::with_exposed_provenance_mut(own.base), own.extent.bytes)
             },

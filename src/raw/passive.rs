@@ -100,7 +100,8 @@ impl Window {
         self.after_unlock(thread)
     }
 
-    /// Completes mapped stores and drives the engine: a remote origin may be next in the queue, and a program may poll by locking and reading.
+    /// Completes mapped stores and drives the engine: a remote origin may be next in the queue, and
+    /// a program may poll by locking and reading.
     #[inline(always)]
     fn after_unlock(&self, thread: &'static Thread) -> Result<()> {
         complete_mapped(thread, Until::Remote);
@@ -176,7 +177,8 @@ impl Window {
         self.after_unlock(thread)
     }
 
-    /// Sends to every remote peer of `visits`, waits, and reports the first access that one refused.
+    /// Sends to every remote peer of `visits`, waits, and reports the first access that one
+    /// refused.
     #[inline(never)]
     pub(super) fn finish_remotes(
         &self,

@@ -13,7 +13,8 @@ use crate::sync::{AtomicU32, AtomicUsize, LockKind, Thread, Ticket, Turn, thread
 use crate::trace::event;
 use crate::transport::Network;
 
-/// Larger groups that differ in size do not keep a list, so a window's state does not grow with them.
+/// Larger groups that differ in size do not keep a list, so a window's state does not grow with
+/// them.
 const LISTED_EXTENTS: usize = 32;
 
 /// What an origin knows of its peers' sizes before it has touched them.

@@ -46,7 +46,8 @@ struct Inner {
 
 /// The progress engine and its thread. Clones share them.
 ///
-/// Dropping a runtime does nothing; see [`shut_down`](Self::shut_down). A process has one at a time.
+/// Dropping a runtime does nothing; see [`shut_down`](Self::shut_down). A process has one at a
+/// time.
 #[derive(Clone)]
 pub struct Runtime(Arc<Inner>);
 
@@ -177,7 +178,8 @@ impl Runtime {
             progress.print(&self.stats().to_string());
         }
         self.0.carriers.lock().clear();
-        // SAFETY: the engines have halted, and creating a window now fails before it uses a network.
+        // SAFETY: the engines have halted, and creating a window now fails before it uses a
+        // network.
         carriers.iter().try_for_each(|carrier| unsafe { carrier.network.disconnect() })?;
         self.0.teams.retire()
     }

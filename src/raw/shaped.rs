@@ -116,7 +116,8 @@ impl Window {
                 let _attached = (self.flavor == Flavor::Dynamic)
                     .then(|| self.check_own_regions(cursor.clone()))
                     .transpose()?;
-                // SAFETY: all of the shape lies in the peer's memory, or in regions that stay attached.
+                // SAFETY: all of the shape lies in the peer's memory, or in regions that stay
+                // attached.
                 let mut memory =
                     unsafe { Walk::at(ptr::with_exposed_provenance(mapped.base), cursor) };
                 self.apply(mapped, action, carried, &mut memory, &mut buffers);

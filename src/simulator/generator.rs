@@ -124,7 +124,8 @@ impl Writer<'_> {
         self.is_level = false;
     }
 
-    /// Adds what `thread` makes, given its number and how many there are, for one thread or several.
+    /// Adds what `thread` makes, given its number and how many there are, for one thread or
+    /// several.
     fn threads(&mut self, rank: usize, thread: impl Fn(&mut Self, usize, usize) -> Vec<Step>) {
         let count = [1, 1, 1, 2, 3][self.accesses.random.usize(..5)];
         let mut threads: Vec<_> = (0..count).map(|index| thread(self, index, count)).collect();

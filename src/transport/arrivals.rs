@@ -14,7 +14,8 @@ struct Receive {
 }
 
 impl Receive {
-    /// Takes a part. An empty one means that the target has refused a get. Returns whether it was the last.
+    /// Takes a part. An empty one means that the target has refused a get. Returns whether it was
+    /// the last.
     fn take(&mut self, part: &[u8]) -> bool {
         let part = &part[..part.len().min(self.bytes_left)];
         if let Some(sink) = &mut self.sink {

@@ -65,7 +65,8 @@ impl Messages {
         let post = |index: usize| {
             let (buffer, len) =
                 (buffers.as_ptr().wrapping_add(index * frame_bytes).cast(), frame_bytes as c_int);
-            // SAFETY: the buffer is this receive's alone, and `halt` ends the request before it is freed.
+            // SAFETY: the buffer is this receive's alone, and `halt` ends the request before it is
+            // freed.
             unsafe {
                 let (bytes, anyone, tag) =
                     (ffi::RSMPI_UINT8_T, ffi::RSMPI_ANY_SOURCE, Tags::FRAMES.into());

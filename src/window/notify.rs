@@ -11,7 +11,8 @@ impl<T: Pod> Epoch<'_, T> {
     /// message if the data is small. Whoever sees the count sees the data. Not collective, and it
     /// needs no flush.
     ///
-    /// Each rank of a window has [`SIGNALS`](crate::SIGNALS) counters, which start at zero and only grow.
+    /// Each rank of a window has [`SIGNALS`](crate::SIGNALS) counters, which start at zero and only
+    /// grow.
     ///
     /// ```
     /// # let farside = farside::initialize()?;
