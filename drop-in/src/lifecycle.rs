@@ -97,12 +97,8 @@ pub fn abort(message: &str) -> ! {
     if let Some(runtime) = running() {
         runtime.abort(message);
     }
-    eprintln!("farside: {message}");
-    if has_world() {
-        // SAFETY: MPI is initialised.
-        unsafe { ffi::PMPI_Abort(host::COMM_WORLD, 1) };
-    }
-    std::process::exit(1)
+    // SAFETY: MPI is initialised if there is a world.
+    unsafe { farside::raw::abort(has_world().then_some(host::COMM_WORLD), message) }
 }
 
 fn join_world(provided: c_int) -> Outcome {

@@ -23,7 +23,7 @@ pub use active::FenceHints;
 pub use create::{Memory, WindowSpec};
 pub use operations::{COPIED_PUT_BYTES, Input, Output, Routes, Target, Word};
 pub use request::Request;
-pub use runtime::Runtime;
+pub use runtime::{Runtime, abort};
 pub use window::{Flavor, Segment, Window};
 
 #[cfg(test)]

@@ -290,6 +290,15 @@ impl Runtime {
     }
 }
 
+/// [`Runtime::abort`] for when there is none. Without `world` it ends only this process. Local.
+///
+/// # Safety
+/// `world` must be a valid communicator.
+pub unsafe fn abort(world: Option<MPI_Comm>, message: &str) -> ! {
+    // SAFETY: the caller's promise.
+    transport::abort(world.map(|world| unsafe { Comm::new(world) }), &format!("farside: {message}"))
+}
+
 fn connect(comm: Comm, settings: Result<&Settings>) -> Result<Carrier> {
     let (network, transport) = Network::connect(comm, settings)?;
     let engine = Engine::new(Box::new(transport), network.message_limits(), Tags::new(Tags::EACH));

@@ -3,7 +3,6 @@
 //! All calls use the `PMPI_` names, so profilers do not take Farside's traffic for the program's.
 
 use std::ffi::{c_int, c_void};
-use std::io::{self, Write};
 use std::marker::PhantomData;
 use std::mem::MaybeUninit;
 use std::ptr;
@@ -265,15 +264,4 @@ pub fn at_finalize<T: Send + Sync>(value: T) -> Result<()> {
     // SAFETY: a constant.
     cache.set(Comm(unsafe { ffi::RSMPI_COMM_SELF }), Arc::new(value))?;
     cache.retire()
-}
-
-/// Prints `message` and ends the job of `comm`, or without one this process.
-pub fn abort(comm: Option<Comm>, message: &str) -> ! {
-    // Nothing is left to do about a closed standard error.
-    let _ = io::stderr().write_all(format!("{message}\n").as_bytes());
-    if let Some(comm) = comm {
-        // SAFETY: a valid communicator.
-        unsafe { ffi::PMPI_Abort(comm.0, 1) };
-    }
-    std::process::abort()
 }

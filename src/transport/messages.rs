@@ -10,9 +10,9 @@ use std::{mem, ptr, slice};
 
 use mpi::ffi::{self, MPI_Request, MPI_Status};
 
-use super::comm::{Comm, abort, checked, output};
+use super::comm::{Comm, checked, output};
 use super::hook::{self, IsComplete};
-use super::{Completion, Effort, Slot};
+use super::{Completion, Effort, Slot, abort};
 use crate::error::Result;
 use crate::memory::{Block, Run, Sink, Source};
 use crate::protocol::{Address, Output, Pool, Tags, Transfer};

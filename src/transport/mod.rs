@@ -1,5 +1,6 @@
 //! The only code that moves bytes: through the host MPI, or through a neighbour's inbox.
 
+mod abort;
 mod arrivals;
 mod comm;
 pub mod hook;
@@ -11,7 +12,8 @@ mod network;
 mod tests;
 mod wires;
 
-pub use comm::{Comm, CommCache, abort, at_finalize};
+pub use abort::abort;
+pub use comm::{Comm, CommCache, at_finalize};
 pub use network::Network;
 
 use crate::error::Result;

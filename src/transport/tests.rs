@@ -1,10 +1,12 @@
-//! The inbox, with real threads for its writers.
+//! The inbox, with real threads for its writers; and the last words of a job.
 
+use std::io::{self, Read, Write};
 use std::iter;
 use std::thread::yield_now;
 
 use fastrand::Rng;
 
+use super::abort::wait_until_read;
 use super::inbox::{Inbox, Label, Position, RING_BYTES, Reader};
 use crate::memory::Source;
 use crate::testing::for_each_seed;
@@ -76,4 +78,18 @@ fn a_full_inbox_refuses_a_frame_until_one_is_recycled() {
         reader.recycle();
         assert_eq!(fill(), 1);
     }
+}
+
+#[test]
+fn an_abort_waits_until_the_launcher_has_read_the_message() {
+    let (mut launcher, mut stream) = io::pipe().unwrap();
+    stream.write_all(b"the cause").unwrap();
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            std::thread::sleep(std::time::Duration::from_millis(20));
+            launcher.read_exact(&mut [0; 9]).unwrap();
+        });
+        wait_until_read(&stream);
+        assert_eq!(rustix::io::ioctl_fionread(&stream), Ok(0));
+    });
 }
