@@ -1,4 +1,7 @@
 //! How the drop-in gets into a process, and what it tells its user.
+//!
+//! A process that ends at once or without finalising runs alone, because a launcher may then drop
+//! its output or add its own.
 
 mod support;
 
@@ -7,7 +10,7 @@ use std::fs;
 use std::path::Path;
 use std::process::Command;
 
-use support::{Job, LIBRARY, Workshop, output_of, preloaded, source, tool};
+use support::{Job, LIBRARY, Workshop, output_of, preload, preloaded, source, tool};
 
 #[test]
 fn an_installation_preloads_and_links_wherever_it_is_moved() {
@@ -58,13 +61,12 @@ fn every_function_of_the_host_that_takes_a_window_is_replaced() {
 #[test]
 fn without_the_drop_in_a_test_program_fails() {
     let workshop = Workshop::new();
-    Job::new(2, workshop.c("reductions")).fails().says("farside_version");
+    Job::singleton(workshop.c("reductions")).fails().says("farside_version");
 }
 
 #[test]
 fn a_process_without_mpi_is_left_alone() {
-    let _workshop = Workshop::new();
-    let outcome = preloaded(1, "sh").args(["-c", "echo hello | cat"]).succeeds();
+    let outcome = preload(Job::singleton("sh")).args(["-c", "echo hello | cat"]).succeeds();
     assert_eq!((outcome.stdout.as_str(), outcome.stderr.as_str()), ("hello\n", ""));
 }
 
@@ -77,16 +79,20 @@ fn a_program_of_the_other_family_is_stopped() {
     fs::rename(workshop.c_with("other_family", ["-shared", "-fPIC", marker]), other).unwrap();
     let program =
         workshop.c_with("progress", ["-L.", "-Wl,--no-as-needed,-lmpi_other,-rpath,$ORIGIN"]);
-    preloaded(1, program).fails().says("libfarside_mpi.so was built for").says("libmpi_other.so");
+    let outcome = preload(Job::singleton(program)).fails();
+    outcome.says("libfarside_mpi.so was built for").says("libmpi_other.so");
 }
 
 #[test]
 fn the_log_has_a_rank_on_each_line() {
     let workshop = Workshop::new();
-    let outcome = preloaded(2, workshop.c("progress")).env("FARSIDE_LOG", " Debug ").succeeds();
-    outcome.says("[rank 0] ").says("[rank 1] ").says("lock");
-    let mut lines = outcome.stderr.lines().filter(|line| line.contains("farside"));
-    assert!(lines.all(|line| line.starts_with("[rank ")), "{outcome}");
+    let logs = workshop.stderr_by_rank(&workshop.c("progress"), "FARSIDE_LOG", " Debug ");
+    assert!(logs[0].contains("lock"), "{}", logs[0]);
+    for (rank, log) in logs.iter().enumerate() {
+        let prefix = format!("[rank {rank}] ");
+        let mut lines = log.lines().filter(|line| line.contains("farside"));
+        assert!(log.contains(&prefix) && lines.all(|line| line.starts_with(&prefix)), "{log}");
+    }
 }
 
 #[test]

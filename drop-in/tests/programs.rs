@@ -56,9 +56,9 @@ fn a_fatal_error_names_its_cause() {
 #[test]
 fn a_long_wait_says_who_holds_the_lock() {
     let workshop = Workshop::new();
-    let job = preloaded(2, workshop.c("stall")).env("FARSIDE_STALL_SECONDS", "0.1");
+    let [said, _] = workshop.stderr_by_rank(&workshop.c("stall"), "FARSIDE_STALL_SECONDS", "0.1");
     let report = "MPI_Waitany on held waits for rank 1: its lock is held by rank 1 (exclusive)";
-    job.succeeds().says("passed").says(report).says("queued: rank 0 (shared)");
+    assert!(said.contains(&format!("{report}; queued: rank 0 (shared)")), "{said}");
 }
 
 #[test]

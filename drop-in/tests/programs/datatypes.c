@@ -32,6 +32,7 @@ enum { PACKS_DARRAYS = 1 };
 #endif
 
 static MPI_Datatype random_array(MPI_Datatype item) {
+    static const int WAYS[] = {MPI_DISTRIBUTE_NONE, MPI_DISTRIBUTE_BLOCK, MPI_DISTRIBUTE_CYCLIC};
     int sizes[3], parts[3], starts[3], ways[3], blocks[3], grid[3], processes = 1;
     int n = between(1, 3), order = between(0, 1) ? MPI_ORDER_C : MPI_ORDER_FORTRAN;
     MPI_Count large_sizes[3], large_parts[3], large_starts[3];
@@ -40,7 +41,7 @@ static MPI_Datatype random_array(MPI_Datatype item) {
         large_sizes[k] = sizes[k] = between(1, 7);
         large_parts[k] = parts[k] = between(1, sizes[k]);
         large_starts[k] = starts[k] = between(0, sizes[k] - parts[k]);
-        ways[k] = (int[]){MPI_DISTRIBUTE_NONE, MPI_DISTRIBUTE_BLOCK, MPI_DISTRIBUTE_CYCLIC}[between(0, 2)];
+        ways[k] = WAYS[between(0, LENGTH(WAYS) - 1)];
         processes *= grid[k] = ways[k] == MPI_DISTRIBUTE_NONE ? 1 : between(1, 3);
         int least = ways[k] == MPI_DISTRIBUTE_CYCLIC ? 1 : (sizes[k] + grid[k] - 1) / grid[k];
         blocks[k] = between(0, 1) ? MPI_DISTRIBUTE_DFLT_DARG : between(least, least + 2);
@@ -130,7 +131,8 @@ static int fits(MPI_Datatype type, int count) {
     MPI_Type_size_x(type, &bytes);
     MPI_Type_get_extent(type, &lower, &extent);
     MPI_Type_get_true_extent(type, &first, &span);
-    return bytes == 0 || (bytes * count <= BYTES && labs(first) + span + count * labs(extent) < REACH);
+    if (bytes == 0) return 1;
+    return bytes * count <= BYTES && labs(first) + span + count * labs(extent) < REACH;
 }
 
 static unsigned char pattern[BYTES], packed[BYTES], unpacked[BYTES], got[BYTES], zeros[BYTES];
@@ -198,14 +200,16 @@ static void freed_before_the_flush(void) {
     static int places[BLOCKS], lengths[BLOCKS], values[8 * BLOCKS], old[8 * BLOCKS];
     int *memory, total = 0;
     state = 1;
-    for (int k = 0; k < BLOCKS; k++) places[k] = 8 * k + between(0, 3), total += lengths[k] = between(1, 4);
+    for (int k = 0; k < BLOCKS; k++)
+        places[k] = 8 * k + between(0, 3), total += lengths[k] = between(1, 4);
     for (int k = 0; k < LENGTH(values); k++) values[k] = k + 1;
     MPI_Win win = allocate(sizeof values, MPI_COMM_WORLD, &memory);
     MPI_Win_lock_all(0, win);
     for (int round = 0; round < 3; round++) {
         MPI_Datatype type = irregular(places, lengths), other;
         if (round == 0) MPI_Put(values, 1, type, right, 0, 1, type, win);
-        if (round == 1) MPI_Get_accumulate(values, 1, type, old, 1, type, right, 0, 1, type, MPI_SUM, win);
+        if (round == 1)
+            MPI_Get_accumulate(values, 1, type, old, 1, type, right, 0, 1, type, MPI_SUM, win);
         if (round == 2) MPI_Get(values, total, MPI_INT, right, 0, 1, type, win);
         MPI_Type_free(&type);
         MPI_Type_vector(2, 1, 5, MPI_CHAR, &other);

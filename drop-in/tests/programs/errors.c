@@ -7,7 +7,9 @@
 static int calls, last_code;
 static MPI_Win last_window;
 
-static void count_call(MPI_Win *win, int *code, ...) { calls++, last_code = *code, last_window = *win; }
+static void count_call(MPI_Win *win, int *code, ...) {
+    calls++, last_code = *code, last_window = *win;
+}
 static void no_op(void *in, void *out, int *length, MPI_Datatype *type) {
     (void)in, (void)out, (void)length, (void)type;
 }
@@ -32,24 +34,31 @@ static void operations(MPI_Win win, int *memory) {
     MPI_Op own;
     MPI_Request request;
     MPI_Op_create(no_op, 1, &own);
-    MPI_Type_create_struct(2, (int[]){1, 1}, (MPI_Aint[]){0, 4}, (MPI_Datatype[]){MPI_INT, MPI_FLOAT}, &mixed);
+    MPI_Type_create_struct(2, (int[]){1, 1}, (MPI_Aint[]){0, 4},
+                           (MPI_Datatype[]){MPI_INT, MPI_FLOAT}, &mixed);
     MPI_Type_commit(&mixed);
 
     FAILS(MPI_ERR_RMA_SYNC, "epoch", MPI_Put(words, 1, MPI_INT, right, 0, 1, MPI_INT, win));
     MPI_Win_lock_all(0, win);
-    FAILS(MPI_ERR_RANK, "MPI_Put: grid: there is no rank 99", MPI_Put(words, 1, MPI_INT, 99, 0, 1, MPI_INT, win));
+    FAILS(MPI_ERR_RANK, "MPI_Put: grid: there is no rank 99",
+          MPI_Put(words, 1, MPI_INT, 99, 0, 1, MPI_INT, win));
     FAILS(MPI_ERR_RMA_RANGE, "12..20", MPI_Put(words, 2, MPI_INT, right, 12, 2, MPI_INT, win));
     FAILS(MPI_ERR_DISP, "-4..0", MPI_Get(words, 1, MPI_INT, right, -4, 1, MPI_INT, win));
     FAILS(MPI_ERR_COUNT, "-1", MPI_Get(words, -1, MPI_INT, right, 0, -1, MPI_INT, win));
     FAILS(MPI_ERR_TRUNCATE, "8 bytes", MPI_Put(words, 2, MPI_INT, right, 0, 1, MPI_INT, win));
     FAILS(MPI_ERR_BUFFER, "null", MPI_Put(NULL, 1, MPI_INT, right, 0, 1, MPI_INT, win));
     FAILS(MPI_ERR_TYPE, "NULL", MPI_Put(words, 1, MPI_DATATYPE_NULL, right, 0, 1, MPI_INT, win));
-    FAILS(MPI_ERR_OP, "predefined", MPI_Accumulate(words, 1, MPI_INT, right, 0, 1, MPI_INT, own, win));
-    FAILS(MPI_ERR_OP, "F32", MPI_Accumulate(words, 1, MPI_FLOAT, right, 0, 1, MPI_FLOAT, MPI_BOR, win));
-    FAILS(MPI_ERR_TYPE, "one predefined", MPI_Accumulate(words, 1, MPI_INT, right, 0, 1, MPI_FLOAT, MPI_SUM, win));
-    FAILS(MPI_ERR_TYPE, "one predefined", MPI_Accumulate(words, 1, mixed, right, 0, 1, mixed, MPI_SUM, win));
+    FAILS(MPI_ERR_OP, "predefined",
+          MPI_Accumulate(words, 1, MPI_INT, right, 0, 1, MPI_INT, own, win));
+    FAILS(MPI_ERR_OP, "F32",
+          MPI_Accumulate(words, 1, MPI_FLOAT, right, 0, 1, MPI_FLOAT, MPI_BOR, win));
+    FAILS(MPI_ERR_TYPE, "one predefined",
+          MPI_Accumulate(words, 1, MPI_INT, right, 0, 1, MPI_FLOAT, MPI_SUM, win));
+    FAILS(MPI_ERR_TYPE, "one predefined",
+          MPI_Accumulate(words, 1, mixed, right, 0, 1, mixed, MPI_SUM, win));
     FAILS(MPI_ERR_TYPE, "predefined", MPI_Fetch_and_op(words, old, mixed, right, 0, MPI_SUM, win));
-    FAILS(MPI_ERR_TYPE, "integer", MPI_Compare_and_swap(words, words, old, MPI_FLOAT, right, 0, win));
+    FAILS(MPI_ERR_TYPE, "integer",
+          MPI_Compare_and_swap(words, words, old, MPI_FLOAT, right, 0, win));
     FAILS(MPI_ERR_RANK, "MPI_Rget", MPI_Rget(words, 1, MPI_INT, -77, 0, 1, MPI_INT, win, &request));
     CHECK(request == MPI_REQUEST_NULL);
     FAILS(MPI_ERR_RMA_SYNC, "grid", MPI_Win_free(&win));

@@ -13,8 +13,10 @@ static void stay_in(enum place place, volatile int *word) {
     if (place == PROBE) MPI_Probe(MPI_ANY_SOURCE, MPI_ANY_TAG, world, &status);
     if (place == RECEIVE || place == PROBE)
         MPI_Recv(&message, 1, MPI_INT, MPI_ANY_SOURCE, MPI_ANY_TAG, world, &status);
-    if (place == WAIT) MPI_Irecv(&message, 1, MPI_INT, MPI_ANY_SOURCE, MPI_ANY_TAG, world, &request);
-    if (place == WAIT) MPI_Wait(&request, &status);
+    if (place == WAIT) {
+        MPI_Irecv(&message, 1, MPI_INT, MPI_ANY_SOURCE, MPI_ANY_TAG, world, &request);
+        MPI_Wait(&request, &status);
+    }
     if (place >= RECEIVE && place <= WAIT) CHECK(message == 0 && status.MPI_TAG == (int)place);
     if (place == SYNCHRONOUS_SEND) MPI_Ssend(&message, 1, MPI_INT, 0, 0, world);
 }
@@ -31,8 +33,10 @@ int main(void) {
             MPI_Fetch_and_op(&one, &old, MPI_INT, 1, 0, MPI_SUM, win);
             MPI_Win_unlock(1, win);
             CHECK(old == place);
-            if (place >= RECEIVE && place <= WAIT) MPI_Send(&rank, 1, MPI_INT, 1, place, MPI_COMM_WORLD);
-            if (place == SYNCHRONOUS_SEND) MPI_Recv(&old, 1, MPI_INT, 1, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+            if (place >= RECEIVE && place <= WAIT)
+                MPI_Send(&rank, 1, MPI_INT, 1, place, MPI_COMM_WORLD);
+            if (place == SYNCHRONOUS_SEND)
+                MPI_Recv(&old, 1, MPI_INT, 1, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
         }
         if (place == ALLREDUCE) MPI_Allreduce(&one, &old, 1, MPI_INT, MPI_SUM, MPI_COMM_WORLD);
         MPI_Barrier(MPI_COMM_WORLD);

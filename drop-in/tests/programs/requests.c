@@ -3,7 +3,9 @@
 
 enum { GET, FETCH, PUT, ADD, NOWHERE, NONE, RECEIVE, SEND, REQUESTS };
 enum { WORDS = 1 << 15, STEP = WORDS * sizeof(int) };
-enum way { WAIT, WAITALL, WAITANY, WAITSOME, TEST, TESTALL, TESTANY, TESTSOME, STATUS, STATUSES, WAYS };
+enum way {
+    WAIT, WAITALL, WAITANY, WAITSOME, TEST, TESTALL, TESTANY, TESTSOME, STATUS, STATUSES, WAYS
+};
 
 static int source[WORDS], got[WORDS];
 
@@ -23,7 +25,8 @@ static void complete(enum way way, MPI_Request *requests) {
         if (way == WAITSOME) MPI_Waitsome(REQUESTS, requests, &count, indices, statuses);
         if (way == TEST) MPI_Test(&requests[k], &flag, MPI_STATUS_IGNORE);
         if (way == TESTALL) MPI_Testall(REQUESTS, requests, &flag, statuses);
-        if (way == TESTANY) MPI_Testany(REQUESTS, requests, &index, &flag, statuses), reported += flag;
+        if (way == TESTANY) MPI_Testany(REQUESTS, requests, &index, &flag, statuses);
+        if (way == TESTANY) reported += flag;
         if (way == TESTSOME) MPI_Testsome(REQUESTS, requests, &count, indices, MPI_STATUSES_IGNORE);
         if (way == WAITSOME || way == TESTSOME) reported += count;
         if (way < STATUS) continue;

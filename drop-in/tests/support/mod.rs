@@ -36,7 +36,7 @@ pub fn output_of(command: &mut Command) -> String {
 }
 
 pub fn is_soaking() -> bool {
-    env::var_os("FARSIDE_SOAK").is_some()
+    env::var_os("FARSIDE_SOAK").is_some_and(|soak| soak == "1")
 }
 
 pub fn tool(variable: &str, default: &str) -> OsString {
@@ -81,6 +81,18 @@ impl Workshop {
         self.compile(tool("MPIFC", "mpifort"), "bindings.F90", flags)
     }
 
+    /// What each of two ranks writes to standard error, with one variable set. They write to the
+    /// files `stderr-RANK` in their working folder, as a launcher may cut and mix their lines.
+    #[track_caller]
+    pub fn stderr_by_rank(&self, program: &Path, variable: &str, value: &str) -> [String; 2] {
+        let job = after_script(2, r#"cd "$WORKSHOP"; exec 2>"stderr-$rank""#, program);
+        let outcome = job.env("WORKSHOP", &self.folder).env(variable, value).run();
+        let read = |rank| fs::read_to_string(self.folder.join(format!("stderr-{rank}")));
+        let texts = [0, 1].map(|rank| read(rank).unwrap_or_default());
+        assert!(outcome.status.success(), "the job failed\n{outcome}{}", texts.concat());
+        texts
+    }
+
     fn compile(
         &self,
         compiler: OsString,
@@ -96,23 +108,31 @@ impl Workshop {
     }
 }
 
-/// A job with the drop-in preloaded, by way of the search path, which may hold spaces.
-pub fn preloaded(ranks: usize, program: impl AsRef<OsStr>) -> Job {
+/// Preloads the drop-in by way of the search path, which may hold spaces.
+pub fn preload(job: Job) -> Job {
     let inherited = env::var_os("LD_LIBRARY_PATH").unwrap_or_default();
     let folders =
         [LIBRARY.parent().unwrap().into()].into_iter().chain(env::split_paths(&inherited));
-    Job::new(ranks, program)
-        .seconds(if is_soaking() { 1200 } else { 60 })
-        .env("LD_LIBRARY_PATH", env::join_paths(folders).unwrap())
+    let job = if is_soaking() { job.seconds(1200) } else { job };
+    job.env("LD_LIBRARY_PATH", env::join_paths(folders).unwrap())
         .env("LD_PRELOAD", LIBRARY.file_name().unwrap())
+}
+
+pub fn preloaded(ranks: usize, program: impl AsRef<OsStr>) -> Job {
+    preload(Job::new(ranks, program))
+}
+
+/// A preloaded job in which each rank first runs a shell script that is given its `$rank`.
+fn after_script(ranks: usize, script: &str, program: &Path) -> Job {
+    let script = format!(r#"rank=${{PMIX_RANK:-$PMI_RANK}}; {script}; exec "$@""#);
+    preloaded(ranks, "sh").args(["-ec", &script, "sh"]).args([program])
 }
 
 /// Runs a program that checks itself on three ranks, of which only the last sends messages.
 #[track_caller]
 pub fn passes_with_both_kinds_of_peer(program: &Path, arguments: &[&str]) {
-    let script =
-        r#"[ "${PMIX_RANK:-$PMI_RANK}" != 2 ] || export FARSIDE_SHARED_MEMORY=off; exec "$@""#;
-    let job = preloaded(3, "sh").args(["-c", script, "sh"]).args([program]).args(arguments);
+    let script = r#"[ "$rank" != 2 ] || export FARSIDE_SHARED_MEMORY=off"#;
+    let job = after_script(3, script, program).args(arguments);
     job.env("FARSIDE_STATS", "1").succeeds().says("passed").says(" 0 sent ");
 }
 
