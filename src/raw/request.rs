@@ -39,6 +39,12 @@ impl Window {
         Ok(done || self.advance(request)?)
     }
 
+    /// [`test`](Self::test) without its turn of the engine, of which many requests need only one.
+    /// Local.
+    pub fn test_without_turn(&self, request: &mut Request) -> Result<bool> {
+        if self.advance(request)? { Ok(true) } else { self.progress().check().map(|()| false) }
+    }
+
     /// Waits until the request is complete. Local.
     pub fn wait(&self, mut request: Request) -> Result<()> {
         let (asked, mut state) = (request, Ok(false));

@@ -2,18 +2,27 @@
 
 use super::job::Job;
 use super::network::Breakage;
+use super::scheduler::{pause, spawn};
 use crate::error::{Error, Result};
 use crate::raw::{LockKind, Window};
 use crate::testing::{Blueprint, for_each_seed, get, put};
 
 /// Rank 1 is mapped and rank 2 is remote; each holds its own lock and takes no further part.
-const WAITS: [fn(&Window) -> Result<()>; 7] = [
+const WAITS: [fn(&Window) -> Result<()>; 8] = [
     |window| window.lock(LockKind::Shared, 1, false),
     |window| get(window, 8, 2, 0).map(drop),
     |window| get(window, 2000, 2, 0).map(drop),
     |window| put(window, &[1], 2, 0).and_then(|()| window.flush(2)),
     |window| window.barrier(),
     |window| window.wait_signal(0, 1).map(drop),
+    |window| {
+        put(window, &[1; 2000], 2, 0)?;
+        let mut request = window.request(2).expect("so long a put borrows its buffer");
+        while !window.test_without_turn(&mut request)? {
+            pause();
+        }
+        Ok(())
+    },
     |window| loop {
         window.sync()?;
     },
@@ -29,8 +38,8 @@ fn reaches_every_waiting_thread(breakage: Breakage, is_expected: fn(&Error) -> b
             }
             window.lock(LockKind::Shared, 2, false).unwrap();
             let (network, mut turns) = (host.network.clone(), 0..300);
-            super::scheduler::spawn(move || {
-                turns.by_ref().for_each(|_| super::scheduler::pause());
+            spawn(move || {
+                turns.by_ref().for_each(|_| pause());
                 network.lock().breakage = Some((0, breakage));
             });
             host.in_threads(WAITS.map(|wait| {

@@ -1,8 +1,9 @@
 //! Small programs that aim at one corner each.
 
 use super::job::Job;
+use super::scheduler::pause;
 use crate::error::Error;
-use crate::raw::{Flavor, Input, LockKind, Run, Shape, Target, Window};
+use crate::raw::{Flavor, Input, LockKind, Output, Run, Shape, Target, Window};
 use crate::testing::{Blueprint, for_each_seed, get, put};
 
 #[test]
@@ -18,6 +19,29 @@ fn a_frame_left_waiting_is_sent_without_a_flush() {
             window.barrier().unwrap();
             window.unlock_all().unwrap();
         });
+    });
+}
+
+#[test]
+fn a_test_without_a_turn_sends_its_operation_and_receives_nothing() {
+    Job::new(0, 2).run_on(&Blueprint::new(2, 1), |host, window| {
+        if window.rank() == 1 {
+            return;
+        }
+        let (mut byte, shape) = (0, Shape::Bytes(1));
+        window.lock(LockKind::Shared, 1, false).unwrap();
+        let from = Target { rank: 1, displacement: 20, shape };
+        // SAFETY: the byte outlives the epoch, and is read only after it.
+        unsafe { window.get(Output { base: &raw mut byte, shape }, from) }.unwrap();
+        let mut request = window.request(1).unwrap();
+        for _ in 0..1000 {
+            assert_eq!(window.test_without_turn(&mut request), Ok(false));
+            pause();
+        }
+        assert_eq!(host.network.lock().sent, [1, 1]);
+        host.idle_until(|| window.test_without_turn(&mut request).unwrap());
+        window.unlock(1).unwrap();
+        assert_eq!(byte, 20);
     });
 }
 
