@@ -1,0 +1,122 @@
+//! The C functions that complete or free requests.
+
+use std::ffi::c_int;
+use std::sync::atomic::Ordering::Relaxed;
+
+use mpi::ffi::{MPI_Request, MPI_Status};
+
+use super::completion::{Need, Requests};
+use super::{ANY_UNFINISHED, complete};
+use crate::host::{SUCCESS, next};
+
+type Int = *mut c_int;
+type Statuses = *mut MPI_Status;
+
+/// Defines calls that do not block: the host's own, once `$count` requests at `$first` are updated.
+macro_rules! tests {
+    ($(
+        $(#[$attribute:meta])*
+        $name:ident = $host:ident($($arg:ident: $type:ty),+ $(,)?) on $first:expr, $count:expr;
+    )+) => {
+        export! {
+            $($(#[$attribute])* fn $name($($arg: $type),+) -> c_int {
+                // SAFETY: the caller's own arguments.
+                unsafe {
+                    let requests = Requests::new(stringify!($name), $first, $count);
+                    requests.serve(Need::Nothing, move || next::$host($($arg),+), |_| SUCCESS)
+                }
+            })+
+        }
+    };
+}
+
+tests! {
+    MPI_Test = PMPI_Test(request: *mut MPI_Request, flag: Int, status: Statuses) on request, 1;
+    MPI_Testall = PMPI_Testall(
+        count: c_int, requests: *mut MPI_Request, flag: Int, statuses: Statuses,
+    ) on requests, count;
+    MPI_Testany = PMPI_Testany(
+        count: c_int, requests: *mut MPI_Request, index: Int, flag: Int, status: Statuses,
+    ) on requests, count;
+    MPI_Testsome = PMPI_Testsome(
+        count: c_int, requests: *mut MPI_Request, done: Int, indices: Int, statuses: Statuses,
+    ) on requests, count;
+    MPI_Request_get_status = PMPI_Request_get_status(
+        request: MPI_Request, flag: Int, status: Statuses,
+    ) on &raw const request, 1;
+    #[cfg(status_arrays)]
+    MPI_Request_get_status_all = PMPI_Request_get_status_all(
+        count: c_int, requests: *mut MPI_Request, flag: Int, statuses: Statuses,
+    ) on requests, count;
+    #[cfg(status_arrays)]
+    MPI_Request_get_status_any = PMPI_Request_get_status_any(
+        count: c_int, requests: *mut MPI_Request, index: Int, flag: Int, status: Statuses,
+    ) on requests, count;
+    #[cfg(status_arrays)]
+    MPI_Request_get_status_some = PMPI_Request_get_status_some(
+        count: c_int, requests: *mut MPI_Request, done: Int, indices: Int, statuses: Statuses,
+    ) on requests, count;
+}
+
+export! {
+    fn MPI_Wait(first: *mut MPI_Request, status: Statuses) -> c_int {
+        // SAFETY: the caller's own arguments.
+        unsafe {
+            Requests::new("MPI_Wait", first, 1).serve(
+                Need::All,
+                move || next::PMPI_Wait(first, status),
+                move |flag| next::PMPI_Test(first, flag, status),
+            )
+        }
+    }
+
+    fn MPI_Waitall(count: c_int, first: *mut MPI_Request, statuses: Statuses) -> c_int {
+        // SAFETY: the caller's own arguments.
+        unsafe {
+            Requests::new("MPI_Waitall", first, count).serve(
+                Need::All,
+                move || next::PMPI_Waitall(count, first, statuses),
+                move |flag| next::PMPI_Testall(count, first, flag, statuses),
+            )
+        }
+    }
+
+    fn MPI_Waitany(count: c_int, first: *mut MPI_Request, index: Int, status: Statuses) -> c_int {
+        // SAFETY: the caller's own arguments.
+        unsafe {
+            Requests::new("MPI_Waitany", first, count).serve(
+                Need::One,
+                move || next::PMPI_Waitany(count, first, index, status),
+                move |flag| next::PMPI_Testany(count, first, index, flag, status),
+            )
+        }
+    }
+
+    fn MPI_Waitsome(
+        count: c_int, first: *mut MPI_Request, done: Int, indices: Int, statuses: Statuses,
+    ) -> c_int {
+        // SAFETY: the caller's own arguments; `done` is read only if the host has written it.
+        unsafe {
+            Requests::new("MPI_Waitsome", first, count).serve(
+                Need::One,
+                move || next::PMPI_Waitsome(count, first, done, indices, statuses),
+                move |flag| {
+                    let code = next::PMPI_Testsome(count, first, done, indices, statuses);
+                    *flag = (code == SUCCESS && *done != 0).into();
+                    code
+                },
+            )
+        }
+    }
+
+    // The operation goes on, and a flush or the end of its epoch finishes it.
+    fn MPI_Request_free(request: *mut MPI_Request) -> c_int {
+        // SAFETY: the caller's own argument.
+        unsafe {
+            if ANY_UNFINISHED.load(Relaxed) && !request.is_null() {
+                complete(*request);
+            }
+            next::PMPI_Request_free(request)
+        }
+    }
+}
