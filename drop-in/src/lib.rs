@@ -2,7 +2,8 @@
 //!
 //! The library defines every MPI function that takes a window, under its `MPI_` and its `PMPI_`
 //! name, so the host never sees a window. It also wraps the few other calls that windows depend
-//! on: start-up, memory allocation, error handlers and the completion of requests.
+//! on: start-up, memory allocation, error handlers, the freeing of groups and the completion of
+//! requests.
 //!
 //! # Safety
 //!
@@ -19,6 +20,7 @@ mod allocation;
 mod datatype;
 mod failure;
 mod fortran;
+mod groups;
 mod handle_map;
 mod host;
 mod lifecycle;

@@ -11,7 +11,7 @@ use mpi::ffi::{self, MPI_Comm};
 
 use crate::failure::{Failure, Outcome, contain};
 use crate::host::{self, SUCCESS, any_rank, check, class, family, next, output};
-use crate::{datatype, lock, log, polling};
+use crate::{datatype, groups, lock, log, polling};
 
 /// Null or leaked, so that any thread can use it without a lock.
 static RUNTIME: AtomicPtr<Runtime> = AtomicPtr::new(null_mut());
@@ -61,6 +61,7 @@ fn start(comm: MPI_Comm, together: bool) -> Outcome<&'static Runtime> {
 
 /// Counts the world model or a session out, just before the host finalises it.
 fn leave() -> Outcome {
+    groups::forget_all();
     let mut users = lock(&USERS);
     *users = users.saturating_sub(1);
     if *users > 0 {

@@ -59,6 +59,7 @@ host_functions! {
     #[cfg(sessions)]
     fn PMPI_Session_finalize(session: *mut MPI_Session) -> c_int;
 
+    fn PMPI_Group_free(group: *mut MPI_Group) -> c_int;
     fn PMPI_Error_string(code: c_int, text: *mut c_char, len: Int) -> c_int;
     fn PMPI_Errhandler_free(handler: *mut MPI_Errhandler) -> c_int;
     fn PMPI_Win_create_errhandler(

@@ -170,7 +170,7 @@ export! {
             is_closed = true;
             win.set(host::WIN_NULL)?;
             engine.free()?;
-            // SAFETY: the window held this reference.
+            // SAFETY: the window held this reference. The call is our own, in `groups`.
             check(unsafe { ffi::PMPI_Group_free(&mut { window.group }) })
         });
         if is_closed {

@@ -1,15 +1,16 @@
 //! Fences, post/start/complete/wait, locks and flushes (MPI 4.1, section 12.5).
 
 use std::ffi::c_int;
+use std::rc::Rc;
 
 use farside::raw::{self, FenceHints, LockKind};
 use mpi::ffi::{self, MPI_Group, MPI_PROC_NULL, MPI_Win};
-use smallvec::SmallVec;
 
 use super::Window;
 use crate::export::Out;
 use crate::failure::{Failure, Outcome};
-use crate::host::{self, check, class, output};
+use crate::groups;
+use crate::host::class;
 
 /// The assertions of a call.
 #[derive(Clone, Copy)]
@@ -54,34 +55,10 @@ fn lock_kind(kind: c_int) -> Outcome<LockKind> {
     }
 }
 
-type Ranks = SmallVec<[c_int; 8]>;
-
 impl Window {
     /// The members of a caller's group, as ranks of this window.
-    fn ranks_of(&self, group: MPI_Group) -> Outcome<Ranks> {
-        if group == host::GROUP_NULL {
-            return Err(Failure::new(class::GROUP, "the group is MPI_GROUP_NULL"));
-        }
-        // SAFETY: `group` is the caller's.
-        let size = output(|size| unsafe { ffi::PMPI_Group_size(group, size) })?;
-        let members: Ranks = (0..size).collect();
-        let mut ranks = Ranks::from_slice(&members);
-        // SAFETY: both groups are live, and both arrays have `size` entries.
-        check(unsafe {
-            ffi::PMPI_Group_translate_ranks(
-                group,
-                size,
-                members.as_ptr(),
-                self.group,
-                ranks.as_mut_ptr(),
-            )
-        })?;
-        if let Some(member) = ranks.iter().position(|&rank| rank == host::UNDEFINED) {
-            let name = self.engine().name();
-            let cause = format!("{name}: member {member} of the group is not one of its ranks");
-            return Err(Failure::new(class::GROUP, cause));
-        }
-        Ok(ranks)
+    fn ranks_of(&self, group: MPI_Group) -> Outcome<Rc<[c_int]>> {
+        groups::ranks_in(self.group, group, || self.engine().name())
     }
 
     /// The engine's window for a flush, which MPI allows only in a passive epoch.

@@ -60,9 +60,10 @@ program bindings
   end interface
   HANDLE(MPI_Win) :: win
   HANDLE(MPI_Info) :: info
+  HANDLE(MPI_Group) :: everyone, partner
   HANDLE(MPI_Errhandler) :: handler
   HANDLE(MPI_Request) :: requests(2)
-  integer :: rank, size, left, right, key, c_key, code, class, length, e
+  integer :: rank, size, left, right, key, c_key, code, class, length, step, other, e
   integer(aint) :: value, address, state = 1000
   double precision, volatile :: words(2), mine(2), got(2)
   character(MPI_MAX_OBJECT_NAME) :: text
@@ -93,6 +94,22 @@ program bindings
   CHECK(got(1) == rank .and. got(2) == rank + 0.5d0 .and. mine(1) == left)
   CHECK(requests(1) == MPI_REQUEST_NULL .and. requests(2) == MPI_REQUEST_NULL)
   call MPI_Win_unlock_all(win, e)
+
+  ! With itself and then with the other of two ranks, by groups that may have the same handle.
+  call MPI_Barrier(MPI_COMM_WORLD, e)
+  call MPI_Win_get_group(win, everyone, e)
+  do step = 0, 1
+    other = modulo(rank + step, 2)
+    call MPI_Group_incl(everyone, 1, [other], partner, e)
+    call MPI_Win_post(partner, 0, win, e)
+    call MPI_Win_start(partner, 0, win, e)
+    call MPI_Get(got, 1, MPI_REAL8, other, 0_aint, 1, MPI_REAL8, win, e)
+    call MPI_Win_complete(win, e)
+    call MPI_Win_wait(win, e)
+    CHECK(got(1) == 1 - other)
+    call MPI_Group_free(partner, e)
+  end do
+  call MPI_Group_free(everyone, e)
 
   call MPI_Get_address(words, address, e)
   call MPI_Win_get_attr(win, MPI_WIN_BASE, value, found, e)

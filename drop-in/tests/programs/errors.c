@@ -110,6 +110,17 @@ static void dynamic_window(void) {
     MPI_Win_free(&win);
 }
 
+static void group_beyond_the_window(void) {
+    void *memory;
+    MPI_Group stranger = group_of(right);
+    MPI_Win win = allocate(4, MPI_COMM_SELF, &memory);
+    MPI_Win_set_errhandler(win, MPI_ERRORS_RETURN);
+    FAILS(MPI_ERR_GROUP, "member 0", MPI_Win_post(stranger, 0, win));
+    FAILS(MPI_ERR_GROUP, "member 0", MPI_Win_start(stranger, 0, win));
+    MPI_Win_free(&win);
+    MPI_Group_free(&stranger);
+}
+
 static void without_a_window(MPI_Win freed) {
     MPI_Comm world = MPI_COMM_WORLD;
     MPI_Win win;
@@ -160,6 +171,7 @@ int main(int argc, char **argv) {
     operations(win, memory);
     other_calls(win, memory);
     dynamic_window();
+    group_beyond_the_window();
     MPI_Win_free(&win);
     without_a_window(copy);
     return end();

@@ -99,6 +99,32 @@ static void names_groups_and_handles(void) {
     MPI_Win_free(&win);
 }
 
+/* Both windows meet each pair of groups twice, and the next pair takes over its handles. */
+static void reused_groups(void) {
+    int *words[2];
+    MPI_Comm backwards;
+    MPI_Comm_split(MPI_COMM_WORLD, 0, -rank, &backwards);
+    MPI_Win wins[] = {allocate(4, MPI_COMM_WORLD, &words[0]), allocate(4, backwards, &words[1])};
+    for (int distance = 0; distance < 2 * size; distance++) {
+        int from = (rank + 2 * size - distance) % size, to = (rank + distance) % size;
+        MPI_Group origin = group_of(from), target = group_of(to);
+        for (int k = 0; k < 4; k++) {
+            MPI_Win win = wins[k % 2];
+            int value = 10 * rank + k;
+            MPI_Win_post(origin, 0, win);
+            MPI_Win_start(target, 0, win);
+            MPI_Put(&value, 1, MPI_INT, k % 2 ? size - 1 - to : to, 0, 1, MPI_INT, win);
+            MPI_Win_complete(win);
+            MPI_Win_wait(win);
+            CHECK(*words[k % 2] == 10 * from + k);
+        }
+        MPI_Group_free(&origin);
+        MPI_Group_free(&target);
+    }
+    for (int k = 0; k < 2; k++) MPI_Win_free(&wins[k]);
+    MPI_Comm_free(&backwards);
+}
+
 static void hints(void) {
     void *memory, *block;
     MPI_Info info;
@@ -187,6 +213,7 @@ int main(void) {
     predefined_attributes();
     own_attributes();
     names_groups_and_handles();
+    reused_groups();
     hints();
     shared_segments();
     empty_segment_apart();
