@@ -6,6 +6,9 @@ use std::{io::Write, time::Duration};
 /// A worker that finishes trials says so at least this often.
 pub const HEARTBEAT: Duration = Duration::from_secs(1);
 
+/// How long a worker that has failed waits for the driver to end the job.
+const LAST_WAIT: Duration = Duration::from_secs(5);
+
 const MARK: &str = "@farside-bench ";
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -51,11 +54,13 @@ impl Fault {
         Failure { failure: self, detail: detail.to_string() }
     }
 
-    /// Reports the case under way and exits, so that the launcher ends the other ranks.
+    /// Reports the case under way, whereupon the driver ends the job. Exiting at once would let
+    /// the launcher end it first, and perhaps drop the report.
     #[cold]
     pub fn end_job(self, detail: impl ToString) -> ! {
         // If nobody reads the event, there is nobody else to tell.
         _ = Event::Failed(self.because(detail)).send();
+        std::thread::sleep(LAST_WAIT);
         std::process::exit(1)
     }
 }

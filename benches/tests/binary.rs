@@ -1,40 +1,26 @@
 //! Runs the binary as users do. `MPICC` and `MPIEXEC` name the library that it was built with.
 
+#[path = "../../tests/launch/mod.rs"]
+mod launch;
+
+use launch::Job;
 use serde_json::{Value, json};
-use std::process::{Command, Output};
-use std::sync::{Mutex, PoisonError};
 use std::{env, fs};
 
 const BINARY: &str = env!("CARGO_BIN_EXE_farside-bench");
 
-fn bench(arguments: &str) -> Command {
-    let mut command = Command::new(BINARY);
-    command.args(shell_words::split(arguments).unwrap());
-    command
+fn bench(arguments: &str) -> Job {
+    Job::singleton(BINARY).args(shell_words::split(arguments).unwrap()).seconds(600)
 }
 
-fn launcher(ranks: usize) -> String {
-    format!("{} -n {ranks}", env::var("MPIEXEC").unwrap_or("mpiexec".into()))
+/// The JSON of short trials, which count as hung once they overrun by `timeout` seconds.
+fn report_within(timeout: &str, job: Job) -> Value {
+    let job = job.args(["--json", "--seconds", "0.0005", "--timeout", timeout]);
+    serde_json::from_str(&job.succeeds().stdout).unwrap()
 }
 
-/// Runs one job at a time, because ranks spin while they wait.
-fn run(command: &mut Command) -> Output {
-    static TURN: Mutex<()> = Mutex::new(());
-    let _turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
-    let allowed =
-        ["ALLOW_RUN_AS_ROOT", "ALLOW_RUN_AS_ROOT_CONFIRM", "MCA_rmaps_base_oversubscribe"];
-    command.envs(allowed.map(|name| (format!("OMPI_{name}"), "1"))).output().unwrap()
-}
-
-fn printed(command: &mut Command) -> String {
-    let Output { status, stdout, stderr } = run(command);
-    let [stdout, stderr] = [stdout, stderr].map(|text| String::from_utf8(text).unwrap());
-    assert!(status.success(), "{command:?}: {status}\n{stdout}\n{stderr}");
-    stdout
-}
-
-fn report(command: &mut Command) -> Value {
-    serde_json::from_str(&printed(command.args(["--json", "--seconds", "0.0005"]))).unwrap()
+fn report(job: Job) -> Value {
+    report_within("120", job)
 }
 
 fn rows(report: &Value) -> &[Value] {
@@ -42,10 +28,9 @@ fn rows(report: &Value) -> &[Value] {
 }
 
 #[track_caller]
-fn assert_fails(command: &mut Command, message: &str) {
-    let output = run(command);
-    let stderr = String::from_utf8_lossy(&output.stderr);
-    assert!(!output.status.success() && stderr.contains(message), "{command:?}: {stderr}");
+fn assert_fails(job: Job, message: &str) {
+    let outcome = job.fails();
+    assert!(outcome.stderr.contains(message), "no {message:?} in\n{outcome}");
 }
 
 #[test]
@@ -70,7 +55,7 @@ fn bad_arguments_are_refused_with_their_cause() {
         ("chart no-such-file.json", "cannot read"),
         ("chart Cargo.toml", "is not the JSON of farside-bench"),
     ] {
-        assert_fails(&mut bench(arguments), message);
+        assert_fails(bench(arguments), message);
     }
 }
 
@@ -81,13 +66,13 @@ fn a_bad_setting_is_named() {
 
 #[test]
 fn a_launcher_whose_ranks_stay_apart_is_named() {
-    let mut command = bench("--case put_flush --seconds 0.001 --launcher");
-    assert_fails(command.arg(r#"sh -c '"$@" && "$@"' sh"#), "belongs to another MPI library");
+    let job = bench("--case put_flush --seconds 0.001 --launcher");
+    assert_fails(job.args([r#"sh -c '"$@" && "$@"' sh"#]), "belongs to another MPI library");
 }
 
 #[test]
 fn json_holds_both_figures_and_their_ratio() {
-    let report = report(&mut bench("--op PUT --metric bandwidth --size '4 kib' --repeat 2"));
+    let report = report(bench("--op PUT --metric bandwidth --size '4 kib' --repeat 2"));
     assert_eq!((&report["ranks"], &report["hosts"]), (&json!(2), &json!(1)));
     let [row] = rows(&report) else { panic!("{report}") };
     assert_eq!((&row["operation"], &row["bytes"]), (&json!("put"), &json!(4096)));
@@ -103,16 +88,16 @@ fn json_holds_both_figures_and_their_ratio() {
 fn farside_moves_the_right_data_in_every_named_case() {
     for (ranks, windows) in [(1, "allocated"), (2, "allocated,user"), (3, "user")] {
         let arguments = format!("--only farside --suite patterns -n {ranks} --window {windows}");
-        let report = report(&mut bench(&arguments));
+        let report = report(bench(&arguments));
         assert_eq!(report["ranks"], ranks);
         assert_eq!(rows(&report).len(), 30 * windows.split(',').count());
     }
-    assert_eq!(rows(&report(&mut bench("--only farside --suite threads,scale"))).len(), 12);
+    assert_eq!(rows(&report(bench("--only farside --suite threads,scale"))).len(), 12);
 }
 
 #[test]
 fn both_libraries_run_every_operation_in_every_mode() {
-    let report = report(&mut bench(
+    let report = report(bench(
         "--metric latency --op put,get,accumulate,get-accumulate,fetch-add,compare-and-swap \
          --sync flush,lock,lock_all,fence,pscw --size 8,5 --threads 1,2",
     ));
@@ -127,29 +112,32 @@ fn both_libraries_run_every_operation_in_every_mode() {
 fn the_other_cases_come_out_when_the_host_fails() {
     let folder = tempfile::tempdir().unwrap();
     let library = folder.path().join("broken_host.so");
-    let mut compiler = Command::new(env::var("MPICC").unwrap_or("mpicc".into()));
-    printed(compiler.args(["-shared", "-fPIC", "tests/broken_host.c", "-o"]).arg(&library));
+    let compiler = Job::singleton(env::var("MPICC").unwrap_or("mpicc".into()));
+    compiler.args(["-shared", "-fPIC", "tests/broken_host.c", "-o"]).args([&library]).succeeds();
+    let preload = format!("LD_PRELOAD={}", library.display());
+    let launcher = shell_words::join([&launch::launcher(), "-n", "2", "env", &preload]);
+    let broken = |cases| bench(cases).args(["--metric", "latency", "--launcher", &launcher]);
+    let failures = |report: &Value| -> Value {
+        rows(report).iter().map(|row| row["host"]["failure"].clone()).collect()
+    };
 
-    let launcher = format!("{} env LD_PRELOAD={}", launcher(2), library.display());
-    let mut command = bench(
-        "--metric latency --op put,accumulate,get-accumulate,fetch-add,compare-and-swap,get \
-         --timeout 4 --launcher",
-    );
-    let report = report(command.arg(launcher));
-    let failures: Vec<&Value> = rows(&report).iter().map(|row| &row["host"]["failure"]).collect();
-    assert_eq!(json!(failures), json!(["crashed", "wrong", "wrong", "refused", "hung", null]));
+    let report = report(broken("--op put,accumulate,get-accumulate,fetch-add,get"));
+    assert_eq!(failures(&report), json!(["crashed", "wrong", "wrong", "refused", null]));
     assert!(rows(&report)[3]["host"]["detail"].as_str().unwrap().starts_with("MPI_Fetch_and_op"));
-    assert!(rows(&report)[5]["ratio"].is_f64());
+    assert!(rows(&report)[4]["ratio"].is_f64());
     assert!(rows(&report).iter().all(|row| row["farside"]["nanoseconds"].is_f64()));
+
+    // Only cases that do hang get a short time-out, which a busy machine could make any other miss.
+    let hanging = broken("--only host --op compare-and-swap --size 1,8");
+    assert_eq!(failures(&report_within("1", hanging)), json!(["hung", "hung"]));
 }
 
 #[test]
 fn under_a_launcher_it_prints_one_table_for_that_many_ranks() {
-    let words = shell_words::split(&launcher(3)).unwrap();
-    let mut command = Command::new(&words[0]);
-    command.args(&words[1..]).args(["-host", "localhost:2,localhost:1", "env"]);
-    command.args([BINARY, "--case", "get_flush", "--seconds", "0.0005"]);
-    let table = printed(&mut command);
+    let job = Job::singleton(launch::launcher())
+        .args(["-n", "3", "-host", "localhost:2,localhost:1", "env", BINARY])
+        .args(["--case", "get_flush", "--seconds", "0.0005", "--timeout", "120"]);
+    let table = job.succeeds().stdout;
     assert_eq!(table.matches("3 ranks on 1 host").count(), 1, "{table}");
     let row = table.lines().find(|line| line.starts_with("get_flush")).unwrap();
     assert!(row.ends_with('x'), "{table}");
@@ -158,20 +146,16 @@ fn under_a_launcher_it_prints_one_table_for_that_many_ranks() {
 #[test]
 fn a_chart_has_a_panel_for_each_operation() {
     let folder = tempfile::tempdir().unwrap();
-    let in_folder = |arguments| {
-        let mut command = bench(arguments);
-        command.current_dir(&folder);
-        command
-    };
-    let mut report = report(&mut in_folder("--metric bandwidth --size 1K..4K -o saved.json"));
     let saved = folder.path().join("saved.json");
+    let chart = || bench("chart").args([&saved]);
+    let mut report = report(bench("--metric bandwidth --size 1K..4K -o").args([&saved]));
     assert_eq!(serde_json::from_slice::<Value>(&fs::read(&saved).unwrap()).unwrap(), report);
 
     report["mpi"] = json!("<this> & that");
     report["results"][1]["host"] = json!({ "failure": "crashed", "detail": "" });
     fs::write(&saved, report.to_string()).unwrap();
-    assert_fails(&mut in_folder("chart saved.json -o saved.json"), "would replace");
-    printed(&mut in_folder("chart saved.json"));
+    assert_fails(chart().args(["-o"]).args([&saved]), "would replace");
+    chart().succeeds();
     let svg = fs::read_to_string(folder.path().join("saved.svg")).unwrap();
     for text in ["put bandwidth", "get bandwidth", "2 KiB", "&lt;this&gt; &amp; that"] {
         assert!(svg.contains(text), "{text} is not in {svg}");
@@ -179,5 +163,5 @@ fn a_chart_has_a_panel_for_each_operation() {
 
     report["results"].as_array_mut().unwrap().truncate(1);
     fs::write(&saved, report.to_string()).unwrap();
-    assert_fails(&mut in_folder("chart saved.json"), "no case in several sizes");
+    assert_fails(chart(), "no case in several sizes");
 }

@@ -187,14 +187,15 @@ fn run_until_killed() -> Result<()> {
 
 /// Starts a job, lets `stop` signal it given the launcher and the ranks, and sees all of them go.
 fn leaves_no_process(stop: impl FnOnce(Pid, &[Pid])) {
-    let mut command = job(2, Peers::Mapped, "run_until_killed").seconds(60).command();
+    let mut command = job(2, Peers::Mapped, "run_until_killed").command();
     let mut launcher = command.stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
     let mut lines = BufReader::new(launcher.stdout.take().unwrap()).lines();
     let pid =
         |line: std::io::Result<String>| Pid::from_raw(line.unwrap().parse().unwrap()).unwrap();
     let ranks: Vec<_> = lines.by_ref().take(2).map(pid).collect();
     assert_eq!(ranks.len(), 2, "the ranks did not start");
-    let deadline = Instant::now() + Duration::from_secs(30);
+    // Before the time limit of the job, which would end it too.
+    let deadline = Instant::now() + Duration::from_secs(90);
     stop(Pid::from_child(&launcher), &ranks);
     launcher.wait().unwrap();
     // A zombie has no memory map, and may never be reaped in a container.
@@ -210,17 +211,14 @@ fn leaves_no_process(stop: impl FnOnce(Pid, &[Pid])) {
 pub fn trials() -> Vec<Trial> {
     let mut trials = vec![
         trial("endings::an_error_on_one_rank_ends_the_job", || {
-            job(2, Peers::Mapped, "one_rank_fails")
-                .seconds(30)
-                .fails()
-                .says("bytes 1..2 are outside");
+            job(2, Peers::Mapped, "one_rank_fails").fails().says("bytes 1..2 are outside");
         }),
         trial("endings::a_failure_of_the_engine_reaches_every_thread", || {
-            let job = job(2, Peers::Messages, "the_engine_fails").seconds(30);
+            let job = job(2, Peers::Messages, "the_engine_fails");
             job.fails().says("every thread got the error");
         }),
         trial("endings::lent_memory_comes_back_only_when_neighbours_have_left", || {
-            job(2, Peers::Mapped, "finalize_with_mapped_memory_lent").seconds(30).succeeds();
+            job(2, Peers::Mapped, "finalize_with_mapped_memory_lent").succeeds();
         }),
         trial("endings::a_killed_rank_leaves_nothing", || {
             leaves_no_process(|_, ranks| kill_process(ranks[0], Signal::KILL).unwrap());
@@ -231,7 +229,7 @@ pub fn trials() -> Vec<Trial> {
     ];
     for peers in [Peers::Mapped, Peers::Messages] {
         trials.push(trial(format!("endings::an_early_return_{}", peers.name()), move || {
-            let job = job(2, peers, "one_rank_returns_early").seconds(30);
+            let job = job(2, peers, "one_rank_returns_early");
             job.succeeds();
             job.env("RETURN_EARLY", "1").fails().says(LAST_WORDS);
         }));
@@ -244,11 +242,7 @@ pub fn trials() -> Vec<Trial> {
     }
     for (place, peers) in PLACES.into_iter().zip([Peers::Messages, Peers::Mapped].repeat(4)) {
         trials.push(trial(format!("endings::a_panic_in_{place}_ends_the_job"), move || {
-            job(2, peers, "one_rank_panics")
-                .env("PANIC_IN", place)
-                .seconds(30)
-                .fails()
-                .says(LAST_WORDS);
+            job(2, peers, "one_rank_panics").env("PANIC_IN", place).fails().says(LAST_WORDS);
         }));
     }
     trials

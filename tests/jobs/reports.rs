@@ -1,5 +1,7 @@
 //! What Farside says about itself: stall reports, statistics and trace events.
 
+use std::io::{self, Write};
+use std::sync::Mutex;
 use std::thread;
 use std::time::Duration;
 
@@ -22,33 +24,78 @@ const STALLS: [(&str, &[&str]); 5] = [
     ("contended", &["lock rank 0 on", "another thread"]),
 ];
 
-fn stall(name: &str, window: &Window<u8>) -> Result<()> {
-    let dawdle = || thread::sleep(Duration::from_millis(1500));
-    match (name, window.rank()) {
-        ("locked", 0) => window.barrier().and(window.lock(Shared, 1, |epoch| epoch.flush(1))),
-        ("locked", _) => window.with_local(|_| window.barrier().map(|()| dawdle()))?,
-        ("fenced", 0) => window.fence(|_| Ok(())),
-        ("exposed", 0) => window.expose(&[1], |_| Ok(())),
-        ("signalled", 0) => window.wait_signal(3, 1).map(drop),
-        ("contended", 0) => on_threads(2, |_| window.with_local(|_| dawdle())).map(drop),
-        _ => {
-            dawdle();
-            match name {
-                "fenced" => window.fence(|_| Ok(())),
-                "exposed" => window.access(&[0], |_| Ok(())),
-                "signalled" => window.lock_all(|epoch| epoch.notify(0, 3)),
-                _ => Ok(()),
-            }
-        }
+const THRESHOLD: Duration = Duration::from_millis(200);
+
+/// The events of this rank, one to a line.
+static LOG: Mutex<String> = Mutex::new(String::new());
+
+struct LogWriter;
+
+impl Write for LogWriter {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        LOG.lock().unwrap().push_str(&String::from_utf8_lossy(bytes));
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
     }
 }
 
+/// For each of `STALLS`, how many of the lines of `text` that contain `mark` report it.
+fn count_reports(text: &str, mark: &str) -> [usize; STALLS.len()] {
+    STALLS.map(|(window, details)| {
+        let is_report = |line: &&str| {
+            line.contains(mark)
+                && line.contains(&format!(" on {window} waits"))
+                && details.iter().all(|detail| line.contains(detail))
+        };
+        text.lines().filter(is_report).count()
+    })
+}
+
+/// Keeps rank 0 waiting on `window` until `release` has a signal.
+fn stall(name: &str, window: &Window<u8>, release: &Window<u8>) -> Result<()> {
+    let dawdle = || release.wait_signal(0, 1).map(drop);
+    match (name, window.rank()) {
+        ("locked", 0) => window.barrier().and(window.lock(Shared, 1, |epoch| epoch.flush(1))),
+        ("locked", _) => window.with_local(|_| window.barrier().and(dawdle()))?,
+        ("fenced", 0) => window.fence(|_| Ok(())),
+        ("fenced", _) => dawdle().and(window.fence(|_| Ok(()))),
+        ("exposed", 0) => window.expose(&[1], |_| Ok(())),
+        ("exposed", _) => dawdle().and(window.access(&[0], |_| Ok(()))),
+        ("signalled", 0) => window.wait_signal(3, 1).map(drop),
+        ("signalled", _) => dawdle().and(window.lock_all(|epoch| epoch.notify(0, 3))),
+        ("contended", 0) => on_threads(2, |_| window.with_local(|_| dawdle())?).map(drop),
+        _ => Ok(()),
+    }
+}
+
+/// Ends the stalls once each has been reported, and has had the time to be reported again.
+fn release_when_reported(release: &Window<u8>) -> Result<()> {
+    let counts = || count_reports(&LOG.lock().unwrap(), "stalled: ");
+    while counts().contains(&0) {
+        thread::sleep(THRESHOLD / 10);
+    }
+    thread::sleep(2 * THRESHOLD);
+    let counts = counts();
+    release.lock_all(|epoch| epoch.notify(0, 0).and(epoch.notify(1, 0)))?;
+    assert_eq!(counts, [1; STALLS.len()]);
+    Ok(())
+}
+
 fn stall_in_every_way() -> Result<()> {
+    tracing_subscriber::fmt().with_writer(|| LogWriter).init();
     let cx = Context::start()?;
     let windows = STALLS.iter().map(|_| cx.allocate(1)).collect::<Result<Vec<_>>>()?;
-    on_threads(STALLS.len(), |index| {
-        windows[index].set_name(STALLS[index].0);
-        stall(STALLS[index].0, &windows[index])
+    let release = cx.allocate(0)?;
+    on_threads(STALLS.len() + 1, |index| match STALLS.get(index) {
+        Some((name, _)) => {
+            windows[index].set_name(name);
+            stall(name, &windows[index], &release)
+        }
+        None if cx.rank == 0 => release_when_reported(&release),
+        None => Ok(()),
     })?;
     Ok(())
 }
@@ -67,7 +114,7 @@ fn trace_an_epoch() -> Result<()> {
 }
 
 fn trace_to_a_writer_that_panics() -> Result<()> {
-    let writer = || -> std::io::Sink { panic!("the writer is broken") };
+    let writer = || -> io::Sink { panic!("the writer is broken") };
     tracing_subscriber::fmt().with_max_level(tracing::Level::TRACE).with_writer(writer).init();
     let cx = Context::start()?;
     let window = cx.farside.window_from(&cx.world(), vec![cx.rank])?;
@@ -76,16 +123,11 @@ fn trace_to_a_writer_that_panics() -> Result<()> {
 }
 
 fn stalls_are_reported_once(peers: Peers) {
+    let threshold = THRESHOLD.as_secs_f64().to_string();
     let outcome =
-        job(2, peers, "stall_in_every_way").env("FARSIDE_STALL_SECONDS", "0.4").succeeds();
-    for (window, details) in STALLS {
-        let is_report = |line: &&str| {
-            line.starts_with("farside rank 0: still waiting")
-                && line.contains(&format!(" on {window} waits"))
-                && details.iter().all(|detail| line.contains(detail))
-        };
-        assert_eq!(outcome.stderr.lines().filter(is_report).count(), 1, "{window}\n{outcome}");
-    }
+        job(2, peers, "stall_in_every_way").env("FARSIDE_STALL_SECONDS", threshold).succeeds();
+    let printed = count_reports(&outcome.stderr, "farside rank 0: still waiting");
+    assert!(!printed.contains(&0), "{printed:?}\n{outcome}");
 }
 
 pub fn trials() -> Vec<Trial> {

@@ -6,6 +6,8 @@
 
 use std::ffi::{OsStr, OsString};
 use std::process::{Command, ExitStatus, Stdio};
+use std::sync::{Mutex, PoisonError};
+use std::time::Instant;
 use std::{env, fmt};
 
 /// What Open MPI 4 and 5 need; other libraries ignore these.
@@ -21,6 +23,11 @@ const OPEN_MPI: [(&str, &str); 7] = [
 
 /// The exit codes with which `timeout` reports that it stopped or killed its command.
 const TIMED_OUT: [i32; 2] = [124, 137];
+
+/// The program that starts jobs.
+pub fn launcher() -> String {
+    env::var("MPIEXEC").unwrap_or_else(|_| "mpiexec".into())
+}
 
 /// A job on this host. Its ranks see no `FARSIDE_*` variable but those given to [`Job::env`].
 pub struct Job {
@@ -67,8 +74,7 @@ impl Job {
         let mut command = Command::new("timeout");
         command.args(["--foreground", "--kill-after=5", &self.seconds.to_string()]);
         if let Some(ranks) = self.ranks {
-            command.arg(env::var_os("MPIEXEC").unwrap_or_else(|| "mpiexec".into()));
-            command.args(["-n", &ranks.to_string()]);
+            command.arg(launcher()).args(["-n", &ranks.to_string()]);
         }
         command.arg("env").args(&self.variables).args(&self.words);
         for (name, _) in env::vars_os() {
@@ -83,7 +89,10 @@ impl Job {
     /// Runs the job, which may fail. Panics if it runs out of time.
     #[track_caller]
     pub fn run(&self) -> Outcome {
-        let started = std::time::Instant::now();
+        // One job at a time, because ranks spin while they wait.
+        static TURN: Mutex<()> = Mutex::new(());
+        let _turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
+        let started = Instant::now();
         let output = self.command().output().expect("cannot run `timeout`");
         let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
         let (stdout, stderr) = (text(&output.stdout), text(&output.stderr));

@@ -73,7 +73,11 @@ pub fn run(
                 finished.times.push(time);
                 progress.inc(1);
             }
-            Some(Event::Failed(failure)) => finished.failure = finished.failure.or(Some(failure)),
+            Some(Event::Failed(failure)) if finished.failure.is_none() => {
+                finished.failure = Some(failure);
+                ask_to_stop(&child)?;
+            }
+            Some(Event::Failed(_)) => {}
             None => {
                 if finished.output.len() < KEPT_OUTPUT_BYTES {
                     finished.output += &(line + "\n");
@@ -104,9 +108,13 @@ fn read_lines(reader: PipeReader) -> Receiver<String> {
     receiver
 }
 
-/// Asks first, because only the launcher can end the ranks on other hosts.
+/// Only the launcher can end the ranks on other hosts.
+fn ask_to_stop(launcher: &Child) -> Result<()> {
+    Ok(kill_process(Pid::from_child(launcher), Signal::TERM)?)
+}
+
 fn stop(launcher: &mut Child) -> Result<ExitStatus> {
-    kill_process(Pid::from_child(launcher), Signal::TERM)?;
+    ask_to_stop(launcher)?;
     let asked = Instant::now();
     while launcher.try_wait()?.is_none() && asked.elapsed() < GRACE {
         std::thread::sleep(Duration::from_millis(10));
