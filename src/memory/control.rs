@@ -18,8 +18,8 @@ const ARRIVALS: usize = 32;
 pub struct Header {
     pub lock: CachePadded<TicketLock>,
     pub gate: CachePadded<Gate>,
-    /// For fences and for plain barriers: how many each partner has entered.
-    pub arrivals: [CachePadded<[AtomicU32; ARRIVALS]>; 2],
+    /// For fences, steps and plain barriers: how many each partner has entered.
+    pub arrivals: [CachePadded<[AtomicU32; ARRIVALS]>; 3],
     pub signals: [AtomicU64; SIGNALS],
     /// Neighbours that will never touch this rank's memory again.
     pub departed: AtomicU32,

@@ -12,12 +12,14 @@ use super::wire::Message;
 #[repr(u8)]
 pub enum BarrierKind {
     Fence,
+    /// Divides a fence epoch that goes on.
+    Step,
     Plain,
     Close,
 }
 
 impl BarrierKind {
-    pub const COUNT: usize = 3;
+    pub const COUNT: usize = 4;
 }
 
 fn rounds(ranks: u32) -> u32 {

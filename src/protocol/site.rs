@@ -66,7 +66,8 @@ pub struct Tallies {
     pub fenced: AtomicU32,
     /// Remote origins of the exposure epoch that have not completed.
     pub exposed_to: AtomicU32,
-    /// Finished barriers of each kind.
+    /// Finished barriers of each kind. Where all ranks are mapped there is no endpoint, and the
+    /// thread that enters a barrier counts it.
     pub barriers: [AtomicU32; BarrierKind::COUNT],
     /// The latest answer to `AskClaims`; the asker takes it.
     pub claims: Mutex<Option<Vec<Claim>>>,

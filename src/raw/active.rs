@@ -131,6 +131,20 @@ impl Window {
         self.meet("barrier", BarrierKind::Plain, thread::current())
     }
 
+    /// Whether a fence is a barrier, and [`step`](Self::step) therefore saves one.
+    #[inline]
+    pub(crate) fn fences_by_barrier(&self) -> bool {
+        self.fencing == Fencing::Barrier
+    }
+
+    /// Completes operations as a fence does, but leaves the fence epoch open. Collective.
+    #[inline]
+    pub(crate) fn step(&self) -> Result<()> {
+        self.progress().check()?;
+        let flushed = if self.has_remote_peers { self.flush_all() } else { Ok(()) };
+        self.meet("fence step", BarrierKind::Step, thread::current()).and(flushed)
+    }
+
     fn meet(&self, call: &str, kind: BarrierKind, thread: &'static Thread) -> Result<()> {
         let site = self.site();
         if !site.has_remote_peers() {
@@ -149,8 +163,9 @@ impl Window {
     /// overlap, and ranks that share cores need fewer turns.
     fn meet_in_memory(&self, call: &str, kind: usize) -> Result<()> {
         let (ranks, own) = (&self.site().neighbours, self.site().place);
-        let number = self.barriers[kind].load(Relaxed).wrapping_add(1);
-        self.barriers[kind].store(number, Relaxed);
+        let entered = &self.site().tallies.barriers[kind];
+        let number = entered.load(Relaxed).wrapping_add(1);
+        entered.store(number, Relaxed);
         let after = |rank: usize, distance: usize| {
             (rank + distance).checked_sub(ranks.len()).unwrap_or(rank + distance)
         };

@@ -88,8 +88,6 @@ pub struct Window {
     pub(super) opens_eagerly: AtomicBool,
     pub(super) flavor: Flavor,
     pub(super) fencing: Fencing,
-    /// Fences and plain barriers entered, where all ranks are mapped.
-    pub(super) barriers: [AtomicU32; 2],
     pub(super) extents: Extents,
     pub(super) wiring: Arc<dyn Wiring>,
     runtime: Option<Runtime>,
@@ -117,7 +115,6 @@ impl Window {
             opens_eagerly: AtomicBool::new(flavor == Flavor::Shared),
             flavor,
             fencing: Fencing::of(&site, any_mapped),
-            barriers: Default::default(),
             extents,
             wiring,
             runtime,

@@ -1,7 +1,8 @@
-//! A series of fence epochs that, between mapped ranks, need not shut the peers out in between.
+//! A series of fence epochs that need not shut the peers out in between.
 //!
-//! There the steps are barriers within one epoch. A step is never a bare fence: ranks that
-//! disagreed on the number of steps could then leave one lending out memory that another writes.
+//! Where a fence is a barrier, the steps are barriers of their own kind within one epoch. A step is
+//! never a bare fence: ranks that disagreed on the number of steps could then leave one lending out
+//! memory that another writes.
 
 use bytemuck::Pod;
 
@@ -13,8 +14,8 @@ impl<T: Pod> Window<T> {
     /// Runs `body` with a way to take any number of steps, each of which is a fence epoch.
     /// Collective, and every rank takes the same number of steps.
     ///
-    /// Between mapped ranks a step costs one barrier, where [`fence`](Self::fence) costs two. In
-    /// return [`with_local`](Self::with_local) may be refused: read this rank through an epoch.
+    /// Where [`fence`](Self::fence) costs two barriers, as between mapped ranks, a step costs one.
+    /// In return [`with_local`](Self::with_local) may be refused: read this rank through an epoch.
     ///
     /// ```
     /// # let farside = farside::initialize()?;
@@ -33,7 +34,7 @@ impl<T: Pod> Window<T> {
     /// ```
     pub fn fence_steps<R>(&self, body: impl FnOnce(&mut Steps<'_, T>) -> Result<R>) -> Result<R> {
         let steps = &mut Steps { window: self };
-        if self.raw.has_remote_peers { body(steps) } else { self.fence(|_| body(steps)) }
+        if self.raw.fences_by_barrier() { self.fence(|_| body(steps)) } else { body(steps) }
     }
 }
 
@@ -54,11 +55,12 @@ impl<T: Pod> Steps<'_, T> {
         body: impl FnOnce(&Epoch<'env, T>) -> Result<R>,
     ) -> Result<R> {
         let (window, raw) = (self.window, &self.window.raw);
-        if raw.has_remote_peers {
+        if !raw.fences_by_barrier() {
             return window.fence(body);
         }
         refuse_collective(raw.runtime());
         let result = or_abort(raw, "a fence epoch", || body(&Epoch::new(window, None)));
-        window.barrier().and(result)
+        let stepped = raw.step();
+        result.and_then(|value| stepped.map(|()| value))
     }
 }

@@ -19,6 +19,7 @@ pub const ALL: &[Scenario] = named![
     lock_all_locks_only_the_ranks_that_it_touches,
     a_flush_completes_at_the_target,
     fences_order_rounds,
+    steps_order_rounds,
     an_exposure_can_be_tested,
     nothing_touches_a_slice_of_local_memory,
     an_epoch_that_fails_still_completes,
@@ -112,6 +113,25 @@ fn fences_order_rounds(cx: &Context) -> Result<()> {
             window.with_local(|mine| assert!(mine.iter().all(|&value| value == round)))?;
         }
         Ok(())
+    })
+}
+
+fn steps_order_rounds(cx: &Context) -> Result<()> {
+    const ROUNDS: usize = 50;
+    cx.each_window::<usize>(2, |window| {
+        window.fence_steps(|steps| {
+            for round in 1..=ROUNDS {
+                let mut theirs = [usize::MAX];
+                steps.step(|epoch| {
+                    assert_eq!(epoch.read_value(cx.rank, (round - 1) % 2)?, round - 1);
+                    epoch.get(&mut theirs, cx.previous, (round - 1) % 2)?;
+                    epoch.write_value(round, cx.next, round % 2)
+                })?;
+                assert_eq!(theirs, [round - 1]);
+            }
+            Ok(())
+        })?;
+        window.with_local(|mine| assert_eq!(mine, [ROUNDS, ROUNDS - 1]))
     })
 }
 

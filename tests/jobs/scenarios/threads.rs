@@ -20,6 +20,7 @@ pub const ALL: &[Scenario] = named![
     threads_that_call_lock_all_share_it,
     threads_mix_all_passive_epochs,
     a_thread_waits_for_the_fence_of_another,
+    a_step_does_not_pair_with_the_barrier_of_another_thread,
     a_busy_thread_does_not_starve_another,
     one_thread_exposes_while_another_accesses,
     a_waiting_thread_lets_pass_the_one_that_it_depends_on,
@@ -131,6 +132,25 @@ fn a_thread_waits_for_the_fence_of_another(cx: &Context) -> Result<()> {
         })?;
         assert_eq!(seen, 9);
         Ok(())
+    })
+}
+
+/// Rank 0 meets the barrier after its steps, and the others meet it on a thread during theirs.
+fn a_step_does_not_pair_with_the_barrier_of_another_thread(cx: &Context) -> Result<()> {
+    cx.each_window::<i32>(1, |window| {
+        window.fence_steps(|steps| {
+            thread::scope(|scope| {
+                let meeting = (cx.rank != 0).then(|| scope.spawn(|| window.barrier()));
+                steps.step(|epoch| {
+                    if cx.rank != 0 {
+                        thread::sleep(Duration::from_millis(20));
+                    }
+                    epoch.accumulate(&[1], 0, 0, Op::Sum)
+                })?;
+                assert_eq!(steps.step(|epoch| epoch.read_value(0, 0))?, cx.size);
+                meeting.map_or_else(|| window.barrier(), |thread| thread.join().unwrap())
+            })
+        })
     })
 }
 
