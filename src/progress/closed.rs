@@ -45,6 +45,10 @@ impl Progress {
         }
     }
 
+    pub fn closed_sites(&self) -> Vec<Arc<Site>> {
+        self.closed.0.lock().iter().map(|closed| closed.site.clone()).collect()
+    }
+
     /// Frees the deserted windows at the front, and with `thorough` those anywhere.
     pub fn release_closed(&self, thorough: bool) {
         let mut deserted = Vec::new();

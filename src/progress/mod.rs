@@ -21,7 +21,7 @@ use self::engine::{Sweep, Turn};
 use crate::error::{Error, Result};
 use crate::memory::Doorbell;
 use crate::protocol::Endpoint;
-use crate::sync::{AtomicBool, OnceLock, Thread};
+use crate::sync::{AtomicBool, OnceLock, Thread, thread};
 use crate::trace::event;
 use crate::transport::Effort;
 
@@ -36,7 +36,7 @@ pub struct Progress {
     closed: ClosedWindows,
     /// How this process calls itself in what it prints.
     pub name: String,
-    stall_after: Option<Duration>,
+    pub stall_after: Option<Duration>,
     started: Instant,
     /// What a simulator runs in place of spinning, yielding and reading the clock.
     pause: Option<fn()>,
@@ -94,6 +94,12 @@ impl Progress {
             self.wait_quietly(|| false)?;
         }
         engine.run(thread, step).ok_or_else(|| self.fail(engine.failure()))
+    }
+
+    /// Whether `test` holds of the endpoint of a running engine. It works during shutdown too.
+    pub fn any_endpoint(&self, test: impl Fn(&Endpoint) -> bool) -> bool {
+        let ask = |endpoint: &mut Endpoint| Ok(test(endpoint));
+        self.engines().any(|engine| engine.run(thread::current(), ask) == Some(true))
     }
 
     /// One turn of each engine that is free. Returns whether there was work.

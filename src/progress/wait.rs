@@ -175,7 +175,7 @@ impl Progress {
     }
 
     #[cold]
-    fn report_stall(&self, waited: Duration, description: &str) {
+    pub fn report_stall(&self, waited: Duration, description: &str) {
         event!(WARN, ?waited, "stalled: {description}");
         self.print(&format!("still waiting after {:.1} s: {description}", waited.as_secs_f64()));
     }

@@ -57,6 +57,11 @@ impl Barrier {
         self.round.map(|round| partner(site.own.rank, site.ranks.len(), round, false))
     }
 
+    /// Whether a partner has entered a barrier that this rank has not.
+    pub fn has_unmet_partner(&self) -> bool {
+        self.round.is_none() && self.arrived.iter().any(|&count| count > 0)
+    }
+
     fn advance(&mut self, kind: BarrierKind, site: &Site, out: &mut Outputs) {
         while let Some(round) = self.round.filter(|&round| self.arrived[round as usize] > 0) {
             self.arrived[round as usize] -= 1;

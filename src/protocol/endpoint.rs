@@ -315,6 +315,15 @@ impl Endpoint {
         self.windows.get(&id).map(|window| &window.target)
     }
 
+    /// Whether a peer is in a barrier of this `kind` that this rank has not entered. Fences count
+    /// in all their forms.
+    pub fn has_unmet_peer(&self, id: WindowId, kind: BarrierKind) -> bool {
+        self.windows.get(&id).is_some_and(|window| {
+            window.barriers[kind as usize].has_unmet_partner()
+                || (kind == BarrierKind::Fence && window.target.has_unmet_origin())
+        })
+    }
+
     /// For stall reports: the rank that a barrier is waiting to hear from.
     pub fn awaited(&self, id: WindowId, kind: BarrierKind) -> Option<u32> {
         let window = self.windows.get(&id)?;

@@ -179,6 +179,14 @@ impl Target {
         self.visitors.get(&origin).is_some_and(|visitor| visitor.fenced)
     }
 
+    /// Whether an origin has reached a fence, or sent requests, ahead of this rank's fence or post.
+    pub fn has_unmet_origin(&self) -> bool {
+        self.visitors.values().any(|visitor| {
+            visitor.fenced
+                || !(visitor.waiting.is_empty() || matches!(visitor.lock, Lock::Queued(_)))
+        })
+    }
+
     pub fn is_exposed_to(&self, origin: Address) -> bool {
         self.visitors.get(&origin).is_some_and(|visitor| visitor.exposed)
     }

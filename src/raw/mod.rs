@@ -4,6 +4,7 @@
 //! Most programs want the safe API instead. This one follows chapter 12 of MPI 4.1 closely, for
 //! those who bind another interface to Farside.
 
+mod abandoned;
 mod active;
 mod contiguous;
 mod create;
@@ -19,6 +20,7 @@ mod shaped;
 mod stall;
 mod window;
 
+pub(crate) use abandoned::{Left, Lookout};
 pub use active::FenceHints;
 pub use create::{Memory, WindowSpec};
 pub use operations::{COPIED_PUT_BYTES, Input, Output, Routes, Target, Word};

@@ -186,7 +186,12 @@ impl Runtime {
 
     /// Waits until no frame is on its way: the totals sent and received agree, twice in a row.
     fn drain(&self, Carrier { network, engine }: &Carrier, watch: impl Fn()) -> Result<()> {
-        let stall = || "finalising waits for the other ranks to finalise too".to_owned();
+        let stall = || {
+            "finalising waits for the other ranks to finalise too; if this one has returned early, \
+             they may be waiting for it"
+                .to_owned()
+        };
+        let look_out = self.look_out_while_finalizing();
         let mut before = None;
         loop {
             self.poll();
@@ -196,6 +201,7 @@ impl Runtime {
                 self.progress().wait(
                     || {
                         watch();
+                        look_out();
                         done()
                     },
                     stall,

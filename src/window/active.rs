@@ -7,10 +7,10 @@ use bytemuck::Pod;
 use mpi::Rank;
 
 use super::gate::Claim;
-use super::unwind::{or_abort, refuse_collective};
+use super::unwind::{or_abort, refuse_collective, watched};
 use super::{Epoch, Window, locked};
 use crate::Result;
-use crate::raw::{self, FenceHints};
+use crate::raw::{self, FenceHints, Left};
 
 const OPENING: FenceHints = FenceHints { no_precede: true, no_succeed: false };
 const CLOSING: FenceHints = FenceHints { no_precede: false, no_succeed: true };
@@ -34,9 +34,19 @@ impl<T: Pod> Window<T> {
         &'env self,
         body: impl FnOnce(&Epoch<'env, T>) -> Result<R>,
     ) -> Result<R> {
-        let raw = &self.raw;
+        self.between_fences(Left::Epoch, || body(&Epoch::new(self, None)))
+    }
+
+    /// `left` is what an error from `body` leaves.
+    #[inline]
+    pub(super) fn between_fences<R>(
+        &self,
+        left: Left,
+        body: impl FnOnce() -> Result<R>,
+    ) -> Result<R> {
+        let (raw, mut lookout) = (&self.raw, None);
         refuse_collective(raw.runtime());
-        let body = || or_abort(raw, "a fence epoch", || body(&Epoch::new(self, None)));
+        let body = || watched(raw, left, &mut lookout, or_abort(raw, "a fence epoch", body));
         self.gate.scope(raw, Claim::Fence, || raw.fence(OPENING), body, || raw.fence(CLOSING))
     }
 
@@ -77,9 +87,12 @@ impl<T: Pod> Window<T> {
         origins: &[Rank],
         body: impl FnOnce(&Exposure<'_>) -> Result<R>,
     ) -> Result<R> {
-        let raw = &self.raw;
+        let (raw, mut lookout) = (&self.raw, None);
         let exposure = Exposure { raw, finished: Mutex::new(false) };
-        let body = || or_abort(raw, "an exposure epoch", || body(&exposure));
+        let body = || {
+            let outcome = or_abort(raw, "an exposure epoch", || body(&exposure));
+            watched(raw, Left::Epoch, &mut lookout, outcome)
+        };
         let close = || if *locked(&exposure.finished) { Ok(()) } else { raw.wait_exposure() };
         self.gate.scope(raw, Claim::Exposure, || raw.post(origins), body, close)
     }

@@ -7,10 +7,10 @@ use std::{fmt, mem};
 use bytemuck::Pod;
 use mpi::topology::Communicator;
 
-use super::unwind::or_abort;
+use super::unwind::{or_abort, watched};
 use super::{Farside, Window, locked};
 use crate::Result;
-use crate::raw::Memory;
+use crate::raw::{Left, Memory};
 
 /// A [`Window`] over a vector, from [`Farside::window_from`].
 pub struct OwnedWindow<T> {
@@ -48,7 +48,8 @@ impl Farside {
     }
 
     /// Runs `body` with a window over `elements`, then frees the window. Collective over `comm`.
-    /// A panic in `body` ends the job.
+    /// A panic in `body` ends the job, and so does an error that leaves other ranks waiting in a
+    /// fence or barrier of the window.
     ///
     /// ```
     /// # let farside = farside::initialize()?;
@@ -69,6 +70,8 @@ impl Farside {
         // SAFETY: `body` cannot keep the window, which is closed or the job ended before return.
         let window = unsafe { self.create(comm, Ok(Memory::Existing { base, bytes })) }?;
         let outcome = or_abort(&window.raw, "a window over borrowed memory", || body(&window));
+        let mut lookout = None;
+        let outcome = watched(&window.raw, Left::Window, &mut lookout, outcome);
         window.reclaim_memory();
         outcome
     }

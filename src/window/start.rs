@@ -38,13 +38,18 @@ pub struct Farside {
 /// });
 /// ```
 pub fn run<R>(program: impl FnOnce(&Farside) -> Result<R, Box<dyn std::error::Error>>) -> R {
-    let mut farside = initialize().unwrap_or_else(|error| {
-        eprintln!("farside: {error}");
+    let fail = |error: Error, universe: Option<Universe>| -> ! {
+        // In one write, and before any rank can exit and have the launcher end the others.
+        let line = format!("farside: {error}\n");
+        eprint!("{line}");
+        drop(universe);
         std::process::exit(1)
-    });
-    let outcome = program(&farside).unwrap_or_else(|error| farside.abort(error));
-    drop(farside.universe.take());
-    outcome
+    };
+    let universe = initialize_mpi().unwrap_or_else(|error| fail(error, None));
+    match Farside::on(&universe, Settings::default()) {
+        Ok(farside) => program(&farside).unwrap_or_else(|error| farside.abort(error)),
+        Err(error) => fail(error, Some(universe)),
+    }
 }
 
 /// Initialises MPI and starts Farside with the default settings. Collective over the world.
@@ -73,17 +78,26 @@ pub fn initialize() -> Result<Farside> {
 /// # Ok::<(), farside::Error>(())
 /// ```
 pub fn initialize_with(settings: Settings) -> Result<Farside> {
-    let (universe, _) = mpi::initialize_with_threading(Threading::Multiple).ok_or_else(|| {
-        Error::Argument("MPI is already initialised: start Farside with `Farside::on`".into())
-    })?;
+    let universe = initialize_mpi()?;
     let mut farside = Farside::on(&universe, settings)?;
     farside.universe = Some(universe);
     Ok(farside)
 }
 
+fn initialize_mpi() -> Result<Universe> {
+    let (universe, _) = mpi::initialize_with_threading(Threading::Multiple).ok_or_else(|| {
+        Error::Argument("MPI is already initialised: start Farside with `Farside::on`".into())
+    })?;
+    Ok(universe)
+}
+
 impl Farside {
     /// Starts Farside in a program that has initialised MPI at [`Threading::Multiple`]; a lower
     /// level is [`Error::ThreadLevel`]. Collective over the world.
+    ///
+    /// Dropping the universe waits for all ranks, so a rank that fails alone should pass its error
+    /// to [`abort`](Self::abort). If it returns instead, and others wait for it in a fence or
+    /// barrier of a window, the job ends without that error.
     ///
     /// ```
     /// use farside::{Farside, Settings, mpi};

@@ -9,10 +9,12 @@ use bytemuck::Pod;
 use super::unwind::{or_abort, refuse_collective};
 use super::{Epoch, Window};
 use crate::Result;
+use crate::raw::Left;
 
 impl<T: Pod> Window<T> {
     /// Runs `body` with a way to take any number of steps, each of which is a fence epoch.
-    /// Collective, and every rank takes the same number of steps.
+    /// Collective, and every rank takes the same number of steps. An error from `body` may end the
+    /// job if the others take more.
     ///
     /// Where [`fence`](Self::fence) costs two barriers, as between mapped ranks, a step costs one.
     /// In return [`with_local`](Self::with_local) may be refused: read this rank through an epoch.
@@ -34,7 +36,10 @@ impl<T: Pod> Window<T> {
     /// ```
     pub fn fence_steps<R>(&self, body: impl FnOnce(&mut Steps<'_, T>) -> Result<R>) -> Result<R> {
         let steps = &mut Steps { window: self };
-        if self.raw.fences_by_barrier() { self.fence(|_| body(steps)) } else { body(steps) }
+        if !self.raw.fences_by_barrier() {
+            return body(steps);
+        }
+        self.between_fences(Left::Steps, || body(steps))
     }
 }
 

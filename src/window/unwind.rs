@@ -1,9 +1,9 @@
-//! What happens when user code panics inside a scope.
+//! What happens when user code fails or panics inside a scope.
 
 use std::mem;
 
 use crate::Result;
-use crate::raw::{self, Runtime};
+use crate::raw::{self, Left, Lookout, Runtime};
 
 /// Runs its closure when dropped.
 pub(super) struct OnDrop<F: FnMut()>(pub F);
@@ -35,7 +35,7 @@ pub(super) fn then_close<R>(
 
 /// Runs `body`, and ends the job if it panics: closing `scope` would need the peers, which may be
 /// waiting for something that this rank will now never do.
-#[inline]
+#[inline(always)]
 pub(super) fn or_abort<R>(window: &raw::Window, scope: &str, body: impl FnOnce() -> R) -> R {
     let on_panic = OnDrop(|| {
         window.runtime().abort(&format!("{}: a panic in {scope} ends the job", window.name()))
@@ -43,6 +43,18 @@ pub(super) fn or_abort<R>(window: &raw::Window, scope: &str, body: impl FnOnce()
     let outcome = body();
     mem::forget(on_panic);
     outcome
+}
+
+/// Passes on the `outcome` of a closure whose scope cannot close without the peers. After an error
+/// they may never come, so `lookout`, which must outlive the closing, then watches over it.
+#[inline(always)]
+pub(super) fn watched<R>(
+    window: &raw::Window,
+    left: Left,
+    lookout: &mut Option<Lookout>,
+    outcome: Result<R>,
+) -> Result<R> {
+    outcome.inspect_err(|error| *lookout = Some(window.look_out(left, error)))
 }
 
 /// Ends the job if a destructor makes a collective call during a panic, which no peer expects.

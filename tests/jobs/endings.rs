@@ -20,6 +20,8 @@ pub const PROGRAMS: &[Program] = named![
     one_rank_panics,
     one_rank_fails,
     one_rank_returns_early,
+    one_rank_skips_a_meeting,
+    one_rank_is_merely_slow,
     the_engine_fails,
     finalize_with_work_open,
     finalize_with_mapped_memory_lent,
@@ -76,6 +78,41 @@ fn one_rank_returns_early() -> Result<()> {
         return Err(Error::Argument(LAST_WORDS.into()));
     }
     window.fence(|epoch| epoch.write_value(1, 0, 0))
+}
+
+/// Rank 1 fails, and then has to wait for the others, which wait for it.
+fn one_rank_skips_a_meeting() -> Result<()> {
+    let cx = Context::start()?;
+    let window = cx.allocate::<u8>(1)?;
+    let go_on = || if cx.rank == 1 { Err(Error::Argument(LAST_WORDS.into())) } else { Ok(()) };
+    window.fence(|_| Ok(()))?;
+    match env::var("SKIPPED").unwrap().as_str() {
+        "fence" => go_on().and_then(|()| window.fence(|_| Ok(()))),
+        "barrier" => go_on().and_then(|()| window.barrier()),
+        "step" => window.fence_steps(|steps| go_on().and_then(|()| steps.step(|_| Ok(())))),
+        _ => cx.farside.with_window(&cx.world(), &mut [0], |lent| {
+            go_on().and_then(|()| lent.fence(|_| Ok(())))
+        }),
+    }
+}
+
+/// Every rank fails at the same places, to which rank 0 is late. It also uses rank 1's window while
+/// that finalises.
+fn one_rank_is_merely_slow() -> Result<()> {
+    let cx = Context::start()?;
+    let fail = || -> Result<()> {
+        if cx.rank == 0 {
+            thread::sleep(Duration::from_millis(300));
+        }
+        Err(Error::Argument(LAST_WORDS.into()))
+    };
+    let window = cx.allocate::<u8>(1)?;
+    let stepped = window.fence_steps(|steps| steps.step(|_| Ok(())).and(fail()));
+    let lent = cx.farside.with_window(&cx.world(), &mut [0], |lent| lent.barrier().and(fail()));
+    for outcome in [stepped, lent, fail()] {
+        assert_fails!(outcome, Error::Argument(_));
+    }
+    window.lock(Exclusive, 1, |epoch| epoch.write_value(1, 1, 0))
 }
 
 /// A waker is the one piece of a program that Farside's own thread runs.
@@ -239,6 +276,26 @@ pub fn trials() -> Vec<Trial> {
                 job(2, peers, "finalize_with_work_open").succeeds();
             },
         ));
+    }
+    for (ranks, peers) in [(2, Peers::Mapped), (2, Peers::Messages), (3, Peers::Mixed)] {
+        let name = peers.name();
+        trials.push(trial(format!("endings::a_skipped_meeting_ends_the_job_{name}"), move || {
+            let finalizes = "this rank finalises MPI while another waits for it";
+            // Steps that are exchanges end without the peers, so the error comes back.
+            let after_step = if peers == Peers::Messages { finalizes } else { LAST_WORDS };
+            for (skipped, message) in [
+                ("fence", finalizes),
+                ("barrier", finalizes),
+                ("step", after_step),
+                ("with_window", LAST_WORDS),
+            ] {
+                let job = job(ranks, peers, "one_rank_skips_a_meeting");
+                job.env("SKIPPED", skipped).fails().says(message);
+            }
+        }));
+        trials.push(trial(format!("endings::a_slow_rank_ends_nothing_{name}"), move || {
+            job(ranks, peers, "one_rank_is_merely_slow").succeeds();
+        }));
     }
     for (place, peers) in PLACES.into_iter().zip([Peers::Messages, Peers::Mapped].repeat(4)) {
         trials.push(trial(format!("endings::a_panic_in_{place}_ends_the_job"), move || {

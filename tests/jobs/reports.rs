@@ -6,20 +6,21 @@ use std::thread;
 use std::time::Duration;
 
 use farside::LockKind::{Exclusive, Shared};
-use farside::{Result, Window};
+use farside::{Error, Result, Window};
 use libtest_mimic::Trial;
 
-use crate::context::{Context, Peers, on_threads};
+use crate::context::{Context, Peers, assert_fails, on_threads};
 use crate::{Program, job, named, trial};
 
 pub const PROGRAMS: &[Program] =
     named![stall_in_every_way, trace_an_epoch, trace_to_a_writer_that_panics];
 
 /// Each is the name of a window on which rank 1 keeps rank 0 waiting, and what the report must say.
-const STALLS: [(&str, &[&str]); 5] = [
+const STALLS: [(&str, &[&str]); 6] = [
     ("locked", &["rank 1", "held by rank 1 (exclusive)", "queued: rank 0 (shared)"]),
     ("fenced", &["fence on", "rank 1 to arrive"]),
     ("exposed", &["wait on", "rank 1 to complete"]),
+    ("failed", &["holds back this error: failed: there is no rank 7"]),
     ("signalled", &["signal 3 to reach 1"]),
     ("contended", &["lock rank 0 on", "another thread"]),
 ];
@@ -64,6 +65,11 @@ fn stall(name: &str, window: &Window<u8>, release: &Window<u8>) -> Result<()> {
         ("fenced", _) => dawdle().and(window.fence(|_| Ok(()))),
         ("exposed", 0) => window.expose(&[1], |_| Ok(())),
         ("exposed", _) => dawdle().and(window.access(&[0], |_| Ok(()))),
+        ("failed", 0) => {
+            assert_fails!(window.expose(&[1], |_| window.len_at(7)), Error::Rank { .. });
+            Ok(())
+        }
+        ("failed", _) => dawdle().and(window.access(&[0], |_| Ok(()))),
         ("signalled", 0) => window.wait_signal(3, 1).map(drop),
         ("signalled", _) => dawdle().and(window.lock_all(|epoch| epoch.notify(0, 3))),
         ("contended", 0) => on_threads(2, |_| window.with_local(|_| dawdle())?).map(drop),
