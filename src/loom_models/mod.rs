@@ -1,6 +1,7 @@
 //! Small concurrent programs on the shipped code, each run by loom in every order that matters.
 
 mod locks;
+mod loopback;
 mod progress;
 mod windows;
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use loom::thread::{JoinHandle, yield_now};
 
-use super::windows::two_ranks;
+use super::loopback::two_ranks;
 use super::{model, race, spawn};
 use crate::error::Error;
 use crate::progress::queue::{CompletionQueue, Event};

@@ -14,6 +14,7 @@ use crate::protocol::Limits;
 use crate::raw::Flavor;
 use crate::testing::{Blueprint, Form, initial_memory, random_bytes};
 
+/// So few of a window's signals are used that senders meet on them.
 const SIGNALS: usize = 2;
 
 /// Words at one rank that many fight over.
@@ -32,6 +33,7 @@ pub struct Accesses<'a> {
     limits: Limits,
     pub memories: Vec<Memory>,
     pub hot: Hot,
+    /// Whether a flush of the current thread may name all ranks.
     pub may_flush_all: bool,
     actors: Actor,
     /// The rank, offset and kernel of the last atomic, for others to land on top of it.
@@ -179,24 +181,23 @@ impl<'a> Accesses<'a> {
                 let index = self.random.usize(..REGIONS);
                 self.change_region(rank, index)?
             }
-            8 | 9 if target == self.hot.rank => self.count()?,
+            8 | 9 if target == self.hot.rank => self.add_to_counter()?,
             _ => Step::Access(Box::new(self.access(actor, target)?)),
         })
     }
 
-    fn contiguous(&self, verb: Verb, bytes: &Range<usize>, outcome: Outcome) -> Box<Access> {
+    fn hot_access(&self, verb: Verb, bytes: &Range<usize>, outcome: Outcome) -> Box<Access> {
         let (rank, offset, form) = (self.hot.rank as i32, bytes.start as isize, Form::bytes);
         let (target, output) = (form(bytes.len()), Some(form(bytes.len())));
         Box::new(Access { verb, rank, offset, target, input: None, output, outcome })
     }
 
-    /// Adds one to the hot counter.
-    fn count(&mut self) -> Option<Step> {
+    fn add_to_counter(&mut self) -> Option<Step> {
         let (counter, one) = ([self.hot.counter.clone()?], 1u64.to_ne_bytes());
         let verb = Verb::GetAccumulate(Kernel::new(Op::Sum, Element::U64).unwrap());
         self.hot.counts.borrow_mut().push(self.memories[self.hot.rank].apply(verb, &counter, &one));
         let mut access =
-            self.contiguous(verb, &counter[0], Outcome::OneOf(self.hot.counts.clone()));
+            self.hot_access(verb, &counter[0], Outcome::OneOf(self.hot.counts.clone()));
         access.input = Some((Form::bytes(8), one.into()));
         Some(Step::Access(access))
     }
@@ -205,7 +206,7 @@ impl<'a> Accesses<'a> {
     pub fn guarded(&mut self, is_exclusive: bool) -> Option<Step> {
         let (bytes, before) = self.hot.guarded.clone()?;
         if !is_exclusive {
-            let get = self.contiguous(Verb::Get, &bytes, Outcome::Incremented(before));
+            let get = self.hot_access(Verb::Get, &bytes, Outcome::Incremented(before));
             return Some(Step::Access(get));
         }
         let memory = &mut self.memories[self.hot.rank].bytes[bytes.clone()];

@@ -136,8 +136,8 @@ fn an_idle_window_holds_under_4_kib_whatever_its_size() {
             let mut window = None;
             let opened = allocation_counter::measure(|| window = Some(host.process.open(part)));
             let bytes = sites / i64::from(ranks) + opened.bytes_current;
+            // Closing it would wait for ranks that do not run.
             std::mem::forget(window);
-
             assert!(
                 bytes + (size_of::<Window>() as i64) < 4096,
                 "{bytes} bytes with {ranks} ranks"
@@ -172,8 +172,7 @@ fn credit_bounds_what_a_slow_target_has_to_buffer() {
                 (0..4000).for_each(|index| put(window, &[0xFF], 1, index).unwrap());
                 return window.complete().unwrap();
             }
-            let mut turns = 0..5000;
-            host.idle_until(|| turns.next().is_none());
+            host.idle_for(5000);
             let (Limits { credit, frame, .. }, sent) = (TINY, host.network.lock().frame_traffic);
             assert!((credit / 2..=credit + frame as u64).contains(&sent), "{sent} bytes");
             window.post(&[0]).unwrap();

@@ -37,9 +37,9 @@ fn reaches_every_waiting_thread(breakage: Breakage, is_expected: fn(&Error) -> b
                 return;
             }
             window.lock(LockKind::Shared, 2, false).unwrap();
-            let (network, mut turns) = (host.network.clone(), 0..300);
+            let network = host.network.clone();
             spawn(move || {
-                turns.by_ref().for_each(|_| pause());
+                (0..300).for_each(|_| pause());
                 network.lock().breakage = Some((0, breakage));
             });
             host.in_threads(WAITS.map(|wait| {

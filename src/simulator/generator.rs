@@ -72,30 +72,31 @@ fn blueprint(random: &mut Rng, job: Job, serial: u64) -> Blueprint {
 fn window(random: &mut Rng, job: Job, serial: u64) -> WindowProgram {
     let (blueprint, is_dropped) = (blueprint(random, job, serial), random.bool());
     let ranks = blueprint.addresses.len();
-    let mut writer = Writer {
+    let mut author = Author {
         accesses: Accesses::new(random, &blueprint, job.limits),
         ranks,
         steps: (0..ranks).map(|_| Vec::new()).collect(),
         is_level: false,
     };
     let mut phases: Vec<Vec<_>> = (0..ranks).map(|_| Vec::new()).collect();
-    for phase in 0..writer.accesses.random.u8(1..=3) {
-        if phase == 0 || writer.accesses.one_in(3) {
-            writer.prelude();
+    for phase in 0..author.accesses.random.u8(1..=3) {
+        if phase == 0 || author.accesses.one_in(3) {
+            author.prelude();
         }
-        match writer.accesses.random.u8(..4) {
-            0 => writer.fences(),
-            1 => writer.exposures(),
-            _ => writer.locks(),
+        match author.accesses.random.u8(..4) {
+            0 => author.fences(),
+            1 => author.exposures(),
+            _ => author.locks(),
         }
-        phases.iter_mut().zip(&mut writer.steps).for_each(|(all, new)| all.push(mem::take(new)));
+        phases.iter_mut().zip(&mut author.steps).for_each(|(all, new)| all.push(mem::take(new)));
     }
-    let scripts = phases.into_iter().zip(writer.accesses.memories);
+    let scripts = phases.into_iter().zip(author.accesses.memories);
     let scripts = scripts.map(|(phases, memory)| Script { phases, final_memory: memory.bytes });
     WindowProgram { scripts: scripts.collect(), blueprint, is_dropped }
 }
 
-struct Writer<'a> {
+/// Writes the scripts of one window, a phase at a time.
+struct Author<'a> {
     accesses: Accesses<'a>,
     ranks: usize,
     /// The current phase, by rank. At its end, every access to a rank is complete there.
@@ -104,7 +105,7 @@ struct Writer<'a> {
     is_level: bool,
 }
 
-impl Writer<'_> {
+impl Author<'_> {
     fn on_all(&mut self, step: impl Fn() -> Step) {
         self.steps.iter_mut().for_each(|steps| steps.push(step()));
     }
@@ -208,12 +209,12 @@ impl Writer<'_> {
                     self.shared_epoch(rank, &all);
                     self.steps[rank].push(Step::UnlockAll);
                 } else {
-                    self.threads(rank, |writer, index, count| {
+                    self.threads(rank, |author, index, count| {
                         // A process can lock a rank only once at a time.
-                        let mine = (index..writer.ranks).step_by(count);
+                        let mine = (index..author.ranks).step_by(count);
                         // Flushing all would wait for other threads' locks, out of order.
-                        writer.accesses.may_flush_all = count == 1 || !has_writers;
-                        writer.lock_epochs(rank, mine.collect(), nests, has_writers, unchecked)
+                        author.accesses.may_flush_all = count == 1 || !has_writers;
+                        author.lock_epochs(rank, mine.collect(), nests, has_writers, unchecked)
                     });
                 }
                 if self.accesses.random.u8(..3) > 0 {

@@ -1,138 +1,60 @@
-//! Runs a program on real windows, and checks each result as soon as MPI says it is there.
+//! Runs steps on a real window, and checks each result as soon as MPI says it is there.
 
 use std::cell::{Cell, RefCell};
 use std::ops::Range;
 use std::rc::Rc;
-use std::sync::Arc;
 use std::{mem, ptr};
 
-use super::generator;
 use super::job::Host;
-use super::program::{Access, Outcome, Program, Script, Step, Verb, Waiting};
+use super::program::{Access, Outcome, Step, Verb, Waiting};
 use super::scheduler::pause;
 use crate::error::{Error, Result};
-use crate::raw::{Flavor, Input, Output, Shape, Target, Window};
+use crate::raw::{Input, Output, Shape, Target, Window};
 use crate::sync::thread;
-use crate::testing::{Buffer, Form, Guarded, Part, for_each_seed, is_replay};
+use crate::testing::{Buffer, Form, is_replay};
 
-#[test]
-fn random_programs_agree_with_the_model() {
-    for_each_seed(2_000, |seed| run(generator::program(seed)));
-}
-
-fn run(Program { job, windows, thread_per_window }: Program) {
-    let alive = Arc::new(());
-    let mut by_process: Vec<Vec<_>> = (0..job.processes).map(|_| Vec::new()).collect();
-    for window in windows {
-        let (blueprint, parts) = (&window.blueprint, window.blueprint.parts());
-        if is_replay() {
-            println!("{job:?} {blueprint:?}");
-        }
-        let is_dynamic = blueprint.flavor == Flavor::Dynamic;
-        let origin = |(part, extent): (&Part, &crate::protocol::wire::Extent)| {
-            (if is_dynamic { part.memory.base().addr() as isize } else { 0 }, extent.unit as isize)
-        };
-        let origins: Rc<[_]> = parts.iter().zip(&blueprint.extents).map(origin).collect();
-        for ((part, script), &address) in
-            parts.into_iter().zip(window.scripts).zip(&blueprint.addresses)
-        {
-            let (origins, is_dropped, alive) = (origins.clone(), window.is_dropped, alive.clone());
-            by_process[address as usize].push(Role { part, script, origins, is_dropped, alive });
-        }
-    }
-    let alive = Arc::downgrade(&{ alive });
-    let main = |roles: Vec<Role>| {
-        let alive = alive.clone();
-        move |host: &Host| {
-            if thread_per_window {
-                host.in_threads(roles.into_iter().map(|role| {
-                    let host = host.clone();
-                    move || play(&host, vec![role])
-                }));
-            } else {
-                play(host, roles);
-            }
-            host.idle_until(|| alive.strong_count() == 0);
-            host.process.progress().check().unwrap();
-        }
-    };
-    let network = job.run(by_process.into_iter().map(main));
-    assert!(network.lock().is_empty(), "a message outlived its window");
-}
-
-/// A process's part in one window.
-struct Role {
-    part: Part,
-    script: Script,
-    origins: Rc<[(isize, isize)]>,
-    is_dropped: bool,
-    alive: Arc<()>,
-}
-
-/// Checks a rank's memory at the moment that Farside gives it up.
-struct FinalCheck {
-    memory: Arc<Guarded>,
-    expected: Vec<u8>,
-    _alive: Arc<()>,
-}
-
-impl Drop for FinalCheck {
-    fn drop(&mut self) {
-        if !std::thread::panicking() {
-            assert_eq!(self.memory.contents(), self.expected, "the final memory");
-        }
-    }
-}
-
-fn play(host: &Host, roles: Vec<Role>) {
-    let open = |Role { part, script, origins, is_dropped, alive }| {
-        pause();
-        let (memory, expected) = (part.memory.clone(), script.final_memory);
-        let (base, mut window) = (memory.base(), host.process.open(part));
-        window.keep_until_closed(Box::new(FinalCheck { memory, expected, _alive: alive }));
-        let (host, (due, reported)) = (host.clone(), Default::default());
-        let rank = Rank { host, window, base, origins, due, reported };
-        (Rc::new(rank), script.phases.into_iter(), is_dropped)
-    };
-    let mut windows: Vec<_> = roles.into_iter().map(open).collect();
-    while windows.iter().any(|(_, phases, _)| phases.len() > 0) {
-        for (rank, phases, _) in &mut windows {
-            let left = Thread::run(rank, phases.next().unwrap_or_default());
-            assert!(left.is_empty(), "a phase ends all its epochs");
-            assert_eq!(rank.due.take() > 0, rank.reported.take() > 0, "a refusal went unreported");
-        }
-    }
-    // Dropping never waits, so the ranks need not agree on its order.
-    let turn = host.address as usize;
-    let mut windows: Vec<_> = windows.into_iter().enumerate().collect();
-    windows.sort_by_key(|&(index, (_, _, is_dropped))| {
-        is_dropped.then_some((index + turn) % 3).ok_or(index)
-    });
-    for (_, (rank, _, is_dropped)) in windows {
-        pause();
-        let window = Rc::into_inner(rank).expect("the threads have ended").window;
-        window.check_idle().unwrap();
-        if !is_dropped {
-            window.free().unwrap();
-        }
-    }
+/// How displacements name the memory of a rank.
+#[derive(Clone, Copy)]
+pub struct Addressing {
+    /// The displacement of the first byte.
+    pub first: isize,
+    pub unit: isize,
 }
 
 /// What a rank's threads share.
-struct Rank {
+pub struct Rank {
     host: Host,
     window: Window,
     base: *mut u8,
-    /// By rank: the displacement of its first byte, and its unit.
-    origins: Rc<[(isize, isize)]>,
+    /// By rank.
+    addressing: Rc<[Addressing]>,
     /// Accesses of this phase that a target will refuse, and the errors returned for them.
     due: Cell<usize>,
     reported: Cell<usize>,
 }
 
 impl Rank {
+    pub fn new(
+        host: Host,
+        window: Window,
+        base: *mut u8,
+        addressing: Rc<[Addressing]>,
+    ) -> Rc<Self> {
+        let (due, reported) = Default::default();
+        Rc::new(Self { host, window, base, addressing, due, reported })
+    }
+
+    pub fn run_phase(self: &Rc<Self>, steps: Vec<Step>) {
+        assert!(Runner::run(self, steps).is_empty(), "a phase ends all its epochs");
+        assert_eq!(self.due.take() > 0, self.reported.take() > 0, "a refusal went unreported");
+    }
+
+    pub fn into_window(self: Rc<Self>) -> Window {
+        Rc::into_inner(self).expect("the threads have ended").window
+    }
+
     fn target<'a>(&self, rank: i32, offset: isize, shape: Shape<'a>) -> Target<'a> {
-        let (first, unit) = self.origins[rank as usize];
+        let Addressing { first, unit } = self.addressing[rank as usize];
         Target { rank, displacement: first + offset / unit, shape }
     }
 
@@ -180,15 +102,16 @@ impl Pending {
     }
 }
 
-struct Thread<'a> {
+/// One thread of a rank.
+struct Runner<'a> {
     rank: &'a Rc<Rank>,
     pending: Vec<Pending>,
 }
 
-impl<'a> Thread<'a> {
+impl<'a> Runner<'a> {
     /// Returns the operations that are left for another thread to complete.
     fn run(rank: &'a Rc<Rank>, steps: Vec<Step>) -> Vec<Pending> {
-        let mut thread = Self { rank, pending: Vec::new() };
+        let mut runner = Self { rank, pending: Vec::new() };
         for (index, step) in steps.into_iter().enumerate() {
             if index % 3 != 2 {
                 pause();
@@ -198,9 +121,9 @@ impl<'a> Thread<'a> {
                 let step = format!("{step:?}");
                 println!("{} rank {} thread {thread}: {step:.200}", window.name(), window.rank());
             }
-            thread.step(step);
+            runner.step(step);
         }
-        thread.pending
+        runner.pending
     }
 
     /// Checks the operations on `target`, or on all, that a synchronisation has completed.
@@ -258,21 +181,18 @@ impl<'a> Thread<'a> {
                 rank.host.in_threads(threads.into_iter().map(|steps| {
                     let (rank, left) = (rank.clone(), left.clone());
                     move || {
-                        let pending = Thread::run(&rank, steps);
+                        let pending = Runner::run(&rank, steps);
                         left.borrow_mut().extend(pending);
                     }
                 }));
                 self.pending = left.take();
             }
-            Step::Compute(turns) => {
-                let mut turns = 0..turns;
-                rank.host.idle_until(|| turns.next().is_none());
-            }
+            Step::Compute(turns) => rank.host.idle_for(turns),
         }
     }
 
     fn access(&mut self, Access { verb, rank, offset, target, input, output, outcome }: Access) {
-        let input = input.map(|(form, bytes)| Buffer::new(form, &bytes));
+        let mut input = input.map(|(form, bytes)| Buffer::new(form, &bytes));
         let output = output.map(|form| Buffer::new(form, &[]));
         let (window, at) = (&self.rank.window, self.rank.target(rank, offset, target.shape()));
         let from = || input.as_ref().map(|b| Input { base: b.base(), shape: b.shape() }).unwrap();
@@ -300,13 +220,7 @@ impl<'a> Thread<'a> {
             result => result.unwrap(),
         }
         // Only a put may go on reading its buffer.
-        let input = input.and_then(|input| match verb {
-            Verb::Put => Some(input),
-            _ => {
-                input.spoil();
-                None
-            }
-        });
+        input.take_if(|_| verb != Verb::Put).into_iter().for_each(Buffer::spoil);
         self.pending.push(Pending { rank, input, output, outcome });
     }
 

@@ -38,6 +38,12 @@ impl Host {
         }
     }
 
+    /// Computes for so many turns.
+    pub fn idle_for(&self, turns: u32) {
+        let mut turns = 0..turns;
+        self.idle_until(|| turns.next().is_none());
+    }
+
     /// Runs each of `bodies` on a thread of its own, and joins them.
     pub fn in_threads(&self, bodies: impl IntoIterator<Item = impl FnOnce() + 'static>) {
         let alive = Rc::new(());

@@ -2,6 +2,13 @@
 //!
 //! Each thread is a coroutine that gives way wherever Farside would spin, and the network delays
 //! and reorders whatever MPI may.
+//!
+//! | Modules | Job |
+//! |---|---|
+//! | `scheduler`, `network`, `job` | The simulated machine |
+//! | `generator`, `accesses`, `model` | Make up a `program`, with the results that it must have |
+//! | `random`, `interpreter` | Run it on the machine, and check it |
+//! | `costs`, `failures`, `scenarios` | Fixed programs |
 
 mod accesses;
 mod costs;
@@ -12,5 +19,6 @@ mod job;
 mod model;
 mod network;
 mod program;
+mod random;
 mod scenarios;
 mod scheduler;

@@ -20,6 +20,13 @@ pub enum Breakage {
     Panic,
 }
 
+struct Frame {
+    from: Address,
+    bytes: Vec<u8>,
+    /// For how many more polls it is held up.
+    delay: u32,
+}
+
 enum Payload {
     /// Still in the sender's memory.
     Lent(Transfer, Source<'static>),
@@ -34,8 +41,8 @@ struct LongMessage {
 
 #[derive(Default)]
 struct Mailbox {
-    /// In the order sent, each with the number of polls that it is still held up for.
-    frames: Vec<(Address, Vec<u8>, u32)>,
+    /// In the order sent.
+    frames: Vec<Frame>,
     long: Vec<LongMessage>,
     receives: Vec<(Transfer, Option<Sink<'static>>)>,
     done: Vec<Transfer>,
@@ -77,15 +84,15 @@ impl Network {
     }
 
     /// The oldest frame of some sender, unless it is held up.
-    fn take_frame(&mut self, to: Address) -> Option<(Address, Vec<u8>)> {
+    fn take_frame(&mut self, to: Address) -> Option<Frame> {
         let frames = &mut self.mailboxes[to as usize].frames;
-        let from = frames[self.random.choice(0..frames.len())?].0;
-        let oldest = frames.iter().position(|frame| frame.0 == from)?;
-        if frames[oldest].2 > 0 {
-            frames[oldest].2 -= 1;
+        let from = frames[self.random.choice(0..frames.len())?].from;
+        let oldest = frames.iter().position(|frame| frame.from == from)?;
+        if frames[oldest].delay > 0 {
+            frames[oldest].delay -= 1;
             return None;
         }
-        Some((from, frames.remove(oldest).1))
+        Some(frames.remove(oldest))
     }
 
     /// Takes some long message to `to` a step further.
@@ -146,10 +153,10 @@ impl Transport for SimulatedTransport {
                 let is_late = network.random.u8(..8) == 0;
                 let delay = if is_late { network.random.u32(..=network.longest_delay) } else { 0 };
                 let new = || Vec::with_capacity(network.frame_bytes);
-                let mut copy = network.spare.pop().unwrap_or_else(new);
-                frame.clone_into(&mut copy);
+                let mut bytes = network.spare.pop().unwrap_or_else(new);
+                frame.clone_into(&mut bytes);
                 pool.give(frame);
-                mailboxes[to as usize].frames.push((from, copy, delay));
+                mailboxes[to as usize].frames.push(Frame { from, bytes, delay });
             }
             Output::Send(transfer @ Transfer { peer, tag, .. }, source) => {
                 let long = &mut mailboxes[peer as usize].long;
@@ -177,9 +184,9 @@ impl Transport for SimulatedTransport {
             None => {}
         }
         network.spare.append(&mut self.frames);
-        while let Some((from, frame)) = network.take_frame(self.address) {
+        while let Some(Frame { from, bytes, .. }) = network.take_frame(self.address) {
             report(Completion::Frame { from, slot: Slot::Posted(self.frames.len() as u32) });
-            self.frames.push(frame);
+            self.frames.push(bytes);
             if network.random.bool() {
                 break;
             }
@@ -199,6 +206,7 @@ impl Transport for SimulatedTransport {
 
     fn recycle(&mut self, slot: Slot) -> Result<()> {
         let Slot::Posted(index) = slot else { unreachable!("there is no inbox") };
+        // Any later use of the frame then shows.
         self.frames[index as usize].fill(!0);
         Ok(())
     }

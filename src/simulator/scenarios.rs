@@ -55,8 +55,7 @@ fn lock_all_does_not_deadlock_with_waiting_writers() {
                 if rank < 2 {
                     window.lock_all(false).unwrap();
                     window.barrier().unwrap();
-                    let mut turns = 0..500;
-                    host.idle_until(|| turns.next().is_none());
+                    host.idle_for(500);
                     put(window, &[1], 1 - rank, 0).unwrap();
                     window.unlock_all().unwrap();
                 } else {
@@ -79,9 +78,8 @@ fn a_writer_gets_its_turn_among_readers_that_always_overlap() {
     for per_host in [1, 2, 4] {
         for_each_seed(10, |seed| {
             Job::new(seed, 4).run_on(&Blueprint::new(4, per_host), |host, window| {
-                let mut turns = 0..1000;
                 if window.rank() == 0 {
-                    host.idle_until(|| turns.next().is_none());
+                    host.idle_for(1000);
                     window.lock(LockKind::Exclusive, 1, false).unwrap();
                     put(window, &[1], 1, 0).unwrap();
                     return window.unlock(1).unwrap();
@@ -90,8 +88,7 @@ fn a_writer_gets_its_turn_among_readers_that_always_overlap() {
                 while !is_written {
                     window.lock(LockKind::Shared, 1, false).unwrap();
                     is_written = get(window, 1, 1, 0).unwrap() == [1];
-                    turns = 0..500 + 170 * window.rank();
-                    host.idle_until(|| turns.next().is_none());
+                    host.idle_for(500 + 170 * window.rank() as u32);
                     window.unlock(1).unwrap();
                 }
             });

@@ -24,8 +24,8 @@ thread_local! {
 /// Lets the other threads run.
 pub fn pause() {
     let yielder = YIELDER.get();
-    // SAFETY: the running coroutine stored its yielder, which lives as long as it does.
-    unsafe { &*yielder }.suspend(());
+    // SAFETY: it is null unless the running coroutine stored it, and lives as long as that does.
+    unsafe { yielder.as_ref() }.expect("only a simulated thread can pause").suspend(());
     YIELDER.set(yielder);
 }
 
@@ -82,6 +82,7 @@ pub fn run(random: &mut fastrand::Rng) {
         }
         let real = thread::impersonate(Some(task.record));
         let result = task.coroutine.resume(());
+        YIELDER.set(ptr::null());
         thread::impersonate(real);
         if let CoroutineResult::Return(()) = result {
             let stack = tasks.swap_remove(next).coroutine.into_stack();

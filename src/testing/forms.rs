@@ -114,7 +114,8 @@ impl Buffer {
         self.form.shape()
     }
 
-    /// The bytes of a form that is one block. The buffer must outlive their use.
+    /// The bytes of a form that is one block. The buffer must outlive their use: this is safe
+    /// only in name, for the tests of `protocol`, which forbids `unsafe`.
     pub fn sink(&self) -> Sink<'static> {
         // SAFETY: the block lies in `bytes`.
         unsafe { Sink::new(self.base, Run::block(0, self.form.bounds().len())) }
@@ -133,6 +134,7 @@ impl Buffer {
         packed
     }
 
+    /// Overwrites the buffer, so that any later read of it shows.
     pub fn spoil(mut self) {
         self.bytes.fill(!FILLER);
         black_box(&self.bytes);

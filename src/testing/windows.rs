@@ -11,6 +11,7 @@ use crate::protocol::{Address, Limits, Neighbour, Ranks, Site, Tags, WindowId};
 use crate::raw::{Extents, Flavor, Input, Output, Parts, Shape, Shared, Target, Window, Wiring};
 use crate::transport::Transport;
 
+/// Small enough for a short test to meet each one.
 pub const TINY: Limits = Limits {
     frame: 256,
     burst: 256,
@@ -61,6 +62,7 @@ impl Guarded {
     }
 }
 
+/// A window as all its ranks would ask for it.
 #[derive(Debug)]
 pub struct Blueprint {
     pub serial: u64,
@@ -100,6 +102,7 @@ impl Blueprint {
         Self { serial: 0, flavor: Flavor::Allocated, addresses, extents, per_host }
     }
 
+    /// What collective creation would have given each rank.
     pub fn parts(&self) -> Vec<Part> {
         let is_dynamic = self.flavor == Flavor::Dynamic;
         let extents: Arc<[_]> = match is_dynamic {
@@ -153,6 +156,7 @@ fn presence() -> &'static Presence {
     if cfg!(loom) { Presence::leaked() } else { PRESENCE.with(|presence| *presence) }
 }
 
+/// What start-up would have made: an engine on some transport, without a thread.
 #[derive(Clone)]
 pub struct Process {
     shared: Arc<Shared>,

@@ -1,0 +1,62 @@
+//! Two ranks, of which the second answers at once.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use loom::thread::yield_now;
+
+use crate::error::Result;
+use crate::protocol::wire::Extent;
+use crate::protocol::{Endpoint, Output, Pool, Site, Tags};
+use crate::testing::{Blueprint, Guarded, Part, Process, TINY};
+use crate::transport::{Completion, Effort, Slot, Transport};
+
+/// Rank 1's endpoint, which handles a frame within the call that sends it.
+struct Loopback {
+    target: Endpoint,
+    replies: VecDeque<Vec<u8>>,
+}
+
+impl Transport for Loopback {
+    fn transmit(&mut self, output: Output, _: &mut Pool) -> Result<()> {
+        let Output::Frame { frame, .. } = output else { unreachable!("nothing is long") };
+        self.target.handle_frame(0, &frame)?;
+        while let Some(Output::Frame { frame, .. }) = self.target.poll_output() {
+            self.replies.push_back(frame);
+        }
+        Ok(())
+    }
+
+    fn poll(&mut self, _: Effort, _: &mut Pool, report: &mut dyn FnMut(Completion)) -> Result<()> {
+        self.replies
+            .iter()
+            .for_each(|_| report(Completion::Frame { from: 1, slot: Slot::Posted(0) }));
+        Ok(())
+    }
+
+    fn frame(&self, _: Slot) -> &[u8] {
+        &self.replies[0]
+    }
+
+    fn recycle(&mut self, _: Slot) -> Result<()> {
+        self.replies.pop_front();
+        Ok(())
+    }
+
+    fn is_idle(&self) -> bool {
+        true
+    }
+
+    fn halt(&mut self) {}
+}
+
+/// Rank 0's process and its part of a window, and rank 1's site and memory.
+pub fn two_ranks(per_host: u32) -> (Process, Part, Arc<Site>, Arc<Guarded>) {
+    let extents = vec![Extent { bytes: 8, unit: 1 }; 2];
+    let mut parts = Blueprint { extents, ..Blueprint::new(2, per_host) }.parts();
+    let (Part { site, memory, .. }, own) = (parts.remove(1), parts.remove(0));
+    let mut target = Endpoint::new(TINY, Arc::new(Tags::new(1)));
+    target.register(site.clone()).unwrap();
+    let process = Process::new(Loopback { target, replies: VecDeque::new() }, TINY, 1, yield_now);
+    (process, own, site, memory)
+}
