@@ -7,10 +7,11 @@ use std::sync::Mutex;
 use farside::raw::Block;
 use mpi::ffi::{MPI_Aint, MPI_Info};
 
-use crate::export::Out;
-use crate::failure::{Failure, Outcome, serve};
-use crate::host::{class, info};
+use crate::arguments::{Out, byte_count};
+use crate::failure::{Failure, Outcome, class};
+use crate::host::info;
 use crate::lock;
+use crate::reporting::serve_without_window;
 
 /// Programs, and Open MPI itself, take temporary buffers from here as they would from `malloc`.
 /// A new block costs system calls and page faults, so the latest freed ones are kept for reuse.
@@ -57,15 +58,9 @@ impl Allocation {
     }
 }
 
-/// A size argument as bytes.
-pub fn byte_count(size: MPI_Aint) -> Outcome<usize> {
-    usize::try_from(size)
-        .map_err(|_| Failure::new(class::SIZE, format!("the size {size} is negative")))
-}
-
 export! {
     fn MPI_Alloc_mem(size: MPI_Aint, hints: MPI_Info, base: Out<*mut u8>) -> c_int {
-        serve("MPI_Alloc_mem", || {
+        serve_without_window("MPI_Alloc_mem", || {
             let allocation = Allocation::new(byte_count(size)?, info::alignment(hints)?)?;
             base.set(allocation.block.as_ptr())?;
             lock(&LIVE).insert(allocation.address(), allocation);
@@ -74,7 +69,7 @@ export! {
     }
 
     fn MPI_Free_mem(base: *mut c_void) -> c_int {
-        serve("MPI_Free_mem", || {
+        serve_without_window("MPI_Free_mem", || {
             let allocation = lock(&LIVE).remove(&base.addr());
             if allocation.map(Allocation::recycle).is_none() && !base.is_null() {
                 let cause = format!("{base:p} did not come from MPI_Alloc_mem, or is freed");

@@ -12,16 +12,18 @@ use mpi::ffi::{self, MPI_Group};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use smallvec::SmallVec;
 
-use crate::failure::{Failure, Outcome};
-use crate::host::{self, Handle, check, class, next, output};
+use crate::failure::{Failure, Outcome, class};
+use crate::host::{self, Handle, check, next, output};
 
 /// Rises before the host can reuse a handle. Whatever orders that reuse after the freeing orders
 /// this too, so it is relaxed.
 static GENERATION: AtomicU64 = AtomicU64::new(0);
 
+pub type Ranks = Rc<[c_int]>;
+
 struct Translations {
     generation: u64,
-    by_handles: FxHashMap<[usize; 2], Rc<[c_int]>>,
+    by_handles: FxHashMap<(usize, usize), Ranks>,
 }
 
 thread_local! {
@@ -35,21 +37,19 @@ thread_local! {
 }
 
 /// The rank in `whole` of each member of a caller's `part`. `name` names `whole` in an error.
-#[inline]
-pub fn ranks_in(
-    whole: MPI_Group,
-    part: MPI_Group,
-    name: impl Fn() -> String,
-) -> Outcome<Rc<[c_int]>> {
-    let (handles, generation) = ([whole.bits(), part.bits()], GENERATION.load(Relaxed));
+#[inline(always)]
+pub fn ranks_in(whole: MPI_Group, part: MPI_Group, name: impl Fn() -> String) -> Outcome<Ranks> {
     let recall = |known: &RefCell<Translations>| {
         let known = known.borrow();
-        known.by_handles.get(&handles).filter(|_| known.generation == generation).cloned()
+        let is_current = known.generation == GENERATION.load(Relaxed);
+        known.by_handles.get(&(whole.bits(), part.bits())).filter(|_| is_current).cloned()
     };
-    if let Ok(Some(ranks)) = KNOWN.try_with(recall) {
-        return Ok(ranks);
-    }
-    let ranks = ask_host(whole, part)?;
+    KNOWN.try_with(recall).ok().flatten().map_or_else(|| learn(whole, part, &name), Ok)
+}
+
+#[cold]
+fn learn(whole: MPI_Group, part: MPI_Group, name: &dyn Fn() -> String) -> Outcome<Ranks> {
+    let (generation, ranks) = (GENERATION.load(Relaxed), ask_host(whole, part)?);
     if let Some(member) = ranks.iter().position(|&rank| rank == host::UNDEFINED) {
         let cause = format!("{}: member {member} of the group is not one of its ranks", name());
         return Err(Failure::new(class::GROUP, cause));
@@ -60,12 +60,12 @@ pub fn ranks_in(
         if std::mem::replace(&mut known.generation, generation) != generation {
             known.by_handles.clear();
         }
-        known.by_handles.insert(handles, ranks.clone());
+        known.by_handles.insert((whole.bits(), part.bits()), ranks.clone());
     });
     Ok(ranks)
 }
 
-fn ask_host(whole: MPI_Group, part: MPI_Group) -> Outcome<Rc<[c_int]>> {
+fn ask_host(whole: MPI_Group, part: MPI_Group) -> Outcome<Ranks> {
     if part == host::GROUP_NULL {
         return Err(Failure::new(class::GROUP, "the group is MPI_GROUP_NULL"));
     }

@@ -112,6 +112,8 @@ impl<T: Send + Sync + 'static, const BUCKETS: usize> HandleMap<T, BUCKETS> {
 }
 
 impl<T> Node<T> {
+    /// # Safety
+    /// The map is locked for writing, and nobody uses the value any more.
     unsafe fn vacate(&self) {
         if self.key.swap(VACANT, Relaxed) != VACANT {
             // SAFETY: the node had a value, which the caller says is unused.

@@ -5,6 +5,10 @@
 //! on: start-up, memory allocation, error handlers, the freeing of groups and the completion of
 //! requests.
 //!
+//! From the bottom up: `failure`, `arguments` and `host` know nothing of windows; `datatype` and
+//! `groups` translate the host's objects; `polling`, `lifecycle` and `reporting` look after the
+//! process; `window`, `requests`, `operations` and `fortran` are the one-sided interface.
+//!
 //! # Safety
 //!
 //! Callers are trusted to keep MPI's rules for what cannot be checked: pointers that are not null
@@ -17,6 +21,7 @@
 mod export;
 
 mod allocation;
+mod arguments;
 mod datatype;
 mod failure;
 mod fortran;
@@ -27,6 +32,7 @@ mod lifecycle;
 mod log;
 mod operations;
 mod polling;
+mod reporting;
 mod requests;
 mod window;
 

@@ -9,8 +9,8 @@ use farside::Settings;
 use farside::raw::Runtime;
 use mpi::ffi::{self, MPI_Comm};
 
-use crate::failure::{Failure, Outcome, contain};
-use crate::host::{self, SUCCESS, any_rank, check, class, family, next, output};
+use crate::failure::{Failure, Outcome, class, contain};
+use crate::host::{self, SUCCESS, any_rank, check, family, next, output};
 use crate::{datatype, groups, lock, log, polling};
 
 /// Null or leaked, so that any thread can use it without a lock.
@@ -77,7 +77,7 @@ fn leave() -> Outcome {
     if let Some(runtime) = running() {
         runtime.prepare_to_finalize();
         polling::begin(runtime);
-        polling::calls::mark(host::COMM_WORLD)?;
+        polling::marks::mark(host::COMM_WORLD)?;
     }
     Ok(())
 }
@@ -89,17 +89,21 @@ fn stop_if_unused() -> Outcome {
     runtime.shut_down()?;
     RUNTIME.store(null_mut(), Ordering::Release);
     #[cfg(not(open_mpi))]
-    polling::calls::forget_marks()?;
+    polling::marks::forget_all()?;
     datatype::forget_all()
 }
 
-/// Prints `message` and ends the job.
-pub fn abort(message: &str) -> ! {
-    if let Some(runtime) = running() {
-        runtime.abort(message);
+impl Failure {
+    /// Ends the job, as `MPI_ERRORS_ARE_FATAL` does.
+    pub fn abort(self, call: &str) -> ! {
+        let class = class::name(self.code()).unwrap_or("MPI error");
+        let message = format!("{class} in {call}: {}", self.cause());
+        if let Some(runtime) = running() {
+            runtime.abort(&message);
+        }
+        // SAFETY: MPI is initialised if there is a world.
+        unsafe { farside::raw::abort(has_world().then_some(host::COMM_WORLD), &message) }
     }
-    // SAFETY: MPI is initialised if there is a world.
-    unsafe { farside::raw::abort(has_world().then_some(host::COMM_WORLD), message) }
 }
 
 fn join_world(provided: c_int) -> Outcome {
@@ -134,6 +138,9 @@ fn join_world(provided: c_int) -> Outcome {
 }
 
 /// Whatever level the program asks for, the progress thread needs `MPI_THREAD_MULTIPLE`.
+///
+/// # Safety
+/// The arguments are those of `MPI_Init_thread`, and `provided` is not null.
 unsafe fn init(argc: *mut c_int, argv: *mut *mut *mut c_char, provided: *mut c_int) -> c_int {
     family::require_match();
     // SAFETY: the caller's own arguments.

@@ -5,8 +5,8 @@ use std::ffi::c_int;
 use mpi::ffi::{self, MPI_Aint, MPI_Count, MPI_Datatype};
 
 use super::Datatype;
-use crate::failure::{Failure, Outcome};
-use crate::host::{self, check, class};
+use crate::failure::{Failure, Outcome, class};
+use crate::host::{self, check};
 
 /// The constructor of a datatype.
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -12,9 +12,9 @@ use farside::raw::{Element, Layout, Run, Shape};
 use mpi::ffi::{self, MPI_Datatype};
 
 use self::contents::Contents;
-use crate::failure::{Failure, Outcome};
+use crate::failure::{Failure, Outcome, class};
 use crate::handle_map::HandleMap;
-use crate::host::{self, Handle, SUCCESS, check, class, output};
+use crate::host::{self, Handle, SUCCESS, check, output};
 use crate::lock;
 
 static KNOWN: HandleMap<Datatype, { 1 << 14 }> = HandleMap::new();
@@ -93,6 +93,12 @@ impl Datatype {
 
     pub fn size(&self) -> usize {
         self.layout.bytes()
+    }
+
+    /// Whether compare-and-swap takes it.
+    #[inline(always)]
+    pub fn can_be_compared(&self) -> bool {
+        self.is_predefined && self.element.is_some_and(Element::is_integer)
     }
 
     /// Whether its first byte lies at the very address of its buffer.

@@ -4,7 +4,7 @@ use std::ffi::{c_int, c_void};
 
 use mpi::ffi::{MPI_Aint, MPI_Win, MPI_Win_delete_attr_function};
 
-use crate::export::Out;
+use crate::arguments::Out;
 use crate::host::next;
 use crate::window::attributes::{self, Attribute, Language};
 use crate::window::serve;

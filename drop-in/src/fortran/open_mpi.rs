@@ -4,9 +4,9 @@ use std::ffi::{c_int, c_void};
 
 use mpi::ffi::{self, MPI_Aint, MPI_Win};
 
-use crate::export::Out;
-use crate::failure;
+use crate::arguments::Out;
 use crate::host::SUCCESS;
+use crate::reporting::serve_without_window;
 use crate::window::attributes::{self, Attribute, Language};
 use crate::window::errhandlers::{self, Action};
 use crate::window::handles::{from_fortran, to_fortran};
@@ -75,14 +75,17 @@ subroutine! {
     "win_create_keyval" "WIN_CREATE_KEYVAL"
     fn(_copy: *const c_void, function: DeleteFunction, key: Out<c_int>, state: &MPI_Aint) {
         let deleter = attributes::Deleter::Fortran(Deleter { function, state: *state });
-        failure::serve("MPI_Win_create_keyval", || key.set(attributes::create_key(deleter)?))
+        serve_without_window("MPI_Win_create_keyval", || {
+            key.checked()?;
+            key.set(attributes::create_key(deleter)?)
+        })
     }
 }
 
 subroutine! {
     "win_create_errhandler" "WIN_CREATE_ERRHANDLER"
     fn(function: unsafe extern "C" fn(*mut c_int, *mut c_int), handle: Out<c_int>) {
-        failure::serve("MPI_Win_create_errhandler", || {
+        serve_without_window("MPI_Win_create_errhandler", || {
             let created = errhandlers::create(Action::Fortran(function))?;
             // SAFETY: the host made this handle.
             handle.set(unsafe { ffi::PMPI_Errhandler_c2f(created) })

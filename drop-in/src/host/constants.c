@@ -43,7 +43,7 @@ MPI_Type_copy_attr_function *const FARSIDE_TYPE_NULL_COPY_FN = MPI_TYPE_NULL_COP
 MPI_Win_copy_attr_function *const FARSIDE_WIN_NULL_COPY_FN = MPI_WIN_NULL_COPY_FN;
 MPI_Win_delete_attr_function *const FARSIDE_WIN_NULL_DELETE_FN = MPI_WIN_NULL_DELETE_FN;
 
-/* In the order of `OPS` in operations/arguments.rs. */
+/* In the order of `OPS` in operations/op.rs. */
 const MPI_Op FARSIDE_OPS[14] = {
     MPI_SUM, MPI_PROD, MPI_MIN, MPI_MAX, MPI_BAND, MPI_BOR, MPI_BXOR, MPI_LAND, MPI_LOR, MPI_LXOR,
     MPI_MINLOC, MPI_MAXLOC, MPI_REPLACE, MPI_NO_OP,

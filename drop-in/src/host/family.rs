@@ -12,12 +12,11 @@ pub fn require_match() {
         if cfg!(open_mpi) { (OPEN_MPI, MPICH) } else { (MPICH, OPEN_MPI) };
     // An interpreter loads its MPI privately, where a plain symbol look-up does not reach.
     if let Some(library) = loaded_libraries().iter().find(|library| defines(library, marker)) {
-        eprintln!(
-            "farside: libfarside_mpi.so was built for {ours}, but this program uses {other} \
+        super::give_up(&format!(
+            "libfarside_mpi.so was built for {ours}, but this program uses {other} \
              through {}. Build it again with MPICC set to that library's mpicc.",
             library.to_string_lossy()
-        );
-        std::process::exit(1);
+        ));
     }
 }
 

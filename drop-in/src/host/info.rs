@@ -4,8 +4,8 @@ use std::ffi::{CStr, CString};
 
 use mpi::ffi::{self, MPI_Info};
 
-use super::{INFO_NULL, check, class, output, until_zero};
-use crate::failure::{Failure, Outcome};
+use super::{INFO_NULL, check, output, until_zero};
+use crate::failure::{Failure, Outcome, class};
 
 pub const ALIGNMENT: &CStr = c"mpi_minimum_memory_alignment";
 

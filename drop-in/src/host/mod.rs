@@ -48,40 +48,28 @@ constants!("RSMPI_" WIN_NULL: ffi::MPI_Win);
 
 pub const SUCCESS: c_int = 0;
 
-/// The standard's error classes.
-pub mod class {
-    macro_rules! classes {
-        ($($name:ident = $value:ident),+ $(,)?) => {
-            $(pub const $name: i32 = mpi::ffi::$value as i32;)+
-
-            /// The name of a class in `mpi.h`, if Farside raises it.
-            pub fn name(class: i32) -> Option<&'static str> {
-                match class {
-                    $($name => Some(stringify!($value)),)+
-                    _ => None,
-                }
-            }
-        };
-    }
-
-    classes! {
-        ARG = MPI_ERR_ARG, ASSERT = MPI_ERR_ASSERT, BASE = MPI_ERR_BASE, BUFFER = MPI_ERR_BUFFER,
-        COMM = MPI_ERR_COMM, COUNT = MPI_ERR_COUNT, DISP = MPI_ERR_DISP, GROUP = MPI_ERR_GROUP,
-        INFO_VALUE = MPI_ERR_INFO_VALUE, INTERN = MPI_ERR_INTERN, KEYVAL = MPI_ERR_KEYVAL,
-        LOCKTYPE = MPI_ERR_LOCKTYPE, NO_MEM = MPI_ERR_NO_MEM, OP = MPI_ERR_OP,
-        OTHER = MPI_ERR_OTHER, RANK = MPI_ERR_RANK, RMA_ATTACH = MPI_ERR_RMA_ATTACH,
-        RMA_FLAVOR = MPI_ERR_RMA_FLAVOR, RMA_RANGE = MPI_ERR_RMA_RANGE,
-        RMA_SHARED = MPI_ERR_RMA_SHARED, RMA_SYNC = MPI_ERR_RMA_SYNC, SIZE = MPI_ERR_SIZE,
-        TRUNCATE = MPI_ERR_TRUNCATE, TYPE = MPI_ERR_TYPE, WIN = MPI_ERR_WIN,
-        UNSUPPORTED_OPERATION = MPI_ERR_UNSUPPORTED_OPERATION,
-    }
-}
-
 /// A handle of the host: an integer in MPICH and a pointer in Open MPI.
 pub trait Handle: Copy {
     /// The handle as a number, which is not zero for a valid one.
     fn bits(self) -> usize;
     fn from_bits(bits: usize) -> Self;
+}
+
+/// An integer or handle that a host function can store over a zero.
+pub trait Zero {
+    const ZERO: Self;
+}
+
+impl Zero for c_int {
+    const ZERO: Self = 0;
+}
+
+impl Zero for isize {
+    const ZERO: Self = 0;
+}
+
+impl Zero for i64 {
+    const ZERO: Self = 0;
 }
 
 macro_rules! handles {
@@ -99,10 +87,14 @@ macro_rules! handles {
                 Self(bits as _)
             }
         }
+
+        impl Zero for ffi::$type {
+            const ZERO: Self = Self(0 as _);
+        }
     )+};
 }
 
-handles!(MPI_Datatype MPI_Errhandler MPI_Group MPI_Op MPI_Request MPI_Win);
+handles!(MPI_Datatype MPI_Errhandler MPI_Group MPI_Info MPI_Op MPI_Request MPI_Win);
 
 /// Turns the code that a host function returned into an outcome.
 #[inline]
@@ -112,28 +104,24 @@ pub fn check(code: c_int) -> Outcome {
 
 /// The value that a host function stores through the pointer that it is given.
 #[inline]
-pub fn output<T>(call: impl FnOnce(*mut T) -> c_int) -> Outcome<T> {
-    let mut value = std::mem::MaybeUninit::zeroed();
-    check(call(value.as_mut_ptr()))?;
-    // SAFETY: MPI returns integers, pointers and handles, for all of which zero is valid too.
-    Ok(unsafe { value.assume_init() })
+pub fn output<T: Zero>(call: impl FnOnce(*mut T) -> c_int) -> Outcome<T> {
+    let mut value = T::ZERO;
+    check(call(&raw mut value)).map(|()| value)
 }
 
 /// Whether a condition holds on any rank of `comm`, given whether it does `here`. Collective.
 pub fn any_rank(here: bool, comm: ffi::MPI_Comm) -> Outcome<bool> {
-    let here = u8::from(here);
+    let (here, mut anywhere) = (u8::from(here), 0u8);
+    let (from, into) = ((&raw const here).cast(), (&raw mut anywhere).cast());
     // SAFETY: one byte is read and one written.
-    let anywhere = output(|anywhere: *mut u8| unsafe {
-        ffi::PMPI_Allreduce(
-            (&raw const here).cast(),
-            anywhere.cast(),
-            1,
-            BYTE,
-            ffi::RSMPI_BOR,
-            comm,
-        )
-    })?;
+    check(unsafe { ffi::PMPI_Allreduce(from, into, 1, BYTE, ffi::RSMPI_BOR, comm) })?;
     Ok(anywhere != 0)
+}
+
+/// Ends a process in which the host cannot be called, with a message.
+fn give_up(message: &str) -> ! {
+    // SAFETY: no communicator is given.
+    unsafe { farside::raw::abort(None, message) }
 }
 
 #[cold]

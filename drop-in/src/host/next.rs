@@ -34,11 +34,10 @@ fn find(name: &str) -> *mut c_void {
     // SAFETY: `name` is a C string.
     let address = unsafe { libc::dlsym(libc::RTLD_NEXT, name.as_ptr()) };
     if address.is_null() {
-        eprintln!(
-            "farside: no library after libfarside_mpi.so defines {name:?}: build it with the \
+        super::give_up(&format!(
+            "no library after libfarside_mpi.so defines {name:?}: build it with the \
              program's MPI, and link it ahead of that"
-        );
-        std::process::exit(1);
+        ));
     }
     address
 }

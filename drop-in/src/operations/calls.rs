@@ -2,87 +2,95 @@
 
 use std::ffi::c_int;
 
+#[cfg(large_counts)]
+use mpi::ffi::MPI_Count;
 use mpi::ffi::{MPI_Aint, MPI_Datatype, MPI_Op, MPI_Request, MPI_Win};
 
-use super::arguments::{Local, Remote};
-use super::{accumulate, compare_and_swap, fetch_and_op, get, get_accumulate, put, words};
-use crate::export::Out;
-use crate::requests;
+use super::atomics::{accumulate, compare_and_swap, fetch_and_op, get_accumulate};
+use super::sides::{Local, Remote};
+use super::transfers::{get, put};
+use super::words::Shortcut;
+use crate::arguments::{Buffer, Out};
+use crate::{host, requests};
 
-/// Defines a call and its form with a request. `$operation` is given the window, a [`Local`] for
-/// each buffer, the [`Remote`] and, if there is one, the op.
+/// Defines a call and its form with a request. Each `$local` names the three arguments of a
+/// buffer. `$operation` names both the function that does it in full and the [`Shortcut`].
 macro_rules! operation {
     (
-        $count:ty, $operation:ident, $plain:ident, $with_request:ident,
-        [$($base:ident $local_count:ident $local_type:ident),+] $($op:ident)?
+        $plain:ident, $with_request:ident, $count:ty =>
+        $operation:ident($([$local:ident $local_count:ident $local_type:ident]),+ $(; $op:ident)?)
     ) => {
-        export! {
+        export_with_shortcut! {
             fn $plain(
-                $($base: *mut u8, $local_count: $count, $local_type: MPI_Datatype,)+
+                $($local: Buffer, $local_count: $count, $local_type: MPI_Datatype,)+
                 rank: c_int, displacement: MPI_Aint, count: $count, datatype: MPI_Datatype,
                 $($op: MPI_Op,)? win: MPI_Win,
             ) on win {
+                $(let $local = Local::new($local, $local_count, $local_type);)+
                 let target = Remote::new(rank, displacement, count, datatype);
-                $operation(win.engine(), $(Local::new($base, $local_count, $local_type),)+ target $(, $op)?)
-            } unless |routes| {
+                $operation(win.engine(), $($local,)+ target $(, $op)?)
+            } shortcut |engine, routes| {
+                $(let $local = Local::new($local, $local_count, $local_type);)+
                 let target = Remote::new(rank, displacement, count, datatype);
-                words::$operation((win, routes), $(Local::new($base, $local_count, $local_type),)+ target $(, $op)?)
+                Shortcut { engine, routes, target }.$operation($($local),+ $(, $op)?) == Some(true)
             }
+        }
 
+        export! {
             fn $with_request(
-                $($base: *mut u8, $local_count: $count, $local_type: MPI_Datatype,)+
+                $($local: Buffer, $local_count: $count, $local_type: MPI_Datatype,)+
                 rank: c_int, displacement: MPI_Aint, count: $count, datatype: MPI_Datatype,
                 $($op: MPI_Op,)? win: MPI_Win, request: Out<MPI_Request>,
             ) on win {
-                request.set(crate::host::REQUEST_NULL)?;
+                request.set(host::REQUEST_NULL)?;
+                $(let $local = Local::new($local, $local_count, $local_type);)+
                 let target = Remote::new(rank, displacement, count, datatype);
-                $operation(win.engine(), $(Local::new($base, $local_count, $local_type),)+ target $(, $op)?)?;
+                $operation(win.engine(), $($local,)+ target $(, $op)?)?;
                 request.set(requests::for_operation(win, rank)?)
             }
         }
     };
 }
 
-/// Defines all calls that take counts of one type.
-macro_rules! operations {
-    ($count:ty: $put:ident $rput:ident, $get:ident $rget:ident, $acc:ident $racc:ident, $fetch:ident $rfetch:ident) => {
-        operation!($count, put, $put, $rput, [origin origin_count origin_type]);
-        operation!($count, get, $get, $rget, [origin origin_count origin_type]);
-        operation!($count, accumulate, $acc, $racc, [origin origin_count origin_type] op);
-        operation!(
-            $count, get_accumulate, $fetch, $rfetch,
-            [origin origin_count origin_type, result result_count result_type] op
-        );
+/// Defines a call with `int` counts, and with large ones if the host has those.
+macro_rules! for_each_count {
+    ($plain:ident $with_request:ident, $large:ident $large_with_request:ident => $($how:tt)+) => {
+        operation!($plain, $with_request, c_int => $($how)+);
+        #[cfg(large_counts)]
+        operation!($large, $large_with_request, MPI_Count => $($how)+);
     };
 }
 
-operations! {
-    c_int: MPI_Put MPI_Rput, MPI_Get MPI_Rget, MPI_Accumulate MPI_Raccumulate,
-    MPI_Get_accumulate MPI_Rget_accumulate
+for_each_count!(MPI_Put MPI_Rput, MPI_Put_c MPI_Rput_c => put([from from_count from_type]));
+for_each_count!(MPI_Get MPI_Rget, MPI_Get_c MPI_Rget_c => get([into into_count into_type]));
+for_each_count! {
+    MPI_Accumulate MPI_Raccumulate, MPI_Accumulate_c MPI_Raccumulate_c =>
+    accumulate([operand operand_count operand_type]; op)
+}
+for_each_count! {
+    MPI_Get_accumulate MPI_Rget_accumulate, MPI_Get_accumulate_c MPI_Rget_accumulate_c =>
+    get_accumulate([operand operand_count operand_type], [old old_count old_type]; op)
 }
 
-#[cfg(large_counts)]
-operations! {
-    mpi::ffi::MPI_Count: MPI_Put_c MPI_Rput_c, MPI_Get_c MPI_Rget_c, MPI_Accumulate_c MPI_Raccumulate_c,
-    MPI_Get_accumulate_c MPI_Rget_accumulate_c
-}
-
-export! {
+export_with_shortcut! {
     fn MPI_Fetch_and_op(
-        operand: *mut u8, old: *mut u8, datatype: MPI_Datatype, rank: c_int,
-        displacement: MPI_Aint, op: MPI_Op, win: MPI_Win,
+        operand: Buffer, old: Buffer, datatype: MPI_Datatype, rank: c_int, displacement: MPI_Aint,
+        op: MPI_Op, win: MPI_Win,
     ) on win {
-        fetch_and_op(win.engine(), [operand, old], datatype, rank, displacement, op)
-    } unless |routes| {
-        words::fetch_and_op((win, routes), [operand, old], datatype, rank, displacement, op)
+        fetch_and_op(win.engine(), [operand, old], Remote::new(rank, displacement, 1, datatype), op)
+    } shortcut |engine, routes| {
+        let target = Remote::new(rank, displacement, 1, datatype);
+        Shortcut { engine, routes, target }.fetch_and_op([operand, old], op) == Some(true)
     }
 
     fn MPI_Compare_and_swap(
-        new: *mut u8, expected: *mut u8, old: *mut u8, datatype: MPI_Datatype, rank: c_int,
+        new: Buffer, expected: Buffer, old: Buffer, datatype: MPI_Datatype, rank: c_int,
         displacement: MPI_Aint, win: MPI_Win,
     ) on win {
-        compare_and_swap(win.engine(), [new, expected, old], datatype, rank, displacement)
-    } unless |routes| {
-        words::compare_and_swap((win, routes), [new, expected, old], datatype, rank, displacement)
+        let target = Remote::new(rank, displacement, 1, datatype);
+        compare_and_swap(win.engine(), [new, expected, old], target)
+    } shortcut |engine, routes| {
+        let target = Remote::new(rank, displacement, 1, datatype);
+        Shortcut { engine, routes, target }.compare_and_swap([new, expected, old]) == Some(true)
     }
 }

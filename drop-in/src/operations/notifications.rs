@@ -2,8 +2,7 @@
 
 use std::ffi::c_int;
 
-use crate::failure::Failure;
-use crate::host::class;
+use crate::failure::{Failure, class};
 
 /// None of the arguments is read, so none is declared.
 macro_rules! refuse {

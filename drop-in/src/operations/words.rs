@@ -1,131 +1,83 @@
-//! Shortcuts for operations on one element. Each gives `Some(true)` if it has done its call, and
-//! else leaves it untouched for the general way, which also reports whatever is wrong with it.
+//! Shortcuts for operations on one element. They decline any argument that is wrong or whose
+//! handle is new, and leave that to the full call.
 
-use std::ffi::c_int;
+use farside::raw::{self, Kernel, Routes, Word};
+use mpi::ffi::MPI_Op;
 
-use farside::raw::{self, Element, Kernel, Routes, Word};
-use mpi::ffi::{MPI_Aint, MPI_Datatype, MPI_Op};
-
-use super::arguments::{Local, Remote, glance_at_op};
+use super::op::glance_at_op;
+use super::sides::{Local, Remote};
+use crate::arguments::Buffer;
 use crate::datatype::Datatype;
 
-/// A window, and the peers of it that the shortcut is compiled for.
-type Engine<'a> = (&'a raw::Window, Routes);
-
-#[inline(always)]
-fn attempt(
-    engine: Engine<'_>,
-    word: Word,
-    datatype: &Datatype,
-    rank: c_int,
-    displacement: isize,
-) -> Option<bool> {
-    // SAFETY: the caller lends its buffers. `MPI_PROC_NULL` is no rank, and so is refused.
-    Some(unsafe { engine.0.try_word(engine.1, word, datatype.dense_size, rank, displacement) })
+/// A shortcut to try on a window, for some of its peers. Each method gives `Some(true)` if it has
+/// done the operation.
+#[derive(Clone, Copy)]
+pub struct Shortcut<'a> {
+    pub engine: &'a raw::Window,
+    pub routes: Routes,
+    pub target: Remote,
 }
 
-/// The datatype, if `local` and the target are one element of it.
-#[inline(always)]
-fn single(local: Local, target: Remote) -> Option<&'static Datatype> {
-    if target.count == 1 && target.matches(local) {
-        Datatype::glance(target.datatype)
-    } else {
-        None
+impl Shortcut<'_> {
+    #[inline(always)]
+    pub fn put(self, origin: Local) -> Option<bool> {
+        self.attempt(Word::Put { from: origin.base.as_ptr() }, self.single(origin)?)
+    }
+
+    #[inline(always)]
+    pub fn get(self, origin: Local) -> Option<bool> {
+        self.attempt(Word::Get { into: origin.base.as_ptr() }, self.single(origin)?)
+    }
+
+    #[inline(always)]
+    pub fn accumulate(self, origin: Local, op: MPI_Op) -> Option<bool> {
+        let (datatype, operand) = (self.single(origin)?, origin.base.as_ptr());
+        self.attempt(Word::Accumulate { kernel: kernel(op, datatype)?, operand }, datatype)
+    }
+
+    #[inline(always)]
+    pub fn get_accumulate(self, origin: Local, result: Local, op: MPI_Op) -> Option<bool> {
+        let datatype = self.single(result).filter(|_| self.target.matches(origin))?;
+        let (operand, old) = (origin.base.as_ptr(), result.base.as_ptr());
+        self.attempt(Word::FetchAndOp { kernel: kernel(op, datatype)?, operand, old }, datatype)
+    }
+
+    #[inline(always)]
+    pub fn fetch_and_op(self, buffers: [Buffer; 2], op: MPI_Op) -> Option<bool> {
+        let datatype = self.for_buffers(&buffers).filter(|datatype| datatype.is_predefined)?;
+        let [operand, old] = buffers.map(Buffer::as_ptr);
+        self.attempt(Word::FetchAndOp { kernel: kernel(op, datatype)?, operand, old }, datatype)
+    }
+
+    #[inline(always)]
+    pub fn compare_and_swap(self, buffers: [Buffer; 3]) -> Option<bool> {
+        let datatype = self.for_buffers(&buffers).filter(|datatype| datatype.can_be_compared())?;
+        let [new, expected, old] = buffers.map(Buffer::as_ptr);
+        self.attempt(Word::CompareAndSwap { new, expected, old }, datatype)
+    }
+
+    /// The datatype, if `local` and the target are one element of it.
+    #[inline(always)]
+    fn single(self, local: Local) -> Option<&'static Datatype> {
+        let is_single = self.target.count == 1 && self.target.matches(local);
+        if is_single { Datatype::glance(self.target.datatype) } else { None }
+    }
+
+    /// The datatype, if no buffer is null.
+    #[inline(always)]
+    fn for_buffers(self, buffers: &[Buffer]) -> Option<&'static Datatype> {
+        Datatype::glance(self.target.datatype).filter(|_| buffers.iter().all(|at| !at.is_null()))
+    }
+
+    #[inline(always)]
+    fn attempt(self, word: Word, datatype: &Datatype) -> Option<bool> {
+        let (bytes, Remote { rank, displacement, .. }) = (datatype.dense_size, self.target);
+        // SAFETY: the caller lends its buffers. `MPI_PROC_NULL` is no rank, and so is refused.
+        Some(unsafe { self.engine.try_word(self.routes, word, bytes, rank, displacement) })
     }
 }
 
 #[inline(always)]
 fn kernel(op: MPI_Op, datatype: &Datatype) -> Option<Kernel> {
     Kernel::checked(glance_at_op(op)?, datatype.element?)
-}
-
-#[inline(always)]
-pub fn put(engine: Engine<'_>, origin: Local, target: Remote) -> Option<bool> {
-    attempt(
-        engine,
-        Word::Put { from: origin.base },
-        single(origin, target)?,
-        target.rank,
-        target.displacement,
-    )
-}
-
-#[inline(always)]
-pub fn get(engine: Engine<'_>, origin: Local, target: Remote) -> Option<bool> {
-    attempt(
-        engine,
-        Word::Get { into: origin.base },
-        single(origin, target)?,
-        target.rank,
-        target.displacement,
-    )
-}
-
-#[inline(always)]
-pub fn accumulate(engine: Engine<'_>, origin: Local, target: Remote, op: MPI_Op) -> Option<bool> {
-    let datatype = single(origin, target)?;
-    let word = Word::Accumulate { kernel: kernel(op, datatype)?, operand: origin.base };
-    attempt(engine, word, datatype, target.rank, target.displacement)
-}
-
-#[inline(always)]
-pub fn get_accumulate(
-    engine: Engine<'_>,
-    origin: Local,
-    result: Local,
-    target: Remote,
-    op: MPI_Op,
-) -> Option<bool> {
-    let datatype = single(result, target).filter(|_| target.matches(origin))?;
-    let word =
-        Word::FetchAndOp { kernel: kernel(op, datatype)?, operand: origin.base, old: result.base };
-    attempt(engine, word, datatype, target.rank, target.displacement)
-}
-
-/// The datatype, if it is predefined and no buffer is null.
-#[inline(always)]
-fn predefined<const N: usize>(
-    datatype: MPI_Datatype,
-    buffers: [*mut u8; N],
-) -> Option<&'static Datatype> {
-    Datatype::glance(datatype)
-        .filter(|datatype| datatype.is_predefined && buffers.iter().all(|buffer| !buffer.is_null()))
-}
-
-#[inline(always)]
-pub fn fetch_and_op(
-    engine: Engine<'_>,
-    [operand, old]: [*mut u8; 2],
-    datatype: MPI_Datatype,
-    rank: c_int,
-    displacement: MPI_Aint,
-    op: MPI_Op,
-) -> Option<bool> {
-    let datatype = predefined(datatype, [operand, old])?;
-    attempt(
-        engine,
-        Word::FetchAndOp { kernel: kernel(op, datatype)?, operand, old },
-        datatype,
-        rank,
-        displacement as isize,
-    )
-}
-
-#[inline(always)]
-pub fn compare_and_swap(
-    engine: Engine<'_>,
-    [new, expected, old]: [*mut u8; 3],
-    datatype: MPI_Datatype,
-    rank: c_int,
-    displacement: MPI_Aint,
-) -> Option<bool> {
-    let datatype = predefined(datatype, [new, expected, old])
-        .filter(|datatype| datatype.element.is_some_and(Element::is_integer))?;
-    attempt(
-        engine,
-        Word::CompareAndSwap { new, expected, old },
-        datatype,
-        rank,
-        displacement as isize,
-    )
 }

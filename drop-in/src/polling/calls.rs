@@ -1,60 +1,21 @@
 //! The program's barriers, receives and probes on hosts of the MPICH family.
 
 use std::ffi::{c_int, c_void};
-use std::ptr::null_mut;
-use std::sync::Mutex;
 
 use mpi::ffi::{self, MPI_Comm, MPI_Datatype, MPI_Request, MPI_Status};
 
+use super::marks::is_marked;
 use super::{needed, unhooked, until};
-use crate::failure::Outcome;
-use crate::host::{self, SUCCESS, any_rank, check, next, output};
-use crate::lock;
-
-/// The key of the attribute that marks a communicator, and its duplicates, for barriers that poll.
-/// Those are nonblocking and do not match blocking ones, so all ranks must choose alike.
-static MARK: Mutex<Option<c_int>> = Mutex::new(None);
-
-fn is_marked(comm: MPI_Comm) -> bool {
-    let Some(key) = lock(&MARK).filter(|_| comm != host::COMM_NULL) else { return false };
-    let mut value = null_mut::<c_void>();
-    // SAFETY: `comm` is the caller's, and the host stores one pointer.
-    let get = |found| unsafe { ffi::PMPI_Comm_get_attr(comm, key, (&raw mut value).cast(), found) };
-    output(get).is_ok_and(|found| found != 0)
-}
-
-/// Makes the barriers of `comm` poll. Collective, in effect.
-pub fn mark(comm: MPI_Comm) -> Outcome {
-    let mut mark = lock(&MARK);
-    let (copy, delete) = (host::COMM_DUP_FN, None);
-    // SAFETY: MPICH's own callback, and its way to give none.
-    let create =
-        || output(|key| unsafe { ffi::PMPI_Comm_create_keyval(copy, delete, key, null_mut()) });
-    let key = mark.map_or_else(create, Ok)?;
-    *mark = Some(key);
-    // SAFETY: `comm` is valid.
-    check(unsafe { ffi::PMPI_Comm_set_attr(comm, key, null_mut()) })
-}
-
-/// Collective: marks the communicator of a new window, once one of its ranks serves by messages.
-pub fn window_created(comm: MPI_Comm) -> Outcome {
-    if unhooked().is_some() && !is_marked(comm) && any_rank(needed().is_some(), comm)? {
-        mark(comm)?;
-    }
-    Ok(())
-}
-
-pub fn forget_marks() -> Outcome {
-    let key = lock(&MARK).take();
-    // SAFETY: the key is ours, and MPI still works.
-    key.map_or(Ok(()), |mut key| check(unsafe { ffi::PMPI_Comm_free_keyval(&mut key) }))
-}
+use crate::host::{self, SUCCESS, next};
 
 /// Starts a nonblocking call and waits for it.
+///
+/// # Safety
+/// `start` stores a live request if it succeeds, and `status` is a caller's.
 unsafe fn finish(start: impl FnOnce(*mut MPI_Request) -> c_int, status: *mut MPI_Status) -> c_int {
     let mut request = host::REQUEST_NULL;
     match start(&mut request) {
-        // SAFETY: the request is live, and the status is the caller's. This is our own wait.
+        // SAFETY: the caller's promise. The call is our own, in `requests`.
         SUCCESS => unsafe { ffi::PMPI_Wait(&mut request, status) },
         code => code,
     }

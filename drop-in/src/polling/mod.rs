@@ -4,7 +4,9 @@
 //! barrier, receive, probe and wait become loops that test the host and drive the engine in turn.
 
 #[cfg(not(open_mpi))]
-pub mod calls;
+mod calls;
+#[cfg(not(open_mpi))]
+pub mod marks;
 
 use std::ffi::c_int;
 use std::ptr::null_mut;

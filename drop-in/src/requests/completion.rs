@@ -62,23 +62,24 @@ impl Requests {
     ) -> c_int {
         let mut ours = Ours { call: self.call, unfinished: self.unfinished(), code: SUCCESS };
         // This sends each operation off, so that the waits overlap.
-        ours.advance(Effort::Look);
+        ours.advance(if need == Need::Nothing { Effort::Turn } else { Effort::Look });
         if need == Need::All {
             ours.advance(Effort::Wait);
         }
         let first = ours.unfinished.first().map(|(_, operation)| operation.clone());
-        let runtime = if first.is_some() { lifecycle::running() } else { polled };
-        let code = match (runtime, need) {
-            (None, _) => call(),
-            (Some(_), Need::Nothing) if first.is_some() => {
-                ours.advance(Effort::Turn);
-                call()
-            }
-            (Some(runtime), Need::Nothing) => {
+        let runtime = match (&first, need) {
+            (None, _) => polled,
+            // It has just had its turn.
+            (Some(_), Need::Nothing) => None,
+            (Some(_), _) => lifecycle::running(),
+        };
+        let code = match runtime {
+            None => call(),
+            Some(runtime) if need == Need::Nothing => {
                 runtime.poll();
                 call()
             }
-            (Some(runtime), Need::One | Need::All) => {
+            Some(runtime) => {
                 let stall = first.map(|first| move || first.describe_stall(self.call));
                 polling::until(runtime, stall.as_ref().map(|stall| stall as _), |flag| {
                     ours.advance(Effort::Look);
@@ -117,7 +118,7 @@ struct Ours {
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Effort {
     Look,
-    /// Turn the engine, which is one for all windows, and look.
+    /// Turn the engine too, until that leaves one unfinished. A turn serves all windows.
     Turn,
     Wait,
 }
@@ -126,12 +127,11 @@ impl Ours {
     /// Completes the requests of those that have finished or failed.
     fn advance(&mut self, mut effort: Effort) {
         self.unfinished.retain(|(request, operation)| {
-            let has_finished = contain(|| Ok(operation.has_finished(effort)?));
-            if effort == Effort::Turn {
-                effort = Effort::Look;
-            }
-            match has_finished {
-                Ok(false) => return true,
+            match contain(|| Ok(operation.has_finished(effort)?)) {
+                Ok(false) => {
+                    effort = Effort::Look;
+                    return true;
+                }
                 Ok(true) => {}
                 Err(failure) => self.code = operation.window.raise(failure, self.call),
             }

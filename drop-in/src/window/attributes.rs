@@ -11,9 +11,10 @@ use farside::raw::Flavor;
 use mpi::ffi::{self, MPI_Aint, MPI_Win};
 
 use super::Window;
-use crate::export::Out;
-use crate::failure::{Failure, Outcome, serve};
-use crate::host::{self, SUCCESS, class, next, output};
+use crate::arguments::Out;
+use crate::failure::{Failure, Outcome, class};
+use crate::host::{self, SUCCESS, next, output};
+use crate::reporting::serve_without_window;
 use crate::{fortran, lock};
 
 /// The language of a call. C stores addresses and Fortran integers.
@@ -200,14 +201,14 @@ export! {
         _copy: ffi::MPI_Win_copy_attr_function, delete: ffi::MPI_Win_delete_attr_function,
         key: Out<c_int>, state: *mut c_void,
     ) -> c_int {
-        serve("MPI_Win_create_keyval", || {
+        serve_without_window("MPI_Win_create_keyval", || {
             key.checked()?;
             key.set(create_key(Deleter::C(delete, state))?)
         })
     }
 
     fn MPI_Win_free_keyval(key: Out<c_int>) -> c_int {
-        serve("MPI_Win_free_keyval", || {
+        serve_without_window("MPI_Win_free_keyval", || {
             let number = key.get()?;
             let _freed = lock(&KEYS).remove(&number).ok_or_else(|| unknown_key(number))?;
             key.set(host::KEYVAL_INVALID)

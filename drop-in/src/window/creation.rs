@@ -12,10 +12,9 @@ use mpi::ffi::{self, MPI_Aint, MPI_Comm, MPI_Info, MPI_Win};
 use super::attributes::Predefined;
 use super::hints::Hints;
 use super::{State, Window, handles, serve};
-use crate::allocation::byte_count;
-use crate::export::{Out, null_argument};
-use crate::failure::{Failure, Outcome, contain};
-use crate::host::{self, SUCCESS, check, class, info, output};
+use crate::arguments::{Out, byte_count, null_argument};
+use crate::failure::{Failure, Outcome, class, contain};
+use crate::host::{self, SUCCESS, check, info, output};
 use crate::lifecycle;
 
 /// The memory that a call asks for, with the argument that gives or takes its address.
@@ -61,7 +60,7 @@ impl Creation {
         })?;
         let engine = create(Ok(spec)).inspect_err(|_| _ = handles::release(handle))?;
         #[cfg(not(open_mpi))]
-        crate::polling::calls::window_created(comm)?;
+        crate::polling::marks::window_created(comm)?;
         self.publish(engine, hints, handle)
     }
 
@@ -83,11 +82,8 @@ impl Creation {
             }
             Source::Dynamic => Memory::Dynamic,
         };
-        Ok((
-            WindowSpec { memory, unit: self.unit as usize, element: "" },
-            hints,
-            handles::reserve()?,
-        ))
+        let spec = WindowSpec { memory, unit: self.unit as usize, element: "" };
+        Ok((spec, hints, handles::reserve()?))
     }
 
     fn publish(&self, engine: raw::Window, hints: Hints, handle: MPI_Win) -> Outcome {

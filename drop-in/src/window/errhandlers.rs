@@ -9,10 +9,11 @@ use std::sync::{Arc, Mutex};
 use mpi::ffi::{self, MPI_Errhandler, MPI_Win};
 
 use super::Window;
-use crate::export::{Out, null_argument};
-use crate::failure::{Failure, Outcome, serve};
-use crate::host::{self, Handle, SUCCESS, class, next, output};
+use crate::arguments::{Out, null_argument};
+use crate::failure::{Failure, Outcome, class};
+use crate::host::{self, Handle, SUCCESS, next, output};
 use crate::lock;
+use crate::reporting::serve_without_window;
 
 /// What a handler does.
 #[derive(Clone, Copy)]
@@ -118,7 +119,7 @@ export! {
     fn MPI_Win_create_errhandler(
         function: ffi::MPI_Win_errhandler_function, handle: Out<MPI_Errhandler>,
     ) -> c_int {
-        serve("MPI_Win_create_errhandler", || {
+        serve_without_window("MPI_Win_create_errhandler", || {
             handle.checked()?;
             handle.set(create(Action::C(function.ok_or_else(null_argument)?))?)
         })
@@ -129,7 +130,7 @@ export! {
         function: ffi::MPIX_Win_errhandler_function_x, destructor: ffi::MPIX_Destructor_function,
         state: *mut c_void, out: Out<MPI_Errhandler>,
     ) -> c_int {
-        serve("MPIX_Win_create_errhandler_x", || {
+        serve_without_window("MPIX_Win_create_errhandler_x", || {
             out.checked()?;
             let action = Action::Stateful(function.ok_or_else(null_argument)?, state);
             // SAFETY: the caller's own arguments. The host runs the destructor.

@@ -8,8 +8,8 @@ use std::sync::{Arc, Mutex};
 use mpi::ffi::MPI_Win;
 
 use super::Window;
-use crate::failure::{Failure, Outcome};
-use crate::host::{Handle, class};
+use crate::failure::{Failure, Outcome, class};
+use crate::host::Handle;
 use crate::lock;
 
 /// The most windows that a process can have at once. Unused slots cost no memory.

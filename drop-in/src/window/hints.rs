@@ -8,7 +8,7 @@ use std::ffi::CStr;
 use farside::raw::Segment;
 use mpi::ffi::{MPI_Info, MPI_Win};
 
-use crate::export::Out;
+use crate::arguments::Out;
 use crate::failure::Outcome;
 use crate::host::{self, info};
 use crate::lock;
@@ -39,9 +39,8 @@ impl Hints {
     pub fn read(info: MPI_Info) -> Outcome<Self> {
         let mut given = Vec::new();
         for (key, _) in DEFAULTS {
-            given.extend(
-                info::get(info, key)?.filter(|value| !value.is_empty()).map(|value| (key, value)),
-            );
+            let value = info::get(info, key)?.filter(|value| !value.is_empty());
+            given.extend(value.map(|value| (key, value)));
         }
         Ok(Self(given))
     }

@@ -19,8 +19,8 @@ use mpi::ffi::{MPI_Group, MPI_Win};
 use self::attributes::{Attributes, Predefined};
 use self::errhandlers::Errhandler;
 use self::hints::Hints;
-use crate::failure::{Failure, Outcome, contain};
-use crate::host::{self, SUCCESS, class};
+use crate::failure::{Failure, Outcome, class, contain};
+use crate::host::{self, SUCCESS};
 
 #[repr(C)]
 pub struct Window {

@@ -6,10 +6,11 @@ use farside::raw::Flavor;
 use mpi::ffi::{self, MPI_Aint, MPI_Group, MPI_Win};
 
 use super::{Window, serve};
-use crate::export::{Out, Text, copy_text};
-use crate::failure::{self, Failure, Outcome};
-use crate::host::{self, check, class};
+use crate::arguments::{Out, Text, copy_text};
+use crate::failure::{Failure, Outcome, class};
+use crate::host::{self, check};
 use crate::lock;
+use crate::reporting::serve_without_window;
 
 const NAME_CAPACITY: usize = ffi::MPI_MAX_OBJECT_NAME as usize;
 
@@ -37,10 +38,8 @@ impl Window {
             |_| Failure::new(class::DISP, format!("the unit {step} does not fit an int"));
         unit.set(step.try_into().map_err(too_large)?)?;
         size.set(segment.map_or(0, |segment| segment.bytes as MPI_Aint))?;
-        base.set(
-            segment
-                .map_or(std::ptr::null_mut(), |segment| lock(&self.state).hints.base_of(segment)),
-        )
+        let address = segment.map(|segment| lock(&self.state).hints.base_of(segment));
+        base.set(address.unwrap_or(std::ptr::null_mut()))
     }
 }
 
@@ -62,7 +61,7 @@ export! {
             len.set(unsafe { copy_text(name, buffer.checked()?, NAME_CAPACITY) })
         };
         if win == host::WIN_NULL {
-            return failure::serve(CALL, || give(b"MPI_WIN_NULL"));
+            return serve_without_window(CALL, || give(b"MPI_WIN_NULL"));
         }
         serve(win, CALL, |window| give(&lock(&window.state).name))
     }

@@ -1,16 +1,14 @@
 //! Fences, post/start/complete/wait, locks and flushes (MPI 4.1, section 12.5).
 
 use std::ffi::c_int;
-use std::rc::Rc;
 
 use farside::raw::{self, FenceHints, LockKind};
 use mpi::ffi::{self, MPI_Group, MPI_PROC_NULL, MPI_Win};
 
 use super::Window;
-use crate::export::Out;
-use crate::failure::{Failure, Outcome};
+use crate::arguments::Out;
+use crate::failure::{Failure, Outcome, class};
 use crate::groups;
-use crate::host::class;
 
 /// The assertions of a call.
 #[derive(Clone, Copy)]
@@ -57,7 +55,7 @@ fn lock_kind(kind: c_int) -> Outcome<LockKind> {
 
 impl Window {
     /// The members of a caller's group, as ranks of this window.
-    fn ranks_of(&self, group: MPI_Group) -> Outcome<Rc<[c_int]>> {
+    fn ranks_of(&self, group: MPI_Group) -> Outcome<groups::Ranks> {
         groups::ranks_in(self.group, group, || self.engine().name())
     }
 
@@ -124,18 +122,6 @@ export! {
         Ok(win.engine().unlock_all()?)
     }
 
-    fn MPI_Win_flush(rank: c_int, win: MPI_Win) on win {
-        if rank == MPI_PROC_NULL { Ok(()) } else { Ok(win.passive()?.flush(rank)?) }
-    } unless |_| {
-        Some(win.is_passive() && win.try_flush(rank, false))
-    }
-
-    fn MPI_Win_flush_local(rank: c_int, win: MPI_Win) on win {
-        if rank == MPI_PROC_NULL { Ok(()) } else { Ok(win.passive()?.flush_local(rank)?) }
-    } unless |_| {
-        Some(win.is_passive() && win.try_flush(rank, true))
-    }
-
     fn MPI_Win_flush_all(win: MPI_Win) on win {
         Ok(win.passive()?.flush_all()?)
     }
@@ -146,5 +132,19 @@ export! {
 
     fn MPI_Win_sync(win: MPI_Win) on win {
         Ok(win.engine().sync()?)
+    }
+}
+
+export_with_shortcut! {
+    fn MPI_Win_flush(rank: c_int, win: MPI_Win) on win {
+        if rank == MPI_PROC_NULL { Ok(()) } else { Ok(win.passive()?.flush(rank)?) }
+    } shortcut |engine, _| {
+        engine.is_passive() && engine.try_flush(rank, false)
+    }
+
+    fn MPI_Win_flush_local(rank: c_int, win: MPI_Win) on win {
+        if rank == MPI_PROC_NULL { Ok(()) } else { Ok(win.passive()?.flush_local(rank)?) }
+    } shortcut |engine, _| {
+        engine.is_passive() && engine.try_flush(rank, true)
     }
 }

@@ -1,22 +1,16 @@
-//! Failed calls: their error class, their cause, and how the program hears of them.
+//! How the program hears of a failure: by a communicator's error handler, and `MPI_Error_string`.
+//! Windows have [handlers of their own](crate::window::errhandlers).
 
-use std::any::Any;
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::ffi::{c_char, c_int};
-use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use farside::Error;
 use mpi::ffi::{self, MPI_Comm};
 
-use crate::export::copy_text;
-use crate::host::{self, SUCCESS, class, next};
+use crate::arguments::copy_text;
+use crate::failure::{Failure, Outcome, contain};
+use crate::host::{self, SUCCESS, next};
 use crate::lifecycle;
-
-pub type Outcome<T = ()> = Result<T, Failure>;
-
-/// An error code and its cause. Boxed, so that an outcome fits a register.
-pub struct Failure(Box<(c_int, String)>);
 
 thread_local! {
     /// The cause of this thread's latest error of each class.
@@ -24,19 +18,6 @@ thread_local! {
 }
 
 impl Failure {
-    #[cold]
-    pub fn new(code: c_int, cause: impl Into<String>) -> Self {
-        Self(Box::new((code, cause.into())))
-    }
-
-    pub fn code(&self) -> c_int {
-        self.0.0
-    }
-
-    pub fn cause(&self) -> &str {
-        &self.0.1
-    }
-
     /// Keeps the cause for `MPI_Error_string` and returns the code.
     pub fn record(self, call: &str) -> c_int {
         let (code, cause) = (self.code(), format!("{call}: {}", self.cause()));
@@ -44,12 +25,6 @@ impl Failure {
         // A thread that is ending has nowhere to keep it.
         _ = CAUSES.try_with(|causes| causes.borrow_mut().insert(code, cause));
         code
-    }
-
-    /// Ends the job, as `MPI_ERRORS_ARE_FATAL` does.
-    pub fn abort(self, call: &str) -> ! {
-        let class = class::name(self.code()).unwrap_or("MPI error");
-        lifecycle::abort(&format!("{class} in {call}: {}", self.cause()))
     }
 
     /// Gives the failure to the error handler of `comm`.
@@ -93,44 +68,8 @@ fn is_fatal(comm: MPI_Comm) -> bool {
     }
 }
 
-impl From<Error> for Failure {
-    #[cold]
-    #[inline(never)]
-    fn from(error: Error) -> Self {
-        let code = match &error {
-            Error::Rank { .. } => class::RANK,
-            Error::Range { range, .. } if range.start < 0 => class::DISP,
-            Error::Range { .. } | Error::Unattached { .. } => class::RMA_RANGE,
-            Error::Overlap { .. } => class::RMA_ATTACH,
-            Error::NoEpoch { .. } | Error::WrongEpoch { .. } => class::RMA_SYNC,
-            Error::NotDynamic { .. } => class::RMA_FLAVOR,
-            Error::Length { .. } => class::TRUNCATE,
-            Error::Operation { .. } => class::OP,
-            Error::Argument(_) | Error::Setting { .. } => class::ARG,
-            Error::OutOfMemory { .. } => class::NO_MEM,
-            Error::NotShareable(_) => class::RMA_SHARED,
-            Error::Mpi { code, .. } => *code,
-            Error::Protocol(_) | Error::Panic(_) => class::INTERN,
-            _ => class::OTHER,
-        };
-        Self::new(code, error.to_string())
-    }
-}
-
-/// Runs `body`, and turns a panic into a failure.
-#[inline(always)]
-pub fn contain<T>(body: impl FnOnce() -> Outcome<T>) -> Outcome<T> {
-    #[cold]
-    fn panicked(payload: Box<dyn Any + Send>) -> Failure {
-        let text = payload.downcast_ref::<String>().map(String::as_str);
-        let text = text.or(payload.downcast_ref::<&str>().copied()).unwrap_or_default();
-        Failure::new(class::INTERN, format!("Farside panicked: {text}"))
-    }
-    catch_unwind(AssertUnwindSafe(body)).unwrap_or_else(|payload| Err(panicked(payload)))
-}
-
 /// Runs the body of a call that has no window or communicator, and returns its error code.
-pub fn serve(call: &str, body: impl FnOnce() -> Outcome) -> c_int {
+pub fn serve_without_window(call: &str, body: impl FnOnce() -> Outcome) -> c_int {
     contain(body).map_or_else(|failure| failure.raise(call), |()| SUCCESS)
 }
 

@@ -1,20 +1,19 @@
-//! The buffers, counts, datatypes and operations that the calls are given.
+//! The sides of an operation as the caller gives them: a place, a count and a datatype.
 
 use std::ffi::c_int;
 
-use farside::Op;
 use farside::raw::{Element, Input, Output, Shape, Target};
-use mpi::ffi::{MPI_Aint, MPI_Datatype, MPI_Op, MPI_PROC_NULL};
+use mpi::ffi::{MPI_Aint, MPI_Datatype, MPI_PROC_NULL};
 
+use crate::arguments::Buffer;
 use crate::datatype::Datatype;
-use crate::failure::{Failure, Outcome};
-use crate::handle_map::HandleMap;
-use crate::host::{self, Handle, class};
+use crate::failure::{Failure, Outcome, class};
+use crate::host;
 
 /// A buffer of the caller.
 #[derive(Clone, Copy)]
 pub struct Local {
-    pub base: *mut u8,
+    pub base: Buffer,
     count: i64,
     datatype: MPI_Datatype,
 }
@@ -37,7 +36,7 @@ pub struct Items {
 
 impl Local {
     #[inline(always)]
-    pub fn new(base: *mut u8, count: impl Into<i64>, datatype: MPI_Datatype) -> Self {
+    pub fn new(base: Buffer, count: impl Into<i64>, datatype: MPI_Datatype) -> Self {
         Self { base, count: count.into(), datatype }
     }
 
@@ -53,12 +52,12 @@ impl Local {
 
     #[inline(always)]
     pub fn input(self, shape: Shape<'_>) -> Input<'_> {
-        Input { base: self.base, shape }
+        Input { base: self.base.as_ptr(), shape }
     }
 
     #[inline(always)]
     pub fn output(self, shape: Shape<'_>) -> Output<'_> {
-        Output { base: self.base, shape }
+        Output { base: self.base.as_ptr(), shape }
     }
 }
 
@@ -128,31 +127,4 @@ impl Items {
 #[cold]
 pub fn null_buffer() -> Failure {
     Failure::new(class::BUFFER, "a buffer is a null pointer")
-}
-
-/// In the order of `host::OPS`.
-#[rustfmt::skip]
-const OPS: [Op; 14] = [
-    Op::Sum, Op::Product, Op::Min, Op::Max, Op::BitAnd, Op::BitOr, Op::BitXor, Op::LogicalAnd,
-    Op::LogicalOr, Op::LogicalXor, Op::MinLoc, Op::MaxLoc, Op::Replace, Op::NoOp,
-];
-
-static KNOWN: HandleMap<Op, 1024> = HandleMap::new();
-
-/// Nearly always [`op_of`], once that has seen the handle.
-#[inline(always)]
-pub fn glance_at_op(handle: MPI_Op) -> Option<Op> {
-    KNOWN.glance(handle.bits()).copied()
-}
-
-#[inline(always)]
-pub fn op_of(handle: MPI_Op) -> Outcome<Op> {
-    #[cold]
-    fn learn(handle: MPI_Op) -> Outcome<Op> {
-        match host::OPS.iter().position(|&op| op == handle) {
-            Some(position) => Ok(*KNOWN.insert(handle.bits(), OPS[position]).0),
-            None => Err(Failure::new(class::OP, "an accumulate needs a predefined operation")),
-        }
-    }
-    KNOWN.get(handle.bits()).map_or_else(|| learn(handle), |&op| Ok(op))
 }

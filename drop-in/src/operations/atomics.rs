@@ -1,0 +1,134 @@
+//! The accumulates, fetch-and-op and compare-and-swap, in full.
+
+use farside::Op;
+use farside::raw::{self, Element, Kernel};
+use mpi::ffi::{MPI_Op, MPI_PROC_NULL};
+
+use super::op::op_of;
+use super::sides::{Items, Local, Remote, null_buffer};
+use crate::arguments::Buffer;
+use crate::datatype::Datatype;
+use crate::failure::{Failure, Outcome, class};
+
+#[inline(always)]
+pub fn accumulate(engine: &raw::Window, origin: Local, target: Remote, op: MPI_Op) -> Outcome {
+    #[inline(never)]
+    fn shaped(engine: &raw::Window, origin: Local, target: Remote, op: Op) -> Outcome {
+        let Some(to) = target.items()? else { return Ok(()) };
+        let operand = origin.items()?;
+        let kernel = kernel_for(op, &[operand, to])?;
+        let [operand, to] = [operand, to].map(|items| items.shape(Some(kernel.element())));
+        // SAFETY: the caller lends its buffer.
+        Ok(unsafe { engine.accumulate(kernel, origin.input(operand), target.at(to)) }?)
+    }
+    let op = op_of(op)?;
+    let Some((Some(element), shape)) = target.plain_with(origin) else {
+        return shaped(engine, origin, target, op);
+    };
+    // SAFETY: the caller lends its buffer.
+    Ok(unsafe {
+        engine.accumulate(Kernel::new(op, element)?, origin.input(shape), target.at(shape))
+    }?)
+}
+
+#[inline(always)]
+pub fn get_accumulate(
+    engine: &raw::Window,
+    origin: Local,
+    result: Local,
+    target: Remote,
+    op: MPI_Op,
+) -> Outcome {
+    #[inline(never)]
+    fn shaped(
+        engine: &raw::Window,
+        origin: Local,
+        result: Local,
+        target: Remote,
+        op: Op,
+    ) -> Outcome {
+        let Some(at) = target.items()? else { return Ok(()) };
+        // MPI_NO_OP ignores the origin, even if its datatype is null.
+        let operand = if op == Op::NoOp { at } else { origin.items()? };
+        let sides = [operand, result.items()?, at];
+        let kernel = kernel_for(op, &sides)?;
+        let [operand, old, at] = sides.map(|items| items.shape(Some(kernel.element())));
+        // SAFETY: the caller lends its buffers.
+        Ok(unsafe {
+            engine.get_accumulate(kernel, origin.input(operand), result.output(old), target.at(at))
+        }?)
+    }
+    let op = op_of(op)?;
+    match target.plain_with(result) {
+        Some((Some(element), shape)) if op == Op::NoOp || target.matches(origin) => {
+            let (operand, old) = (origin.input(shape), result.output(shape));
+            // SAFETY: the caller lends its buffers.
+            Ok(unsafe {
+                engine.get_accumulate(Kernel::new(op, element)?, operand, old, target.at(shape))
+            }?)
+        }
+        _ => shaped(engine, origin, result, target, op),
+    }
+}
+
+/// The kernel for an accumulate whose sides hold `sides`. Those with data must agree on their
+/// element type, unless the operation only moves it.
+fn kernel_for(op: Op, sides: &[Items]) -> Outcome<Kernel> {
+    let mut elements =
+        sides.iter().filter(|side| !side.is_empty()).map(|side| side.datatype.element);
+    let Some(first) = elements.next() else { return Ok(Kernel::new(Op::Replace, Element::U8)?) };
+    match first.filter(|_| elements.all(|element| element == first)) {
+        Some(element) => Ok(Kernel::new(op, element)?),
+        None if matches!(op, Op::Replace | Op::NoOp) => Ok(Kernel::new(op, Element::U8)?),
+        None => {
+            let cause =
+                format!("{op:?} needs datatypes that all consist of one predefined numeric type");
+            Err(Failure::new(class::TYPE, cause))
+        }
+    }
+}
+
+#[inline(always)]
+pub fn fetch_and_op(
+    engine: &raw::Window,
+    buffers @ [operand, old]: [Buffer; 2],
+    Remote { rank, displacement, datatype, .. }: Remote,
+    op: MPI_Op,
+) -> Outcome {
+    if rank == MPI_PROC_NULL {
+        return Ok(());
+    }
+    let op = op_of(op)?;
+    let &Datatype { element: Some(element), is_predefined: true, .. } = Datatype::of(datatype)?
+    else {
+        return Err(Failure::new(class::TYPE, "the datatype must be a predefined numeric one"));
+    };
+    if old.is_null() || (operand.is_null() && op != Op::NoOp) {
+        return Err(null_buffer());
+    }
+    let (kernel, [operand, old]) = (Kernel::new(op, element)?, buffers.map(Buffer::as_ptr));
+    // SAFETY: the caller lends its buffers.
+    Ok(unsafe { engine.fetch_and_op(kernel, operand, old, rank, displacement) }?)
+}
+
+#[inline(always)]
+pub fn compare_and_swap(
+    engine: &raw::Window,
+    buffers: [Buffer; 3],
+    Remote { rank, displacement, datatype, .. }: Remote,
+) -> Outcome {
+    if rank == MPI_PROC_NULL {
+        return Ok(());
+    }
+    let datatype = Datatype::of(datatype)?;
+    if !datatype.can_be_compared() {
+        let cause = "the datatype must be a predefined integer, logical or byte type";
+        return Err(Failure::new(class::TYPE, cause));
+    }
+    if buffers.into_iter().any(Buffer::is_null) {
+        return Err(null_buffer());
+    }
+    let (bytes, [new, expected, old]) = (datatype.dense_size, buffers.map(Buffer::as_ptr));
+    // SAFETY: the caller lends its buffers.
+    Ok(unsafe { engine.compare_and_swap(bytes, new, expected, old, rank, displacement) }?)
+}
