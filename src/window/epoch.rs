@@ -30,8 +30,8 @@ use crate::{Error, Result};
 pub struct Epoch<'env, T> {
     pub(super) raw: &'env raw::Window,
     scale: usize,
-    /// The one rank that a `lock` epoch may reach. The raw window cannot tell it from the ranks
-    /// that other closures have locked, which may unlock first or hold a slice.
+    /// The one rank that `lock` or `batch_on` may reach. The raw window cannot tell it from the
+    /// ranks that other closures have locked, which may unlock first or hold a slice.
     only: Option<Rank>,
     /// Invariant, so that `'env` cannot shrink to let in a buffer that dies before the epoch.
     borrows: PhantomData<fn(&'env T) -> &'env T>,
@@ -126,9 +126,34 @@ impl<'env, T: Pod> Epoch<'env, T> {
         &'batch self,
         body: impl FnOnce(&Epoch<'batch, T>) -> Result<R>,
     ) -> Result<R> {
-        let Self { raw, scale, only, .. } = *self;
-        let batch = Epoch { raw, scale, only, borrows: PhantomData };
-        then_close(|| body(&batch), || self.flush_local_all())
+        then_close(
+            || body(&self.part(self.only)),
+            #[inline(always)]
+            || self.flush_local_all(),
+        )
+    }
+
+    /// A [`batch`](Self::batch) that reaches only `rank`, and ends with
+    /// [`flush_local`](Self::flush_local). It costs less, and does not wait for what other threads
+    /// have issued to other ranks. Not collective.
+    #[inline(always)]
+    pub fn batch_on<'batch, R>(
+        &'batch self,
+        rank: Rank,
+        body: impl FnOnce(&Epoch<'batch, T>) -> Result<R>,
+    ) -> Result<R> {
+        self.check(rank)?;
+        then_close(
+            || body(&self.part(Some(rank))),
+            #[inline(always)]
+            move || self.raw.flush_local(rank),
+        )
+    }
+
+    /// The caller completes the part's operations locally before its borrow of this epoch ends.
+    #[inline(always)]
+    fn part(&self, only: Option<Rank>) -> Epoch<'_, T> {
+        Epoch { raw: self.raw, scale: self.scale, only, borrows: PhantomData }
     }
 
     /// Waits until the operations issued to `rank` so far are complete, there and here. Not

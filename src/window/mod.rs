@@ -10,11 +10,10 @@
 
 mod accumulate;
 mod active;
-mod creating;
+mod create;
 mod dynamic;
 mod epoch;
 mod exit;
-mod gate;
 mod layout;
 mod notify;
 mod number;
@@ -24,6 +23,7 @@ mod request;
 mod segment;
 mod start;
 mod steps;
+mod turns;
 mod unwind;
 
 use std::fmt;
@@ -33,12 +33,10 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use bytemuck::Pod;
 use mpi::Rank;
-use mpi::topology::Communicator;
 
 pub use self::active::Exposure;
 pub use self::dynamic::DynamicWindow;
 pub use self::epoch::Epoch;
-use self::gate::Gate;
 pub use self::layout::Layout;
 pub use self::number::{Number, ValueIndex};
 pub use self::owned::OwnedWindow;
@@ -46,7 +44,8 @@ pub use self::request::{Buffer, BufferMut, Request};
 pub use self::segment::Segment;
 pub use self::start::{Farside, initialize, initialize_with, run};
 pub use self::steps::Steps;
-use crate::raw::{self, Flavor, Memory, WindowSpec};
+use self::turns::Turns;
+use crate::raw;
 use crate::sync::Biased;
 use crate::{Error, Result};
 
@@ -69,71 +68,12 @@ pub struct Window<T> {
     raw: raw::Window,
     /// Raw displacements in one element: 1, or the size of `T` in a dynamic window.
     scale: usize,
-    gate: Gate,
+    turns: Turns,
     /// The threads inside `lock_all`; zero while the raw epoch is opening or closing.
     sharers: Biased<usize>,
     /// Held during a barrier, which takes one thread of a rank at a time.
     in_barrier: Mutex<()>,
     element: PhantomData<fn(T) -> T>,
-}
-
-impl Farside {
-    /// Creates a window with `len` zeroed elements at this rank; `len` may differ by rank and be
-    /// zero. Collective over `comm`; if it fails on one rank, it fails on all.
-    ///
-    /// This is the fastest kind of window: ranks on one host reach it by loads and stores.
-    ///
-    /// ```
-    /// let farside = farside::initialize()?;
-    /// let window = farside.allocate::<f64>(&farside.world(), 100)?;
-    /// assert_eq!(window.len(), 100);
-    /// # Ok::<(), farside::Error>(())
-    /// ```
-    pub fn allocate<T: Pod>(&self, comm: &impl Communicator, len: usize) -> Result<Window<T>> {
-        let align = align_of::<T>();
-        let memory = bytes_of::<T>(len).map(|bytes| Memory::Allocate { bytes, align });
-        // SAFETY: the window owns its memory.
-        unsafe { self.create(comm, memory) }
-    }
-
-    /// Like [`allocate`](Self::allocate), but the ranks' elements follow each other in memory and
-    /// every rank has a [`Segment`] of every other. Collective over `comm`, whose ranks must share
-    /// a host, as those from `split_shared` do.
-    pub fn allocate_shared<T: Pod>(
-        &self,
-        comm: &impl Communicator,
-        len: usize,
-    ) -> Result<Window<T>> {
-        let align = align_of::<T>();
-        let memory =
-            bytes_of::<T>(len).map(|bytes| Memory::Shared { bytes, align, contiguous: true });
-        // SAFETY: the window owns its memory.
-        unsafe { self.create(comm, memory) }
-    }
-
-    /// # Safety
-    ///
-    /// Existing memory holds elements of `T`, and is the window's alone until that has closed.
-    unsafe fn create<T: Pod>(
-        &self,
-        comm: &impl Communicator,
-        memory: Result<Memory>,
-    ) -> Result<Window<T>> {
-        unwind::refuse_collective(&self.runtime);
-        let (unit, element) = (size_of::<T>(), std::any::type_name::<T>());
-        let spec = if unit == 0 {
-            Err(Error::Argument(format!("a window cannot hold {element}, whose size is zero")))
-        } else {
-            memory.map(|memory| WindowSpec { memory, unit, element })
-        };
-        let _turn = creating::take_turn(comm);
-        // SAFETY: rsmpi's communicators are valid, and the caller answers for the memory.
-        let mut raw = unsafe { self.runtime.create_window(comm.as_raw(), spec) }?;
-        raw.scope_epochs();
-        let scale = if raw.flavor() == Flavor::Dynamic { unit } else { 1 };
-        let (gate, sharers, in_barrier) = Default::default();
-        Ok(Window { raw, scale, gate, sharers, in_barrier, element: PhantomData })
-    }
 }
 
 impl<T: Pod> Window<T> {

@@ -80,9 +80,9 @@ impl Farside {
 impl<T: Pod> Window<T> {
     /// Frees the window. If that fails, peers may still write its memory, so the job ends.
     fn reclaim_memory(self) {
-        let (runtime, name) = (self.raw.runtime().clone(), self.name());
+        let runtime = self.raw.runtime().clone();
         if let Err(error) = self.free() {
-            runtime.abort(&format!("{name}: cannot take its memory back: {error}"));
+            runtime.abort(&format!("cannot take back the memory of a window: {error}"));
         }
     }
 }

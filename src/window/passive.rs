@@ -3,7 +3,7 @@
 use bytemuck::Pod;
 use mpi::Rank;
 
-use super::gate::Claim;
+use super::turns::Claim;
 use super::{Epoch, Window, elements_of};
 use crate::sync::thread;
 use crate::{LockKind, Result};
@@ -127,7 +127,7 @@ impl<T: Pod> Window<T> {
         body: impl FnOnce(&Epoch<'env, T>) -> Result<R>,
     ) -> Result<R> {
         let epoch = Epoch::new(self, Some(rank));
-        self.gate.scope(
+        self.turns.scope(
             &self.raw,
             Claim::Lock(rank),
             #[inline(always)]
@@ -144,25 +144,38 @@ impl<T: Pod> Window<T> {
         unchecked: bool,
         body: impl FnOnce(&Epoch<'env, T>) -> Result<R>,
     ) -> Result<R> {
-        let (open, close) = (move || self.join_lock_all(unchecked), || self.leave_lock_all());
-        self.gate.scope(&self.raw, Claim::LockAll, open, || body(&Epoch::new(self, None)), close)
+        self.turns.scope(
+            &self.raw,
+            Claim::LockAll,
+            #[inline(always)]
+            move || self.join_lock_all(unchecked),
+            || body(&Epoch::new(self, None)),
+            #[inline(always)]
+            move || self.leave_lock_all(),
+        )
     }
 
-    #[inline]
+    #[inline(always)]
     fn join_lock_all(&self, unchecked: bool) -> Result<()> {
-        if self.count_sharers(|count| (count > 0).then_some(count + 1)).is_none() {
+        let join = |count| (count > 0).then_some(count + 1);
+        if !self.raw.is_passive() || self.count_sharers(join).is_none() {
             self.raw.lock_all(unchecked)?;
             self.count_sharers(|_| Some(1));
         }
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     fn leave_lock_all(&self) -> Result<()> {
-        if self.count_sharers(|count| (count == 1).then_some(0)).is_some() {
-            return self.raw.unlock_all();
+        match self.count_sharers(|count| (count == 1).then_some(0)) {
+            Some(_) => self.raw.unlock_all(),
+            None => self.leave_others_in_lock_all(),
         }
-        // Others keep the epoch open, so this thread completes its operations by a flush.
+    }
+
+    /// They keep the epoch open, so this thread completes its operations by a flush.
+    #[inline(never)]
+    fn leave_others_in_lock_all(&self) -> Result<()> {
         let flushed = self.raw.flush_all();
         match self.count_sharers(|count| Some(count - 1)) {
             Some(0) => flushed.and(self.raw.unlock_all()),

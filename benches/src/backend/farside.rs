@@ -23,6 +23,7 @@ fn check<R>(result: farside::Result<R>) -> R {
 /// A closure that cannot fail, in the form that Farside's epochs take.
 #[inline(always)]
 fn infallible<E>(body: impl FnOnce(&E)) -> impl FnOnce(&E) -> farside::Result<()> {
+    #[inline(always)]
     move |epoch| {
         body(epoch);
         Ok(())
@@ -124,10 +125,10 @@ impl<T: Element> Window<T> for AnyWindow<T> {
 
     fn batch<'part>(
         epoch: &'part Self::Epoch<'_>,
-        _: Rank,
+        rank: Rank,
         body: impl FnOnce(&Self::Epoch<'part>),
     ) {
-        check(epoch.batch(infallible(body)));
+        check(epoch.batch_on(rank, infallible(body)));
     }
 
     fn hand_over(&self, epoch: &Self::Epoch<'_>, value: T, rank: Rank, _: usize) {

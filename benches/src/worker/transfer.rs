@@ -162,6 +162,7 @@ impl<T: Element, Layout> Burst<'_, T, Layout> {
         }
     }
 
+    /// Plain loops, because a closure would hide from the compiler that `count` is 1.
     #[inline(always)]
     fn issue_elements<'env>(
         &'env self,
@@ -176,28 +177,44 @@ impl<T: Element, Layout> Burst<'_, T, Layout> {
         let data = |k| &source[Pattern::<T>::put_shift(round, k)..][..count];
         match (self.operation, self.layout) {
             (Operation::Put, None) => {
-                offsets.enumerate().for_each(|(k, at)| epoch.put(data(k), rank, at));
+                for (k, at) in offsets.enumerate() {
+                    epoch.put(data(k), rank, at);
+                }
             }
             (Operation::Put, Some(layout)) => {
-                offsets
-                    .enumerate()
-                    .for_each(|(k, at)| epoch.put_strided(data(k), rank, at, layout));
+                for (k, at) in offsets.enumerate() {
+                    epoch.put_strided(data(k), rank, at, layout);
+                }
             }
-            (Operation::Get, None) => zip(offsets, buffer.chunks_exact_mut(count))
-                .for_each(|(at, into)| epoch.get(into, rank, at + shift)),
-            (Operation::Get, Some(layout)) => zip(offsets, buffer.chunks_exact_mut(count))
-                .for_each(|(at, into)| epoch.get_strided(into, rank, at + shift, layout)),
+            (Operation::Get, None) => {
+                for (at, into) in zip(offsets, buffer.chunks_exact_mut(count)) {
+                    epoch.get(into, rank, at + shift);
+                }
+            }
+            (Operation::Get, Some(layout)) => {
+                for (at, into) in zip(offsets, buffer.chunks_exact_mut(count)) {
+                    epoch.get_strided(into, rank, at + shift, layout);
+                }
+            }
             (Operation::Accumulate, None) => {
-                offsets.for_each(|at| epoch.accumulate(operand, rank, at))
+                for at in offsets {
+                    epoch.accumulate(operand, rank, at);
+                }
             }
             (Operation::Accumulate, Some(layout)) => {
-                offsets.for_each(|at| epoch.accumulate_strided(operand, rank, at, layout));
+                for at in offsets {
+                    epoch.accumulate_strided(operand, rank, at, layout);
+                }
             }
-            (Operation::GetAccumulate, None) => zip(offsets, buffer.chunks_exact_mut(count))
-                .for_each(|(at, old)| epoch.get_accumulate(operand, old, rank, at)),
+            (Operation::GetAccumulate, None) => {
+                for (at, old) in zip(offsets, buffer.chunks_exact_mut(count)) {
+                    epoch.get_accumulate(operand, old, rank, at);
+                }
+            }
             (Operation::FetchAdd, None) => {
-                zip(offsets, buffer)
-                    .for_each(|(at, old)| epoch.fetch_add(&operand[0], old, rank, at));
+                for (at, old) in zip(offsets, buffer) {
+                    epoch.fetch_add(&operand[0], old, rank, at);
+                }
             }
             (Operation::CompareAndSwap, None) => {
                 let swaps = zip(self.starts, buffer.as_chunks_mut::<SWAP_ELEMENTS>().0);

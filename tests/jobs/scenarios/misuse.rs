@@ -64,7 +64,9 @@ fn a_rank_outside_the_window_is_refused(cx: &Context) -> Result<()> {
     harmless(cx, |window| {
         for bad in [-1, cx.size, i32::MAX, i32::MIN] {
             let misuse = |epoch: &Epoch<u32>| {
-                assert_fails!(epoch.write_value(7, bad, 0), Error::Rank { rank, .. } if rank == bad);
+                let written = epoch.write_value(7, bad, 0);
+                assert_fails!(written, Error::Rank { rank, .. } if rank == bad);
+                assert_fails!(epoch.batch_on(bad, |_| Ok(())), Error::Rank { .. });
                 assert_fails!(epoch.write(&[], bad, 0), Error::Rank { .. });
                 assert_fails!(epoch.flush(bad), Error::Rank { .. });
                 assert_fails!(epoch.notify(bad, 0), Error::Rank { .. });
@@ -89,6 +91,7 @@ fn an_epoch_reaches_only_its_own_targets(cx: &Context) -> Result<()> {
         let refuses_rank_0 = |epoch: &Epoch<u32>| {
             assert_fails!(epoch.write_value(7, 0, 0), Error::NoEpoch { rank: 0, .. });
             assert_fails!(epoch.batch(|batch| batch.fetch_add(7, 0, 0)), Error::NoEpoch { .. });
+            assert_fails!(epoch.batch_on(0, |on| on.fetch_add(7, 0, 0)), Error::NoEpoch { .. });
             assert_fails!(epoch.flush(0), Error::NoEpoch { .. });
             Ok(())
         };
@@ -96,6 +99,7 @@ fn an_epoch_reaches_only_its_own_targets(cx: &Context) -> Result<()> {
         if cx.size > 1 {
             // That another epoch holds rank 0 gives this one no right to it.
             window.lock(Shared, 0, |_| window.lock(Shared, 1, refuses_rank_0))?;
+            window.lock_all(|epoch| epoch.batch_on(1, refuses_rank_0))?;
         }
         Ok(())
     })

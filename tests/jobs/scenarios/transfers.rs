@@ -85,6 +85,8 @@ fn batches_give_their_buffers_back_round_after_round(cx: &Context) -> Result<()>
                 let expected = (0..LEN).map(|i| place(i, round)).map(|(rank, at)| value(rank, at));
                 assert!(found.iter().copied().eq(expected));
             }
+            epoch.batch_on(cx.next, |batch| batch.get(&mut found, cx.next, 0))?;
+            assert!(found.iter().copied().eq((0..LEN).map(|at| value(cx.next, at))));
             Ok(())
         })
     })

@@ -71,7 +71,7 @@ impl Claim {
 
 /// One of a thread's open epochs: a node, on its stack, of the list that starts at `INNERMOST`.
 struct Entered {
-    gate: *const Gate,
+    turns: *const Turns,
     claim: Claim,
     outer: *const Entered,
 }
@@ -104,14 +104,19 @@ struct Queue {
 }
 
 #[derive(Default)]
-pub(super) struct Gate {
+pub(super) struct Turns {
     queue: Mutex<Queue>,
     changed: Condvar,
     /// Whether any thread waits. Only fairness and promptness depend on it.
     crowded: AtomicBool,
 }
 
-impl Gate {
+/// Whether an epoch was refused because of another that is open.
+fn is_in_the_way(error: &Error) -> bool {
+    matches!(error, Error::WrongEpoch { .. })
+}
+
+impl Turns {
     /// Calls `open` until no other epoch is in its way, then `body`, and then `close`.
     #[inline(always)]
     pub fn scope<R>(
@@ -122,20 +127,36 @@ impl Gate {
         body: impl FnOnce() -> Result<R>,
         close: impl Fn() -> Result<()> + Copy,
     ) -> Result<R> {
-        let attempt = if self.crowded.load(Relaxed) { None } else { Some(open()) };
-        if !matches!(attempt, Some(Ok(()))) {
-            self.wait_for_turn(window, claim, attempt, open)?;
+        if self.crowded.load(Relaxed) {
+            self.wait_for_turn(window, claim, open)?;
+        } else if let Err(error) = open() {
+            self.after_refusal(window, claim, error, open)?;
         }
         let outer = INNERMOST.get();
-        let entered = Entered { gate: self, claim, outer };
+        let entered = Entered { turns: self, claim, outer };
         INNERMOST.set(&entered);
-        let _leave = OnDrop(|| {
-            INNERMOST.set(outer);
-            if self.crowded.load(Relaxed) {
-                self.announce(|_| ());
-            }
-        });
+        let _leave = OnDrop(
+            #[inline(always)]
+            move || {
+                INNERMOST.set(outer);
+                if self.crowded.load(Relaxed) {
+                    self.announce(|_| ());
+                }
+            },
+        );
         then_close(body, close)
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn after_refusal(
+        &self,
+        window: &raw::Window,
+        claim: Claim,
+        error: Error,
+        open: impl Fn() -> Result<()>,
+    ) -> Result<()> {
+        if is_in_the_way(&error) { self.wait_for_turn(window, claim, open) } else { Err(error) }
     }
 
     #[cold]
@@ -144,14 +165,8 @@ impl Gate {
         &self,
         window: &raw::Window,
         claim: Claim,
-        mut attempt: Option<Result<()>>,
         open: impl Fn() -> Result<()>,
     ) -> Result<()> {
-        let is_final =
-            |attempt: &Option<_>| !matches!(attempt, None | Some(Err(Error::WrongEpoch { .. })));
-        if is_final(&attempt) {
-            return attempt.expect("it is final");
-        }
         let conflicts = |other| claim.conflicts(other, window.rank());
         if let Some(own) = self.own_claim(conflicts) {
             let (call, reason) = (claim.call(), own.obstacle());
@@ -162,7 +177,7 @@ impl Gate {
         let _leave = OnDrop(|| self.announce(|waiting| waiting.retain(|other| other.thread != me)));
         // A thread inside an epoch goes first, because those ahead may be waiting for that epoch.
         let goes_first = !INNERMOST.get().is_null();
-        let mut tries = 0;
+        let (mut tries, mut opened) = (0, None);
         let is_over = || {
             let queue = locked(&self.queue);
             let mut ahead = queue.waiting.iter().take_while(|other| other.thread != me);
@@ -171,17 +186,17 @@ impl Gate {
             let seen = queue.changes;
             drop(queue);
             if is_next {
-                attempt = Some(open());
+                opened = Some(open()).filter(|opened| !opened.as_ref().is_err_and(is_in_the_way));
             }
             tries += 1_u64;
-            if !is_final(&attempt) && tries > TRIES_BEFORE_SLEEP {
+            if opened.is_none() && tries > TRIES_BEFORE_SLEEP {
                 let is_unchanged = |queue: &mut Queue| queue.changes == seen;
                 drop(self.changed.wait_timeout_while(locked(&self.queue), NAP, is_unchanged));
             }
-            is_final(&attempt)
+            opened.is_some()
         };
         window.wait_for_threads(&claim.call(), is_over)?;
-        attempt.expect("it is final")
+        opened.expect("the wait is over")
     }
 
     /// Edits the list of waiters, and has them all try again.
@@ -200,7 +215,7 @@ impl Gate {
         let mut next = INNERMOST.get();
         // SAFETY: `scope` unlinks each node before its frame ends, and those frames enclose this.
         while let Some(entered) = unsafe { next.as_ref() } {
-            if ptr::eq(entered.gate, self) && wanted(entered.claim) {
+            if ptr::eq(entered.turns, self) && wanted(entered.claim) {
                 return Some(entered.claim);
             }
             next = entered.outer;

@@ -1,0 +1,98 @@
+//! What creating any window takes, and allocated windows (MPI 4.1, sections 12.2.2 and 12.2.3).
+
+use std::marker::PhantomData;
+use std::sync::{Condvar, Mutex};
+use std::thread::{self, ThreadId};
+
+use bytemuck::Pod;
+use mpi::topology::Communicator;
+
+use super::unwind::{OnDrop, refuse_collective};
+use super::{Farside, Window, bytes_of, locked};
+use crate::raw::{Flavor, Memory, WindowSpec};
+use crate::{Error, Result};
+
+impl Farside {
+    /// Creates a window with `len` zeroed elements at this rank; `len` may differ by rank and be
+    /// zero. Collective over `comm`; if it fails on one rank, it fails on all.
+    ///
+    /// This is the fastest kind of window: ranks on one host reach it by loads and stores.
+    ///
+    /// ```
+    /// let farside = farside::initialize()?;
+    /// let window = farside.allocate::<f64>(&farside.world(), 100)?;
+    /// assert_eq!(window.len(), 100);
+    /// # Ok::<(), farside::Error>(())
+    /// ```
+    pub fn allocate<T: Pod>(&self, comm: &impl Communicator, len: usize) -> Result<Window<T>> {
+        let align = align_of::<T>();
+        let memory = bytes_of::<T>(len).map(|bytes| Memory::Allocate { bytes, align });
+        // SAFETY: the window owns its memory.
+        unsafe { self.create(comm, memory) }
+    }
+
+    /// Like [`allocate`](Self::allocate), but the ranks' elements follow each other in memory and
+    /// every rank has a [`Segment`] of every other. Collective over `comm`, whose ranks must share
+    /// a host, as those from `split_shared` do.
+    pub fn allocate_shared<T: Pod>(
+        &self,
+        comm: &impl Communicator,
+        len: usize,
+    ) -> Result<Window<T>> {
+        let align = align_of::<T>();
+        let memory =
+            bytes_of::<T>(len).map(|bytes| Memory::Shared { bytes, align, contiguous: true });
+        // SAFETY: the window owns its memory.
+        unsafe { self.create(comm, memory) }
+    }
+
+    /// # Safety
+    ///
+    /// Existing memory holds elements of `T`, and is the window's alone until that has closed.
+    pub(super) unsafe fn create<T: Pod>(
+        &self,
+        comm: &impl Communicator,
+        memory: Result<Memory>,
+    ) -> Result<Window<T>> {
+        refuse_collective(&self.runtime);
+        let (unit, element) = (size_of::<T>(), std::any::type_name::<T>());
+        let spec = if unit == 0 {
+            Err(Error::Argument(format!("a window cannot hold {element}, whose size is zero")))
+        } else {
+            memory.map(|memory| WindowSpec { memory, unit, element })
+        };
+        let _turn = take_turn(comm);
+        // SAFETY: rsmpi's communicators are valid, and the caller answers for the memory.
+        let mut raw = unsafe { self.runtime.create_window(comm.as_raw(), spec) }?;
+        raw.scope_epochs();
+        let scale = if raw.flavor() == Flavor::Dynamic { unit } else { 1 };
+        let (turns, sharers, in_barrier) = Default::default();
+        Ok(Window { raw, scale, turns, sharers, in_barrier, element: PhantomData })
+    }
+}
+
+/// Keeps other threads from creating a window on `comm` until the result is dropped.
+///
+/// MPI forbids concurrent collectives on one communicator. Those of two creations would match each
+/// other, and a rank would take the wrong bytes for the description of a peer's memory.
+fn take_turn(comm: &impl Communicator) -> impl Sized {
+    /// A communicator's handle for each thread that creates a window or waits to, oldest first.
+    static QUEUE: Mutex<Vec<(usize, ThreadId)>> = Mutex::new(Vec::new());
+    static MOVED_UP: Condvar = Condvar::new();
+
+    let me @ (handle, _) = (comm.as_raw().0 as usize, thread::current().id());
+    let mut queue = locked(&QUEUE);
+    queue.push(me);
+    drop(
+        MOVED_UP
+            .wait_while(queue, |queue| queue.iter().find(|other| other.0 == handle) != Some(&me)),
+    );
+    OnDrop(move || {
+        let mut queue = locked(&QUEUE);
+        queue.retain(|&other| other != me);
+        // Notifying is a system call, even if nobody waits.
+        if !queue.is_empty() {
+            MOVED_UP.notify_all();
+        }
+    })
+}
