@@ -16,7 +16,8 @@ is_debian() { has apt-get && has dpkg-query; }
 install_packages() {
   local package missing=() as_root=(env DEBIAN_FRONTEND=noninteractive)
   for package; do
-    [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) == installed ]] || missing+=("$package")
+    [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) == installed ]] ||
+      missing+=("$package")
   done
   ((${#missing[@]})) || return 0
   if ((EUID != 0)); then
@@ -52,7 +53,8 @@ need_compilers() {
 # target folder of its own, because cargo does not rebuild mpi-sys when MPICC changes.
 use_mpi() {
   if [[ $1 == default ]]; then
-    [[ -n ${MPICC:-} ]] || need mpicc "Open MPI or MPICH with its headers, and put it on PATH" openmpi-bin
+    [[ -n ${MPICC:-} ]] ||
+      need mpicc "Open MPI or MPICH with its headers, and put it on PATH" openmpi-bin
     export MPICC=${MPICC:-mpicc}
     local compiler folder
     compiler=$(command -v "$MPICC") || die "MPICC is '$MPICC', which is not a command"
@@ -64,7 +66,8 @@ use_mpi() {
       esac
     fi
     folder=mpi-$("$MPICC" -show | cksum | cut -d ' ' -f 1)
-    export MPIFC=${MPIFC:-$(sibling "$compiler" mpifort)} MPIEXEC=${MPIEXEC:-$(sibling "$compiler" mpiexec)}
+    export MPIFC=${MPIFC:-$(sibling "$compiler" mpifort)}
+    export MPIEXEC=${MPIEXEC:-$(sibling "$compiler" mpiexec)}
     export CARGO_TARGET_DIR=$root/target/$folder
   else
     local packages=(openmpi-bin libopenmpi-dev)
@@ -73,7 +76,8 @@ use_mpi() {
     install_packages "${packages[@]}"
     export MPICC=mpicc.$1 MPIFC=mpifort.$1 MPIEXEC=mpiexec.$1 CARGO_TARGET_DIR=$root/target/$1
   fi
-  export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 OMPI_MCA_rmaps_base_oversubscribe=1
+  export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
+  export OMPI_MCA_rmaps_base_oversubscribe=1
 }
 
 # sibling /usr/bin/mpicc.mpich mpiexec prints /usr/bin/mpiexec.mpich.

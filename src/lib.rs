@@ -17,7 +17,8 @@
 //! | To | See |
 //! |---|---|
 //! | start, and create windows | [`run`], [`initialize`], [`Farside`], [`Settings`] |
-//! | open an epoch | [`Window::lock`], [`lock_all`](Window::lock_all), [`fence`](Window::fence), [`access`](Window::access) and [`expose`](Window::expose) |
+//! | open an epoch alone | [`Window::lock`], [`Window::lock_all`] |
+//! | open one with the targets | [`Window::fence`], [`Window::access`], [`Window::expose`] |
 //! | move data | [`Epoch`], [`Layout`], [`Request`] |
 //! | use this rank's own elements | [`Window::with_local`] |
 //! | tell a target that data has arrived | [`Epoch::put_notify`], [`Window::wait_signal`] |

@@ -8,6 +8,8 @@ mod case;
 mod cli;
 mod driver;
 mod event;
+mod grid;
+mod median;
 mod report;
 mod size;
 mod suites;

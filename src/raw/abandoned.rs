@@ -4,6 +4,7 @@
 //! fence or barrier does is to tell the next rank. A rank that is merely slow is never suspected.
 
 use std::cell::Cell;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{self, RecvTimeoutError, Sender};
 use std::thread::{self, JoinHandle};
@@ -96,11 +97,8 @@ impl Runtime {
             if looked.get().elapsed() < INTERVAL {
                 return;
             }
-            if progress
-                .closed_sites()
-                .iter()
-                .any(|site| Left::Window.strands_a_peer(progress, site))
-            {
+            let strands = |site: &Arc<Site>| Left::Window.strands_a_peer(progress, site);
+            if progress.closed_sites().iter().any(strands) {
                 self.abort(
                     "ending the job, because this rank finalises MPI while another waits for it to \
                      synchronise on a window. If an error made it return early, pass that to \

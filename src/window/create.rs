@@ -32,8 +32,8 @@ impl Farside {
     }
 
     /// Like [`allocate`](Self::allocate), but the ranks' elements follow each other in memory and
-    /// every rank has a [`Segment`] of every other. Collective over `comm`, whose ranks must share
-    /// a host, as those from `split_shared` do.
+    /// every rank has a [`Segment`](super::Segment) of every other. Collective over `comm`, whose
+    /// ranks must share a host, as those from `split_shared` do.
     pub fn allocate_shared<T: Pod>(
         &self,
         comm: &impl Communicator,
@@ -83,10 +83,9 @@ fn take_turn(comm: &impl Communicator) -> impl Sized {
     let me @ (handle, _) = (comm.as_raw().0 as usize, thread::current().id());
     let mut queue = locked(&QUEUE);
     queue.push(me);
-    drop(
-        MOVED_UP
-            .wait_while(queue, |queue| queue.iter().find(|other| other.0 == handle) != Some(&me)),
-    );
+    let is_behind =
+        |queue: &mut Vec<_>| queue.iter().find(|&&(used, _)| used == handle) != Some(&me);
+    drop(MOVED_UP.wait_while(queue, is_behind));
     OnDrop(move || {
         let mut queue = locked(&QUEUE);
         queue.retain(|&other| other != me);

@@ -16,13 +16,17 @@ use crate::{Error, Result};
 /// No method is collective. Each names its target by a rank and an offset in elements. Misuse is
 /// an error that leaves the target untouched and the epoch open.
 ///
-/// Operations differ in how long they keep your buffer:
+/// Operations differ in when your buffer is yours again:
 ///
-/// | The buffer is yours again | Operations |
-/// |---|---|
-/// | on return | [`write`](Self::write), [`read`](Self::read), [`accumulate`](Self::accumulate), [`fetch_and_op`](Self::fetch_and_op), [`compare_and_swap`](Self::compare_and_swap), [`put_notify`](Self::put_notify) |
-/// | when the epoch or [`batch`](Self::batch) ends; it is borrowed for `'env` | [`put`](Self::put), [`get`](Self::get), [`get_accumulate`](Self::get_accumulate), [`fetch_and_op_into`](Self::fetch_and_op_into), [`compare_and_swap_into`](Self::compare_and_swap_into) |
-/// | from a [`Request`](crate::Request) | [`request_put`](Self::request_put), [`request_get`](Self::request_get), [`request_get_accumulate`](Self::request_get_accumulate) |
+/// - On return: [`write`](Self::write), [`read`](Self::read), [`accumulate`](Self::accumulate),
+///   [`fetch_and_op`](Self::fetch_and_op), [`compare_and_swap`](Self::compare_and_swap),
+///   [`put_notify`](Self::put_notify).
+/// - When the epoch or [`batch`](Self::batch) ends, as it is borrowed for `'env`:
+///   [`put`](Self::put), [`get`](Self::get), [`get_accumulate`](Self::get_accumulate),
+///   [`fetch_and_op_into`](Self::fetch_and_op_into),
+///   [`compare_and_swap_into`](Self::compare_and_swap_into).
+/// - From a [`Request`](crate::Request): [`request_put`](Self::request_put),
+///   [`request_get`](Self::request_get), [`request_get_accumulate`](Self::request_get_accumulate).
 ///
 /// Data has reached its target after a [`flush`](Self::flush) or the end of the epoch. Until
 /// then, accesses to one element conflict if one of them writes and not all are atomic; the

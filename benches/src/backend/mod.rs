@@ -59,6 +59,7 @@ pub trait Window<T: Element> {
     where
         Self: 'env;
 
+    /// What [`fences`](Self::fences) lends for opening fence epochs.
     type Fences<'window>
     where
         Self: 'window;
@@ -80,7 +81,7 @@ pub trait Window<T: Element> {
         Self: 'env;
     /// Exposes the window to `source` and accesses `target`, which are the same in every call.
     fn pscw<'env>(&'env self, source: Rank, target: Rank, body: impl FnOnce(&Self::Epoch<'env>));
-    /// Runs `body` in a part of a lock_all epoch, and waits for what it fetches from `rank`.
+    /// Runs `body` in a part of a lock_all epoch that reaches `rank`, and waits for its fetches.
     fn batch<'part>(
         epoch: &'part Self::Epoch<'_>,
         rank: Rank,

@@ -8,8 +8,8 @@ pub use launcher::{Launcher, launch_rank};
 use crate::case::{Case, Library};
 use crate::cli::Run;
 use crate::event::{Failure, Setting};
+use crate::median::median;
 use crate::report::{Outcome, Report, Row};
-use crate::worker::median;
 use anyhow::{Context, Result, bail};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 

@@ -1,11 +1,10 @@
 //! One rank of a job: runs its cases on one library, and tells the driver the results.
 
 mod pattern;
+mod role;
 mod special;
 mod timer;
 mod transfer;
-
-pub use timer::median;
 
 use crate::backend::{Backend, Element, Host, Window};
 use crate::case::{Case, Library, Memory, Operation, WORD};

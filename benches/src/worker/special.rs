@@ -1,6 +1,7 @@
 //! The cases that are not bursts to one target. Each returns nanoseconds per operation.
 
-use super::timer::{Role, Timer};
+use super::role::Role;
+use super::timer::Timer;
 use super::{expect, filled_window};
 use crate::backend::{Backend, Epoch, Window};
 use crate::case::WORD;

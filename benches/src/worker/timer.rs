@@ -1,10 +1,11 @@
-//! Who issues to whom, and how the rounds of a case are timed.
+//! How the rounds of a case are timed.
 
+use super::role::Role;
 use crate::backend::{Element, Window};
 use crate::case::{Case, Target};
 use crate::cli::Job;
 use crate::event::{Event, HEARTBEAT};
-use mpi::Rank;
+use crate::median::median;
 use mpi::collective::SystemOperation;
 use mpi::topology::SimpleCommunicator;
 use mpi::traits::*;
@@ -15,18 +16,6 @@ use std::time::{Duration, Instant};
 const TRIALS: usize = 5;
 /// How long a computing or sleeping target stays out of MPI.
 const ABSENCE: Duration = Duration::from_millis(10);
-
-/// Each rank issues to the one half the world away, so pairs span hosts that are filled in order.
-#[derive(Clone, Copy)]
-pub struct Role {
-    pub rank: Rank,
-    pub ranks: Rank,
-    pub target: Rank,
-    /// The rank whose target this one is.
-    pub source: Rank,
-    pub issues: bool,
-    pub is_target: bool,
-}
 
 pub struct Timer<'a> {
     pub case: &'a Case,
@@ -45,13 +34,8 @@ pub struct Timing {
 
 impl<'a> Timer<'a> {
     pub fn new(case: &'a Case, job: &'a Job) -> Self {
-        let world = SimpleCommunicator::world();
-        let (rank, ranks) = (world.rank(), world.size());
-        let (target, source) = ((rank + ranks / 2) % ranks, (rank + ranks - ranks / 2) % ranks);
-        let origins = case.origins(ranks as usize) as Rank;
-        let (issues, is_target) = (rank < origins, source < origins);
-        let role = Role { rank, ranks, target, source, issues, is_target };
-        let timer = Self { case, role, job, heartbeat: Cell::new(Instant::now()) };
+        let timer =
+            Self { case, role: Role::in_case(case), job, heartbeat: Cell::new(Instant::now()) };
         timer.show_life();
         timer
     }
@@ -130,9 +114,4 @@ fn slowest(seconds: f64) -> f64 {
     let mut slowest = 0.0;
     SimpleCommunicator::world().all_reduce_into(&seconds, &mut slowest, SystemOperation::max());
     slowest
-}
-
-pub fn median(samples: &mut [f64]) -> f64 {
-    samples.sort_by(f64::total_cmp);
-    (samples[(samples.len() - 1) / 2] + samples[samples.len() / 2]) / 2.0
 }

@@ -1,7 +1,8 @@
 //! Bursts of one operation, under any synchronisation, from any number of threads.
 
 use super::pattern::{Pattern, STRIDE};
-use super::timer::{Role, Timer, Timing};
+use super::role::Role;
+use super::timer::{Timer, Timing};
 use super::{expect, filled_window};
 use crate::backend::{Backend, Element, Epoch, Window};
 use crate::case::{Case, Operation, Synchronisation};

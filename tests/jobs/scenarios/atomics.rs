@@ -71,7 +71,7 @@ fn every_operation_works_on_its_types(cx: &Context) -> Result<()> {
     }
     macro_rules! pairs {
         ($(($value:ty, $index:ty)),*) => {$({
-            let pair = |value: i8, index| ValueIndex::<$value, $index> { value: value.into(), index };
+            let pair = |v: i8, index: $index| ValueIndex { value: <$value>::from(v), index };
             let (high, low, tie) = (pair(3, 7), pair(-2, 9), pair(3, 4));
             check(cx, high, low, &[(Op::MinLoc, low), (Op::MaxLoc, high)], Op::Sum)?;
             check(cx, high, tie, &[(Op::MinLoc, tie), (Op::MaxLoc, tie)], Op::Min)?;
