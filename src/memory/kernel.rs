@@ -6,7 +6,8 @@ use std::ops::{Add, Mul, Sub};
 use half::f16;
 use multiversion::multiversion;
 
-use super::span::{Blocks, Sink, Source};
+use super::blocks::Blocks;
+use super::span::{Sink, Source};
 use super::{Element, Op};
 use crate::error::{Error, Result};
 
@@ -60,7 +61,7 @@ impl Kernel {
     /// `target = target op operand`, on the whole elements of each block.
     #[inline(always)]
     pub(super) fn apply(self, target: Sink<'_>, operand: Source<'_>) {
-        let blocks = Blocks::pair(target, operand);
+        let blocks = target.paired_with(operand);
         let is_word = blocks.len == 8 && blocks.count == 1;
         // SAFETY: the spans are valid for these blocks.
         unsafe {
@@ -133,12 +134,19 @@ unsafe fn combine_one<T>(to: *mut u8, from: *const u8, combine: impl Fn(T, T) ->
 #[inline(always)]
 unsafe fn combine_each<T>(blocks: &Blocks, combine: impl Fn(T, T) -> T + Copy) {
     let elements = blocks.len / size_of::<T>();
-    for (to, from) in blocks.starts() {
-        for at in (0..elements).map(|index| index * size_of::<T>()) {
-            // SAFETY: the element lies within its block.
-            unsafe { combine_one(to.add(at), from.add(at), combine) }
-        }
+    if elements == 1 {
+        // SAFETY: the block is the element.
+        return blocks.each(|to, from| unsafe { combine_one(to, from, combine) });
     }
+    blocks.each(
+        #[inline(always)]
+        |to, from| {
+            for at in (0..elements).map(|index| index * size_of::<T>()) {
+                // SAFETY: the element lies within its block.
+                unsafe { combine_one(to.add(at), from.add(at), combine) }
+            }
+        },
+    );
 }
 
 /// AArch64 needs no second version: NEON is part of its baseline.

@@ -1,6 +1,7 @@
 //! Window memory: who owns it, how neighbours map it, and how bytes in it are moved and combined.
 
 mod block;
+mod blocks;
 mod control;
 mod element;
 mod exposed;

@@ -6,6 +6,7 @@
 use std::marker::PhantomData;
 use std::ptr;
 
+use super::blocks::Blocks;
 use super::layout::{Cursor, Run, Shape};
 
 /// `count` blocks of `len` bytes, `stride` apart, valid for `'a`.
@@ -126,9 +127,17 @@ impl<'a> Sink<'a> {
     }
 
     #[inline(always)]
+    pub(super) fn paired_with(self, source: Source<'_>) -> Blocks {
+        let Self { start, len, count, stride, .. } = self;
+        assert!(len == source.len && count == source.count, "the spans differ in shape");
+        let (from, from_stride) = (source.start, source.stride);
+        Blocks { to: start, from, to_stride: stride, from_stride, len, count }
+    }
+
+    #[inline(always)]
     pub fn copy_from(self, source: Source<'_>) {
         // SAFETY: both spans are valid.
-        unsafe { Blocks::pair(self, source).copy() }
+        unsafe { self.paired_with(source).copy() }
     }
 
     #[inline(always)]
@@ -145,101 +154,6 @@ impl<'a> Sink<'a> {
             self.len += next.len;
         }
         touches
-    }
-}
-
-/// Past the size of the second cache, glibc gives up the CPU's string instruction for a loop that
-/// is a fifth slower. So long blocks are copied in stretches.
-const STRETCH: usize = 256 << 10;
-
-const LINE: usize = 64;
-const FEW_SETS: isize = 512;
-const IDLE_STORES: usize = 5;
-
-/// Two spans with blocks of equal number and length.
-#[repr(C)]
-pub(super) struct Blocks {
-    pub to: *mut u8,
-    pub from: *const u8,
-    to_stride: isize,
-    from_stride: isize,
-    pub len: usize,
-    pub count: usize,
-}
-
-impl Blocks {
-    #[inline(always)]
-    pub fn pair(to: Sink<'_>, from: Source<'_>) -> Self {
-        assert!(to.len == from.len && to.count == from.count, "the spans differ in shape");
-        let Span { len, count, .. } = to;
-        Self {
-            to: to.start,
-            from: from.start,
-            to_stride: to.stride,
-            from_stride: from.stride,
-            len,
-            count,
-        }
-    }
-
-    #[inline(always)]
-    pub fn starts(&self) -> impl Iterator<Item = (*mut u8, *const u8)> + use<> {
-        let Self { to, from, to_stride, from_stride, count, .. } = *self;
-        (0..count as isize).map(move |block| {
-            (to.wrapping_offset(block * to_stride), from.wrapping_offset(block * from_stride))
-        })
-    }
-
-    /// # Safety
-    /// The blocks must be valid memory. They may overlap.
-    #[inline(always)]
-    pub unsafe fn copy(&self) {
-        // SAFETY: the caller's promise. A constant length turns the call into one move.
-        unsafe {
-            match (self.count, self.len) {
-                (1, 8) => ptr::copy(self.from, self.to, 8),
-                (1, 4) => ptr::copy(self.from, self.to, 4),
-                (1, len @ ..=STRETCH) => ptr::copy(self.from, self.to, len),
-                _ => self.copy_slowly(),
-            }
-        }
-    }
-
-    /// # Safety
-    /// As for `copy`.
-    unsafe fn copy_slowly(&self) {
-        // SAFETY: the caller's promise.
-        let each = |len| self.starts().for_each(|(to, from)| unsafe { ptr::copy(from, to, len) });
-        // Stores to such strides fall into few sets of the cache. If many are queued, the lines
-        // fetched for them evict each other, so idle stores take most places in the queue.
-        let paced = |len| {
-            let mut idle = [0u64; IDLE_STORES];
-            // SAFETY: the caller's promise, and a local variable.
-            self.starts().for_each(|(to, from)| unsafe {
-                ptr::copy(from, to, len);
-                idle.iter_mut().for_each(|word| ptr::write_volatile(word, 0));
-            });
-        };
-        match self.len {
-            len @ ..=LINE if self.to_stride % FEW_SETS == 0 => match len {
-                4 => paced(4),
-                8 => paced(8),
-                len => paced(len),
-            },
-            1 => each(1),
-            2 => each(2),
-            4 => each(4),
-            8 => each(8),
-            16 => each(16),
-            32 => each(32),
-            // SAFETY: the caller's promise.
-            len @ STRETCH.. => self.starts().for_each(|(to, from)| unsafe {
-                for at in (0..len).step_by(STRETCH) {
-                    ptr::copy(from.add(at), to.add(at), STRETCH.min(len - at));
-                }
-            }),
-            len => each(len),
-        }
     }
 }
 
