@@ -35,6 +35,7 @@ mod memory;
 mod progress;
 mod protocol;
 pub mod raw;
+mod recent_map;
 mod settings;
 #[cfg(all(test, not(loom)))]
 mod simulator;

@@ -7,11 +7,9 @@ use loom::thread::{JoinHandle, yield_now};
 use super::loopback::two_ranks;
 use super::{model, race, spawn};
 use crate::error::Error;
-use crate::progress::queue::{CompletionQueue, Event};
-use crate::protocol::{Link, WindowId};
+use crate::progress::queue::Queue;
 use crate::raw::{LockKind, Window};
-use crate::testing::{Process, TINY, get, put};
-use crate::transport::{Completion, Slot};
+use crate::testing::{Process, get, put};
 
 fn start_thread(process: &Process) -> JoinHandle<()> {
     let process = process.clone();
@@ -26,24 +24,18 @@ fn shut_down(process: &Process) {
 }
 
 #[test]
-fn frames_keep_their_order_across_the_ring_and_its_overflow() {
+fn a_queue_loses_nothing_and_keeps_order_across_the_ring_and_its_overflow() {
     model(4, || {
-        let queue = Arc::new(CompletionQueue::new());
-        let link = Arc::new(Link::new(WindowId(0), 1, TINY));
-        let turn = |queue: &CompletionQueue, frames: std::ops::Range<u32>| {
-            let completion = |from| Completion::Frame { from, slot: Slot::Posted(0) };
-            frames.for_each(|from| queue.push(Event::Completed(completion(from))));
-            let sender = |event| match event {
-                Event::Completed(Completion::Frame { from, .. }) => Some(from),
-                _ => None,
-            };
-            std::iter::from_fn(|| queue.pop()).map(sender).collect::<Vec<_>>()
+        let queue = Arc::new(Queue::default());
+        let turn = |queue: &Queue<_>, items: std::ops::Range<u32>| {
+            items.for_each(|item| queue.push(Some(item)));
+            std::iter::from_fn(|| queue.pop()).collect::<Vec<_>>()
         };
         let turns = |queue: &_| [turn(queue, 0..3), turn(queue, 3..5)].concat();
-        let (mut events, ()) = race(&queue, turns, |queue| queue.push(Event::Listed(link)));
-        events.extend(turn(&queue, 0..0));
-        assert_eq!(events.len(), 6);
-        assert!(events.into_iter().flatten().eq(0..5));
+        let (mut items, ()) = race(&queue, turns, |queue| queue.push(None));
+        items.extend(turn(&queue, 0..0));
+        assert_eq!(items.len(), 6);
+        assert!(items.into_iter().flatten().eq(0..5));
     });
 }
 

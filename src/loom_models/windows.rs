@@ -72,7 +72,8 @@ fn each_thread_gets_its_reply_whichever_of_them_drives_the_engine() {
 #[test]
 fn a_flush_that_threads_share_covers_the_puts_of_both() {
     fn put_and_flush(window: &Window, memory: &Guarded, at: usize) {
-        thread::current().takes_turns.set(1);
+        thread::current().met_a_sibling.set(1);
+        thread::current().last_yield_nanos.set(10_000);
         put(window, &[1], 1, at as isize).and_then(|()| window.flush(1)).unwrap();
         assert_eq!(memory.contents()[at], 1);
     }

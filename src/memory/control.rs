@@ -17,10 +17,11 @@ const ARRIVALS: usize = 32;
 #[repr(C)]
 pub struct Header {
     pub lock: CachePadded<TicketLock>,
-    pub gate: CachePadded<Gate>,
     /// For fences, steps and plain barriers: how many each partner has entered.
     pub arrivals: [CachePadded<[AtomicU32; ARRIVALS]>; 3],
     pub signals: [AtomicU64; SIGNALS],
+    /// It starts a cache line, which only the rarely written next field shares.
+    pub gate: Gate,
     /// Neighbours that will never touch this rank's memory again.
     pub departed: AtomicU32,
 }

@@ -10,6 +10,7 @@
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
+use super::Kernel;
 use super::presence::Presence;
 use super::span::Sink;
 use super::update::Update;
@@ -46,6 +47,12 @@ impl Exclusive {
     #[inline(always)]
     pub fn apply(&self, target: Sink<'_>, update: Update<'_>) {
         update.apply_plainly(target);
+    }
+
+    /// Combines `target` with an operand that is packed.
+    #[inline(always)]
+    pub fn combine(&self, kernel: Kernel, target: Sink<'_>, operand: &[u8]) {
+        kernel.apply(target, target.matching(operand));
     }
 }
 

@@ -30,5 +30,5 @@ pub use kernel::Kernel;
 pub(crate) use layout::{Cursor, at_most};
 pub use layout::{Layout, Run, Shape};
 pub(crate) use presence::{Doorbell, Presence};
-pub(crate) use span::{Sink, Source, Walk};
+pub(crate) use span::{Sink, Source, Tail, Walk};
 pub(crate) use update::{MAX_SWAP_BYTES, Update};

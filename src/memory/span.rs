@@ -102,12 +102,39 @@ impl<'a, const WRITABLE: bool> Span<'a, WRITABLE> {
 
     #[inline(always)]
     pub fn append_to(self, bytes: &mut Vec<u8>) {
-        let (filled, more) = (bytes.len(), self.bytes());
-        bytes.reserve(more);
-        let end: Sink<'_> = self.packed(bytes.as_mut_ptr().wrapping_add(filled));
-        end.copy_from(self.as_source());
-        // SAFETY: the bytes were reserved and have just been written.
-        unsafe { bytes.set_len(filled + more) }
+        bytes.reserve(self.bytes());
+        Tail::of(bytes).append(self.as_source());
+    }
+}
+
+/// The spare capacity of a vector. It keeps its place in registers, and never grows the vector.
+pub struct Tail<'a> {
+    bytes: &'a mut Vec<u8>,
+    start: *mut u8,
+    filled: usize,
+    capacity: usize,
+}
+
+impl<'a> Tail<'a> {
+    #[inline(always)]
+    pub fn of(bytes: &'a mut Vec<u8>) -> Self {
+        Self { start: bytes.as_mut_ptr(), filled: bytes.len(), capacity: bytes.capacity(), bytes }
+    }
+
+    #[inline(always)]
+    pub fn append(&mut self, source: Source<'_>) {
+        assert!(source.bytes() <= self.capacity - self.filled, "no room was reserved");
+        let end: Sink<'_> = source.packed(self.start.wrapping_add(self.filled));
+        end.copy_from(source);
+        self.filled += source.bytes();
+    }
+}
+
+impl Drop for Tail<'_> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        // SAFETY: the bytes lie within the capacity, and have been written.
+        unsafe { self.bytes.set_len(self.filled) }
     }
 }
 

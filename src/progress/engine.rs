@@ -4,22 +4,22 @@
 //! host's hook returns at once and the engine never recurses.
 
 use std::any::Any;
-use std::mem;
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::{iter, mem};
 
 use tracing::Level;
 use tracing::level_filters::LevelFilter;
 
-use super::queue::{CompletionQueue, Event};
+use super::queue::Queue;
 use crate::error::{Error, Result};
 use crate::protocol::wire::Message;
 use crate::protocol::{Address, Dispatch, Endpoint, Limits, Link, Output, Tags, WindowId};
 use crate::sync::thread::Tally;
 use crate::sync::{AtomicBool, OnceLock, SpinLock, Thread};
 use crate::trace::event;
-use crate::transport::{Completion, Effort, Transport};
+use crate::transport::{Completion, Effort, Peephole, Transport};
 
 /// Turns between two looks for operations that nobody flushes.
 const SWEEP_TURNS: u64 = 1024;
@@ -48,6 +48,7 @@ struct Note {
 struct State {
     endpoint: Endpoint,
     transport: Box<dyn Transport>,
+    completions: Queue<Completion>,
     /// Links that may have operations, and their positions at the last sweep.
     listed: Vec<(Arc<Link>, u64)>,
     traffic: Traffic,
@@ -59,12 +60,15 @@ struct State {
 
 pub struct Engine {
     state: SpinLock<State>,
-    queue: CompletionQueue,
+    /// Links in whose lanes threads have left operations since the last sweep.
+    newly_listed: Queue<Arc<Link>>,
+    peephole: Option<Peephole>,
     pub tags: Arc<Tags>,
-    /// Whether polling can achieve anything. This and the next two are written under the lock.
+    /// Whether polling can achieve anything. This and the next are written under the lock.
     active: AtomicBool,
     /// Whether a peer is known to be waiting for a poll here.
     urgent: AtomicBool,
+    /// Threads that poll at the same time may lose each other's counts.
     pub(super) turns: Tally,
     pub(super) next: OnceLock<Arc<Self>>,
 }
@@ -89,11 +93,18 @@ impl Engine {
     pub fn new(transport: Box<dyn Transport>, limits: Limits, tags: Tags) -> Self {
         let tags = Arc::new(tags);
         let endpoint = Endpoint::new(limits, tags.clone());
-        let (listed, traffic, notes, failure, halted) = Default::default();
+        let peephole = transport.peephole();
+        let (completions, listed, traffic, notes, failure, halted) = Default::default();
         let state =
-            SpinLock::new(State { endpoint, transport, listed, traffic, notes, failure, halted });
-        let (active, urgent, turns, next) = Default::default();
-        Self { state, queue: CompletionQueue::new(), tags, active, urgent, turns, next }
+            State { endpoint, transport, completions, listed, traffic, notes, failure, halted };
+        let (newly_listed, active, urgent, turns, next) = Default::default();
+        let state = SpinLock::new(state);
+        Self { state, newly_listed, peephole, tags, active, urgent, turns, next }
+    }
+
+    #[inline]
+    pub(super) fn has_peephole(&self) -> bool {
+        self.peephole.is_some()
     }
 
     #[inline]
@@ -108,7 +119,7 @@ impl Engine {
 
     /// Has the engine send the link's operations if no flush comes.
     pub fn list(&self, link: &Arc<Link>) {
-        self.queue.push(Event::Listed(link.clone()));
+        self.newly_listed.push(link.clone());
     }
 
     /// Runs `step` on the endpoint and sends what it puts out.
@@ -128,18 +139,30 @@ impl Engine {
     /// Polls and drains the queue, unless the engine is taken.
     #[inline(always)]
     pub(super) fn turn(&self, thread: &'static Thread, effort: Effort, sweep: Sweep) -> Turn {
+        let turns = self.turns.get() + 1;
+        let sweeps =
+            sweep == Sweep::Now || (sweep == Sweep::Sometimes && turns.is_multiple_of(SWEEP_TURNS));
+        let is_calm = !sweeps && effort != Effort::Thorough && !self.is_urgent();
+        if is_calm && self.peephole.is_some_and(Peephole::shows_nothing) {
+            self.turns.set(turns);
+            return Turn::Idle;
+        }
+        self.turn_locked(thread, effort, sweeps)
+    }
+
+    #[inline(never)]
+    fn turn_locked(&self, thread: &'static Thread, effort: Effort, sweeps: bool) -> Turn {
         let turn = |state: &mut State| {
             self.turns.add(1);
-            let report = &mut |completion| self.queue.push(Event::Completed(completion));
+            let report = &mut |completion| state.completions.push_mut(completion);
             state.transport.poll(effort, state.endpoint.pool(), report)?;
             let mut worked = false;
-            while let Some(event) = self.queue.pop() {
-                worked |= state.handle(event)?;
+            while let Some(completion) = state.completions.pop_mut() {
+                state.handle(completion)?;
+                worked = true;
             }
-            if sweep == Sweep::Now
-                || (sweep == Sweep::Sometimes && self.turns.get().is_multiple_of(SWEEP_TURNS))
-            {
-                state.sweep(thread);
+            if sweeps {
+                state.sweep(&self.newly_listed, thread);
             }
             Ok(worked | (state.endpoint.has_lock_queues() && state.endpoint.poll_locks()?))
         };
@@ -176,7 +199,8 @@ impl Engine {
         });
         thread.in_engine.set(0);
         let urgent = state.endpoint.has_lock_queues() || !state.transport.is_idle();
-        let active = urgent || state.endpoint.has_windows() || !state.listed.is_empty();
+        let has_links = || !state.listed.is_empty() || !self.newly_listed.is_empty();
+        let active = urgent || state.endpoint.has_windows() || has_links();
         self.urgent.store(urgent, Relaxed);
         if active != self.active.load(Relaxed) {
             self.active.store(active, SeqCst);
@@ -226,28 +250,20 @@ impl Engine {
 }
 
 impl State {
-    /// Returns whether the event came from a peer.
     #[inline(always)]
-    fn handle(&mut self, event: Event) -> Result<bool> {
-        match event {
-            Event::Completed(Completion::Frame { from, slot }) => {
+    fn handle(&mut self, completion: Completion) -> Result<()> {
+        match completion {
+            Completion::Frame { from, slot } => {
                 self.traffic.frames_received += 1;
                 let frame = self.transport.frame(slot);
                 note(&mut self.notes, "received", from, frame);
                 self.endpoint.handle_frame(from, frame)?;
-                // The answer first: restarting a receive can wait.
+                // The answer first: recycling can wait.
                 self.transmit()?;
-                self.transport.recycle(slot)?;
+                self.transport.recycle(slot)
             }
-            Event::Completed(Completion::Transferred(transfer)) => {
-                self.endpoint.handle_transferred(transfer)?
-            }
-            Event::Listed(link) => {
-                self.listed.push((link, u64::MAX));
-                return Ok(false);
-            }
+            Completion::Transferred(transfer) => self.endpoint.handle_transferred(transfer),
         }
-        Ok(true)
     }
 
     #[inline(always)]
@@ -267,7 +283,8 @@ impl State {
     }
 
     /// Sends the lanes of links that have sent nothing since the last sweep, and forgets idle ones.
-    fn sweep(&mut self, thread: &'static Thread) {
+    fn sweep(&mut self, newly_listed: &Queue<Arc<Link>>, thread: &'static Thread) {
+        self.listed.extend(iter::from_fn(|| newly_listed.pop()).map(|link| (link, u64::MAX)));
         let endpoint = &mut self.endpoint;
         self.listed.retain_mut(|(link, seen)| {
             let Some(receipt) = endpoint.receipt(link) else { return false };

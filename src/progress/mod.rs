@@ -2,8 +2,10 @@
 
 mod background;
 mod closed;
+mod company;
 mod engine;
 pub mod queue;
+mod ticks;
 mod wait;
 
 use std::iter;
@@ -13,8 +15,9 @@ use std::time::{Duration, Instant};
 
 pub use background::Background;
 pub use closed::Closed;
+pub use company::Company;
 pub use engine::Engine;
-pub use wait::Weight;
+pub use ticks::Weight;
 
 use self::closed::ClosedWindows;
 use self::engine::{Sweep, Turn};
@@ -72,13 +75,20 @@ impl Progress {
 
     #[inline]
     pub fn engines(&self) -> impl Iterator<Item = &Arc<Engine>> {
-        iter::successors(self.engines.get(), |engine| engine.next.get())
+        let mut next = &self.engines;
+        iter::from_fn(move || next.get().inspect(|engine| next = &engine.next))
     }
 
     /// Whether some window has peers that this process serves by messages.
     #[inline]
     pub fn is_active(&self) -> bool {
         self.engines().any(|engine| engine.is_active())
+    }
+
+    /// Whether every peer is on this host, so that polls and answers take only nanoseconds.
+    #[inline]
+    pub fn has_only_neighbours(&self) -> bool {
+        self.engines().all(|engine| engine.has_peephole() || !engine.is_active())
     }
 
     /// Runs `step` on an engine's endpoint and sends what it puts out.
@@ -109,14 +119,15 @@ impl Progress {
     }
 
     /// `None` if no engine had work and one was taken.
+    #[inline(always)]
     fn turn_all(&self, thread: &'static Thread, effort: Effort, sweep: Sweep) -> Option<bool> {
         let closing = self.closing.load(Acquire);
         let sweep = if closing { Sweep::Never } else { sweep };
         let (mut worked, mut taken) = (false, false);
-        for engine in self
-            .engines()
-            .filter(|engine| engine.is_active() || effort == Effort::Thorough || closing)
-        {
+        for engine in self.engines() {
+            if !(engine.is_active() || effort == Effort::Thorough || closing) {
+                continue;
+            }
             match engine.turn(thread, effort, sweep) {
                 Turn::Worked => worked = true,
                 Turn::Idle => {}
@@ -147,6 +158,11 @@ impl Progress {
     #[inline]
     pub fn check(&self) -> Result<()> {
         self.failure.get().map_or(Ok(()), |error| Err(self.fail(error.clone())))
+    }
+
+    /// See [`Endpoint::abandon_waiting`].
+    pub fn abandon_waiting(&self, engine: &Engine, thread: &Thread) -> Result<()> {
+        engine.run(thread, Endpoint::abandon_waiting).ok_or_else(|| self.fail(engine.failure()))
     }
 
     /// Stops taking new work. [`fail`](Self::fail) with [`Error::ShutDown`] ends the rest.

@@ -1,49 +1,45 @@
-//! The completion queue. Whatever happens is only put here; the engine takes it out in a loop.
+//! The engine's queues. Whatever happens is only put into one; the engine takes it out in a loop.
 
-use std::sync::Arc;
-
-use crate::protocol::Link;
 use crate::sync::{ArrayQueue, IS_MODELLED, SegQueue};
-use crate::transport::Completion;
 
 const RING: usize = if IS_MODELLED { 2 } else { 32 };
 
-pub enum Event {
-    Completed(Completion),
-    /// A thread has left operations in a link's lanes.
-    Listed(Arc<Link>),
-}
-
 /// The ring allocates nothing; the overflow makes sure that a push never fails or waits.
 ///
-/// Frames keep their order across the two: the thread that pushes them is the one that pops, and
-/// it empties the queue before it polls again.
-pub struct CompletionQueue {
-    ring: ArrayQueue<Event>,
-    overflow: SegQueue<Event>,
+/// Items keep their order as long as the queue is emptied before more are pushed.
+pub struct Queue<T> {
+    ring: ArrayQueue<T>,
+    overflow: SegQueue<T>,
 }
 
-impl CompletionQueue {
-    pub fn new() -> Self {
+impl<T> Default for Queue<T> {
+    fn default() -> Self {
         Self { ring: ArrayQueue::new(RING), overflow: SegQueue::new() }
     }
+}
 
-    #[inline(always)]
-    pub fn push(&self, event: Event) {
-        if let Err(event) = self.ring.push(event) {
-            self.overflow.push(event);
-        }
+impl<T> Queue<T> {
+    pub fn push(&self, item: T) {
+        self.ring.push(item).unwrap_or_else(|item| self.overflow.push(item));
     }
 
-    #[inline]
-    pub fn pop(&self) -> Option<Event> {
-        // Popping an empty queue costs a fence, and most polls find it empty.
-        if !self.ring.is_empty() {
-            self.ring.pop()
-        } else if !self.overflow.is_empty() {
-            self.overflow.pop()
-        } else {
-            None
-        }
+    pub fn pop(&self) -> Option<T> {
+        self.ring.pop().or_else(|| self.overflow.pop())
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.ring.is_empty() && self.overflow.is_empty()
+    }
+
+    /// [`push`](Self::push) without an atomic read-modify-write.
+    #[inline(always)]
+    pub fn push_mut(&mut self, item: T) {
+        self.ring.push_mut(item).unwrap_or_else(|item| self.overflow.push(item));
+    }
+
+    /// [`pop`](Self::pop) without a fence.
+    #[inline(always)]
+    pub fn pop_mut(&mut self) -> Option<T> {
+        self.ring.pop_mut().or_else(|| (!self.overflow.is_empty()).then(|| self.overflow.pop())?)
     }
 }

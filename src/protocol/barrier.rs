@@ -1,8 +1,6 @@
 //! A dissemination barrier: in round `k` each rank tells the one `2^k` after it that it has come
 //! so far, and waits to hear the same from the one `2^k` before it.
 
-use std::sync::atomic::Ordering::Release;
-
 use super::Site;
 use super::output::Outputs;
 use super::wire::Message;
@@ -22,12 +20,12 @@ impl BarrierKind {
     pub const COUNT: usize = 4;
 }
 
-fn rounds(ranks: u32) -> u32 {
-    ranks.next_power_of_two().ilog2()
+fn rounds(ranks: u32) -> u8 {
+    ranks.next_power_of_two().ilog2() as u8
 }
 
 /// The rank that `rank` tells in `round`, or with `ahead` false the one that it hears from.
-fn partner(rank: u32, ranks: u32, round: u32, ahead: bool) -> u32 {
+fn partner(rank: u32, ranks: u32, round: u8, ahead: bool) -> u32 {
     let next = rank + if ahead { 1 << round } else { ranks - (1 << round) };
     if next >= ranks { next - ranks } else { next }
 }
@@ -35,7 +33,7 @@ fn partner(rank: u32, ranks: u32, round: u32, ahead: bool) -> u32 {
 #[derive(Default)]
 pub struct Barrier {
     /// The round that this rank waits in.
-    round: Option<u32>,
+    round: Option<u8>,
     /// Messages not used yet, by round. A partner can be one barrier ahead.
     arrived: [u8; u32::BITS as usize],
 }
@@ -63,20 +61,20 @@ impl Barrier {
     }
 
     fn advance(&mut self, kind: BarrierKind, site: &Site, out: &mut Outputs) {
-        while let Some(round) = self.round.filter(|&round| self.arrived[round as usize] > 0) {
-            self.arrived[round as usize] -= 1;
+        while let Some(round) = self.round.filter(|&round| self.arrived[usize::from(round)] > 0) {
+            self.arrived[usize::from(round)] -= 1;
             self.begin_round(round + 1, kind, site, out);
         }
     }
 
-    fn begin_round(&mut self, round: u32, kind: BarrierKind, site: &Site, out: &mut Outputs) {
+    fn begin_round(&mut self, round: u8, kind: BarrierKind, site: &Site, out: &mut Outputs) {
         let ranks = site.ranks.len();
         self.round = (round < rounds(ranks)).then_some(round);
         if self.round.is_some() {
             let to = site.ranks.address(partner(site.own.rank, ranks, round, true));
-            out.send(to, site.id, Message::Barrier { kind, round: round as u8 });
+            out.send(to, site.id, Message::Barrier { kind, round });
         } else {
-            site.tallies.barriers[kind as usize].fetch_add(1, Release);
+            site.tallies.barriers[kind as usize].add(1);
         }
     }
 }

@@ -1,6 +1,5 @@
 //! One process's end of the protocol: routes each input to the state machines of its window.
 
-use std::collections::hash_map::Entry;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -16,7 +15,11 @@ use super::{
     WindowId,
 };
 use crate::error::Result;
+use crate::recent_map::RecentMap;
 use crate::sync::Thread;
+
+/// More would only bury a report.
+const REPORTED_CLAIMS: usize = 64;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Life {
@@ -29,15 +32,16 @@ enum Life {
 
 struct WindowState {
     site: Arc<Site>,
-    channels: FxHashMap<Address, Channel>,
+    channels: RecentMap<Address, Channel>,
     target: Target,
     barriers: [Barrier; BarrierKind::COUNT],
     life: Life,
 }
 
 impl WindowState {
+    #[inline(always)]
     fn channel_to(&mut self, address: Address) -> Result<&mut Channel> {
-        self.channels.get_mut(&address).map_or_else(|| damaged("it answers nothing"), Ok)
+        self.channels.get_mut(address).map_or_else(|| damaged("it answers nothing"), Ok)
     }
 }
 
@@ -45,7 +49,7 @@ pub struct Endpoint {
     /// The most that any link may use.
     limits: Limits,
     tags: Arc<Tags>,
-    windows: FxHashMap<WindowId, Box<WindowState>>,
+    windows: RecentMap<WindowId, Box<WindowState>>,
     /// Frames from peers that finished creating a window before this rank did.
     early: FxHashMap<WindowId, Vec<(Address, Vec<u8>)>>,
     /// Windows at which a remote origin waits for the lock. A neighbour's unlock is only a store,
@@ -82,7 +86,7 @@ impl Endpoint {
 
     /// For when the transport has halted.
     pub fn forget_windows(&mut self) {
-        self.windows.clear();
+        self.windows = RecentMap::default();
     }
 
     pub fn has_windows(&self) -> bool {
@@ -111,28 +115,34 @@ impl Endpoint {
         id: WindowId,
         step: impl FnOnce(&mut WindowState, &Tags, &Limits, &mut Outputs) -> Result<R>,
     ) -> Result<Option<R>> {
-        let Entry::Occupied(mut entry) = self.windows.entry(id) else { return Ok(None) };
-        let window = &mut **entry.get_mut();
+        let Some(window) = self.windows.get_mut(id) else { return Ok(None) };
         let (limits, out) = (&self.limits, &mut self.out);
         let result = step(window, &self.tags, limits, out)?;
+        if window.target.has_lock_queue() || window.life != Life::Open {
+            self.follow_up(id)?;
+        }
+        Ok(Some(result))
+    }
+
+    #[inline(never)]
+    fn follow_up(&mut self, id: WindowId) -> Result<()> {
+        let window = self.windows.get_mut(id).expect("it has just made a step");
+        let (site, limits, out) = (&*window.site, &self.limits, &mut self.out);
         if window.target.has_lock_queue() {
-            window.target.grant_locks(&mut Context { site: &window.site, limits, out })?;
+            window.target.grant_locks(&mut Context { site, limits, out })?;
             if !self.contended.contains(&id) {
                 self.contended.push(id);
             }
         }
         if window.life == Life::Draining && window.channels.values().all(Channel::is_idle) {
             window.life = Life::Leaving;
-            window.barriers[BarrierKind::Close as usize].enter(
-                BarrierKind::Close,
-                &window.site,
-                out,
-            );
+            window.barriers[BarrierKind::Close as usize].enter(BarrierKind::Close, site, out);
         }
-        if window.life == Life::Leaving && window.site.barriers(BarrierKind::Close) > 0 {
-            self.channels -= entry.remove().channels.len();
+        if window.life == Life::Leaving && site.barriers(BarrierKind::Close) > 0 {
+            self.channels -= window.channels.values().len();
+            self.windows.remove(id);
         }
-        Ok(Some(result))
+        Ok(())
     }
 
     fn step_target(
@@ -225,9 +235,9 @@ impl Endpoint {
         send: impl FnOnce(&mut Channel, u32, &mut Outputs),
     ) -> Option<Receipt> {
         let window =
-            self.windows.get_mut(&link.window).filter(|window| window.life == Life::Open)?;
+            self.windows.get_mut(link.window).filter(|window| window.life == Life::Open)?;
         let stamp = window.target.fences();
-        let channel = window.channels.entry(link.address).or_insert_with(|| {
+        let channel = window.channels.get_or_insert_with(link.address, || {
             self.channels += 1;
             Channel::new(link.clone())
         });
@@ -292,7 +302,7 @@ impl Endpoint {
     }
 
     pub fn enter_barrier(&mut self, id: WindowId, kind: BarrierKind) {
-        if let Some(window) = self.windows.get_mut(&id) {
+        if let Some(window) = self.windows.get_mut(id) {
             window.barriers[kind as usize].enter(kind, &window.site, &mut self.out);
         }
     }
@@ -306,19 +316,27 @@ impl Endpoint {
         self.step(id, step).map(drop)
     }
 
+    /// For shutdown, once no more requests can come; see [`Target::abandon_waiting`].
+    pub fn abandon_waiting(&mut self) -> Result<()> {
+        let (limits, out) = (&self.limits, &mut self.out);
+        self.windows.values_mut().try_for_each(|window| {
+            window.target.abandon_waiting(&mut Context { site: &window.site, limits, out })
+        })
+    }
+
     pub fn is_transferring(&self, id: WindowId, region: &Range<usize>) -> bool {
         self.target(id).is_some_and(|target| target.is_transferring(region))
     }
 
     /// For stall reports.
     pub fn target(&self, id: WindowId) -> Option<&Target> {
-        self.windows.get(&id).map(|window| &window.target)
+        self.windows.get(id).map(|window| &window.target)
     }
 
     /// Whether a peer is in a barrier of this `kind` that this rank has not entered. Fences count
     /// in all their forms.
     pub fn has_unmet_peer(&self, id: WindowId, kind: BarrierKind) -> bool {
-        self.windows.get(&id).is_some_and(|window| {
+        self.windows.get(id).is_some_and(|window| {
             window.barriers[kind as usize].has_unmet_partner()
                 || (kind == BarrierKind::Fence && window.target.has_unmet_origin())
         })
@@ -326,10 +344,7 @@ impl Endpoint {
 
     /// For stall reports: the rank that a barrier is waiting to hear from.
     pub fn awaited(&self, id: WindowId, kind: BarrierKind) -> Option<u32> {
-        let window = self.windows.get(&id)?;
+        let window = self.windows.get(id)?;
         window.barriers[kind as usize].awaited(&window.site)
     }
 }
-
-/// More would only bury a report.
-const REPORTED_CLAIMS: usize = 64;

@@ -3,7 +3,7 @@
 use std::mem;
 
 use super::wire::{self, Action, HEADER};
-use crate::memory::{Run, Sink, Source};
+use crate::memory::{Run, Sink, Source, Tail};
 
 /// The operations of one frame.
 #[derive(Default)]
@@ -22,20 +22,6 @@ impl Batch {
         self.frame.len() <= HEADER
     }
 
-    /// Appends to the payload of the current item.
-    #[inline(always)]
-    pub fn carry(&mut self, source: Source<'_>) {
-        source.append_to(&mut self.frame);
-    }
-
-    /// Adds a place for the next bytes of the reply.
-    #[inline(always)]
-    pub fn expect(&mut self, sink: Sink<'static>) {
-        if !self.sinks.last_mut().is_some_and(|last| last.absorb(sink)) {
-            self.sinks.push(sink);
-        }
-    }
-
     /// Whether the frame and its reply can grow by so much and stay within `limit`.
     #[inline(always)]
     fn has_room(&self, bytes: usize, reply_bytes: usize, limit: usize) -> bool {
@@ -44,13 +30,17 @@ impl Batch {
 
     #[inline(always)]
     pub(super) fn has_room_for(&self, action: Action, run: Run, limit: usize) -> bool {
-        let bytes = run.len * run.count;
-        let item = wire::item_bytes(action.payload(bytes));
+        let item = wire::item_bytes(action, run);
         if action.fetches() {
-            self.has_room(item, action.reply(bytes), limit)
+            self.has_room(item, action.reply(run.len * run.count), limit)
         } else {
             self.frame.len() + item <= limit
         }
+    }
+
+    #[inline(always)]
+    pub(super) fn has_capacity_for(&self, action: Action, run: Run) -> bool {
+        wire::item_bytes(action, run) <= self.frame.capacity() - self.frame.len()
     }
 
     /// How full the frame or its reply is, whichever limits `action`.
@@ -59,12 +49,13 @@ impl Batch {
         records.max(if action.fetches() { self.reply_bytes } else { 0 })
     }
 
-    /// Appends an item to the last record; `fill` adds its payload and its reply's sinks.
+    /// Appends an item to the last record, in capacity that the frame has.
     #[inline(always)]
-    pub(super) fn add_item(&mut self, action: Action, run: Run, fill: impl FnOnce(&mut Self)) {
-        wire::open_item(&mut self.frame, run);
+    pub(super) fn add_item(&mut self, action: Action, run: Run, fill: impl FnOnce(&mut Item<'_>)) {
+        let mut item = Item { frame: Tail::of(&mut self.frame), sinks: &mut self.sinks };
         self.reply_bytes += action.reply(run.len * run.count);
-        fill(self);
+        item.carry(Source::of(&wire::item_offset(run)));
+        fill(&mut item);
     }
 
     /// Moves the operations of `other` here, if they fit.
@@ -77,6 +68,28 @@ impl Batch {
             self.borrowers += other.borrowers;
         }
         fits
+    }
+}
+
+/// The item that is being added to a batch.
+pub struct Item<'a> {
+    frame: Tail<'a>,
+    sinks: &'a mut Vec<Sink<'static>>,
+}
+
+impl Item<'_> {
+    /// Appends to the payload.
+    #[inline(always)]
+    pub fn carry(&mut self, source: Source<'_>) {
+        self.frame.append(source);
+    }
+
+    /// Adds a place for the next bytes of the reply.
+    #[inline(always)]
+    pub fn expect(&mut self, sink: Sink<'static>) {
+        if !self.sinks.last_mut().is_some_and(|last| last.absorb(sink)) {
+            self.sinks.push(sink);
+        }
     }
 }
 

@@ -11,7 +11,8 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, SeqCst};
 use crossbeam_utils::CachePadded;
 
 use super::flags::{AtomicFlags, Flags, Lanes};
-use super::lane::{Batch, Lane};
+use super::lane::{Item, Lane};
+use super::site::Count;
 use super::wire::{self, Action, Extent};
 use super::{Address, WindowId};
 use crate::memory::Run;
@@ -62,8 +63,9 @@ pub struct Link {
     other_lanes: [OnceLock<Box<CachePadded<Biased<Lane>>>>; Lanes::COUNT - 1],
     /// The position up to which frames are complete at both ends; see [`super::Receipt`].
     pub(super) acknowledged: AtomicU64,
-    /// Unfinished batches and long transfers that hold on to a user's buffer.
+    /// The batches and long transfers that have borrowed a user's buffer, and those that are done.
     pub(super) borrowers: AtomicU32,
+    pub(super) returners: Count,
     pub(super) long_transfers: AtomicU32,
     /// How many flushes have begun.
     pub(super) flushes: AtomicU64,
@@ -104,6 +106,7 @@ impl Link {
             other_lanes: Default::default(),
             acknowledged: AtomicU64::default(),
             borrowers: AtomicU32::default(),
+            returners: Count::default(),
             long_transfers: AtomicU32::default(),
             flushes: AtomicU64::default(),
             fault: Mutex::default(),
@@ -158,7 +161,7 @@ impl Link {
         thread: &'static Thread,
         action: Action,
         run: Run,
-        fill: impl FnOnce(&mut Batch),
+        fill: impl FnOnce(&mut Item<'_>),
     ) -> Issued {
         let (index, key) = (lane_of(thread, action), action.key(run));
         self.lane(index).with(
@@ -173,13 +176,14 @@ impl Link {
                 } else {
                     self.open_record(lane, index, key, run, action.fetches())
                 };
+                lane.batch.frame.reserve(wire::item_bytes(action, run));
                 lane.batch.add_item(action, run, fill);
                 issued
             },
         )
     }
 
-    /// [`issue`](Self::issue) for the common case, which calls nothing: the thread owns its lane,
+    /// [`issue`](Self::issue) for the common case, in few instructions: the thread owns its lane,
     /// and the item joins the last record in room that is there. Returns whether that was so.
     #[inline(always)]
     pub fn try_join(
@@ -187,17 +191,16 @@ impl Link {
         thread: &'static Thread,
         action: Action,
         run: Run,
-        fill: impl FnOnce(&mut Batch),
+        fill: impl FnOnce(&mut Item<'_>),
     ) -> bool {
         let Some(lane) = self.made_lane(lane_of(thread, action)) else { return false };
         lane.with_if_owned(
             thread,
             #[inline(always)]
             |lane: &mut Lane| {
-                let limit = self.limits.frame_for(run).min(lane.batch.frame.capacity());
                 let joins = lane.continues(action.key(run))
-                    && lane.batch.has_room_for(action, run, limit)
-                    && !(action.fetches() && lane.batch.sinks.len() == lane.batch.sinks.capacity());
+                    && lane.batch.has_room_for(action, run, self.limits.frame_for(run))
+                    && lane.batch.has_capacity_for(action, run);
                 if joins {
                     lane.batch.add_item(action, run, fill);
                 }
@@ -244,7 +247,8 @@ impl Link {
     /// Whether an operation still needs a user's buffer.
     #[inline]
     pub fn is_borrowing(&self) -> bool {
-        self.borrowers.load(Acquire) > 0
+        // In this order, as whatever is returned was borrowed before.
+        self.returners.get() != self.borrowers.load(Relaxed)
     }
 
     /// The addresses of an access that the target refused since the last call.

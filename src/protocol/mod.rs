@@ -27,7 +27,7 @@ pub use barrier::BarrierKind;
 pub use endpoint::Endpoint;
 pub use epochs::{Access, Epochs, Hold, Mode, Visit};
 pub use flags::{Flags, Lanes};
-pub use lane::Batch;
+pub use lane::Item;
 pub use link::{Issued, Limits, Link};
 pub use origin::{Dispatch, LongTransfer, Receipt};
 pub use output::{Output, Pool, Transfer};

@@ -294,9 +294,7 @@ impl Channel {
             } else if !link.flags.load().contains(Flags::LOCK_HELD) {
                 link.flags.insert(Flags::LOCK_HELD);
             }
-            if done.borrowers > 0 {
-                link.borrowers.fetch_sub(done.borrowers, Release);
-            }
+            link.returners.add(done.borrowers as i32);
             out.recycle_sinks(done.sinks);
             link.acknowledged.store(done.position, Release);
         }

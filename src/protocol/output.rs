@@ -26,8 +26,8 @@ pub enum Output {
     Send(Transfer, Source<'static>),
     /// The message may be empty instead, if the target refused the get.
     Receive(Transfer, Sink<'static>),
-    /// Receive so many bytes and drop them.
-    Discard(Transfer, usize),
+    /// Receive the bytes and drop them.
+    Discard(Transfer),
 }
 
 impl Output {
@@ -35,7 +35,7 @@ impl Output {
     pub fn peer(&self) -> Address {
         match self {
             Self::Frame { to, .. } => *to,
-            Self::Send(transfer, _) | Self::Receive(transfer, _) | Self::Discard(transfer, _) => {
+            Self::Send(transfer, _) | Self::Receive(transfer, _) | Self::Discard(transfer) => {
                 transfer.peer
             }
         }

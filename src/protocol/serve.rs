@@ -47,38 +47,34 @@ pub fn serve(
         {
             return damaged("its reply would be longer than a frame");
         }
+        macro_rules! each {
+            ($action:expr, $apply:expr) => {
+                each(
+                    record,
+                    $action,
+                    view,
+                    response,
+                    #[inline(always)]
+                    $apply,
+                )
+            };
+        }
         match record.action {
-            Action::Put => each(record, Action::Put, view, response, |target, payload, _| {
-                target.fill_from(payload)
-            }),
-            Action::Get => each(record, Action::Get, view, response, |target, _, reply| {
-                target.append_to(reply)
-            }),
+            Action::Put => each!(Action::Put, |target, payload, _| target.fill_from(payload)),
+            Action::Get => each!(Action::Get, |target, _, reply| target.append_to(reply)),
             action @ Action::Accumulate(kernel) => gate.exclusive(&site.party, |exclusive| {
-                each(record, action, view, response, |target, payload, _| {
-                    exclusive.apply(
-                        target,
-                        Update::Combine { kernel, operand: target.matching(payload), old: None },
-                    );
-                });
+                each!(action, |target, payload, _| exclusive.combine(kernel, target, payload));
             }),
             action @ Action::GetAccumulate(kernel) => gate.exclusive(&site.party, |exclusive| {
-                each(record, action, view, response, |target, payload, reply| {
+                each!(action, |target, payload, reply| {
                     target.append_to(reply);
                     if action.carries() {
-                        exclusive.apply(
-                            target,
-                            Update::Combine {
-                                kernel,
-                                operand: target.matching(payload),
-                                old: None,
-                            },
-                        );
+                        exclusive.combine(kernel, target, payload);
                     }
                 });
             }),
             Action::Swap => gate.exclusive(&site.party, |exclusive| {
-                each(record, Action::Swap, view, response, |target, payload, reply| {
+                each!(Action::Swap, |target, payload, reply| {
                     let (expected, new) = payload.split_at(target.bytes());
                     let (expected, new) = (Source::of(expected), Source::of(new));
                     exclusive

@@ -1,6 +1,6 @@
 //! One rank's part of a window, as shared between its threads and its engine.
 
-use std::sync::atomic::Ordering::{Acquire, Relaxed};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use bytemuck::{Pod, Zeroable};
 
@@ -59,16 +59,37 @@ pub struct Site {
     pub _blocks: [Option<Block>; 2],
 }
 
-/// What the endpoint tells waiting threads. It alone writes these.
+/// A number with one writer at a time, so that it needs no read-modify-write. A thread that reads
+/// it sees what the writer did before.
+#[derive(Default)]
+pub struct Count(AtomicU32);
+
+impl Count {
+    #[inline]
+    pub fn get(&self) -> u32 {
+        self.0.load(Acquire)
+    }
+
+    #[inline]
+    pub fn add(&self, amount: i32) {
+        self.0.store(self.0.load(Relaxed).wrapping_add_signed(amount), Release);
+    }
+
+    pub(super) fn clear(&self) {
+        self.0.store(0, Relaxed);
+    }
+}
+
+/// What the endpoint tells waiting threads.
 #[derive(Default)]
 pub struct Tallies {
     /// Peers whose operations of this exchange fence are complete here.
-    pub fenced: AtomicU32,
+    pub fenced: Count,
     /// Remote origins of the exposure epoch that have not completed.
-    pub exposed_to: AtomicU32,
+    pub exposed_to: Count,
     /// Finished barriers of each kind. Where all ranks are mapped there is no endpoint, and the
     /// thread that enters a barrier counts it.
-    pub barriers: [AtomicU32; BarrierKind::COUNT],
+    pub barriers: [Count; BarrierKind::COUNT],
     /// The latest answer to `AskClaims`; the asker takes it.
     pub claims: Mutex<Option<Vec<Claim>>>,
 }
@@ -84,7 +105,7 @@ impl Site {
     }
 
     pub fn barriers(&self, kind: BarrierKind) -> u32 {
-        self.tallies.barriers[kind as usize].load(Acquire)
+        self.tallies.barriers[kind as usize].get()
     }
 
     /// The claims of neighbours on the lock of the neighbour at `place`.

@@ -7,9 +7,7 @@
 use std::collections::VecDeque;
 use std::mem;
 use std::ops::Range;
-use std::sync::atomic::Ordering::{Relaxed, Release};
-
-use rustc_hash::FxHashMap;
+use std::sync::atomic::Ordering::Release;
 
 use super::output::{Output, Outputs, Transfer};
 use super::serve::{Response, serve};
@@ -17,6 +15,7 @@ use super::wire::{Body, Closing, Envelope, Long, Message, Opening, damaged};
 use super::{Address, Claim, Limits, Site};
 use crate::error::Result;
 use crate::memory::{Run, Source};
+use crate::recent_map::RecentMap;
 use crate::sync::{LockKind, Ticket, Turn};
 
 #[derive(Clone, Copy, Default)]
@@ -72,7 +71,7 @@ pub struct Context<'a> {
 
 #[derive(Default)]
 pub struct Target {
-    visitors: FxHashMap<Address, Visitor>,
+    visitors: RecentMap<Address, Visitor>,
     common: Common,
 }
 
@@ -80,7 +79,7 @@ impl Target {
     #[inline(always)]
     fn visitor(&mut self, address: Address) -> (&mut Visitor, &mut Common) {
         let new = || Visitor { address, ..Visitor::default() };
-        (self.visitors.entry(address).or_insert_with(new), &mut self.common)
+        (self.visitors.get_or_insert_with(address, new), &mut self.common)
     }
 
     pub fn fences(&self) -> u32 {
@@ -151,7 +150,7 @@ impl Target {
     }
 
     pub fn post(&mut self, origin: Address, context: &mut Context<'_>) -> Result<()> {
-        context.site.tallies.exposed_to.fetch_add(1, Relaxed);
+        context.site.tallies.exposed_to.add(1);
         let (visitor, common) = self.visitor(origin);
         (visitor.may_start, visitor.exposed) = (true, true);
         visitor.resume(common, context)
@@ -160,11 +159,25 @@ impl Target {
     /// Ends an exchange fence, which lets in the requests of the next epoch.
     pub fn finish_fence(&mut self, context: &mut Context<'_>) -> Result<()> {
         self.common.fences = self.common.fences.wrapping_add(1);
-        context.site.tallies.fenced.store(0, Relaxed);
+        context.site.tallies.fenced.clear();
         self.visitors.values_mut().try_for_each(|visitor| {
             visitor.fenced = false;
             visitor.resume(&mut self.common, context)
         })
+    }
+
+    /// Drops the requests that wait for a lock or an epoch that will never come. Their long
+    /// transfers are refused, as MPI cannot take back what the origin has begun to send.
+    pub fn abandon_waiting(&mut self, context: &mut Context<'_>) -> Result<()> {
+        for visitor in self.visitors.values_mut() {
+            for frame in mem::take(&mut visitor.waiting) {
+                if let (_, Message::Request(_, Body::Long(long))) = Message::decode(&frame)? {
+                    let nowhere = Body::Long(Long { offset: u64::MAX, ..long });
+                    visitor.run(Envelope::default(), nowhere, context)?;
+                }
+            }
+        }
+        Ok(())
     }
 
     /// Whether a long transfer touches any of these addresses.
@@ -176,7 +189,7 @@ impl Target {
     }
 
     pub fn has_fenced(&self, origin: Address) -> bool {
-        self.visitors.get(&origin).is_some_and(|visitor| visitor.fenced)
+        self.visitors.get(origin).is_some_and(|visitor| visitor.fenced)
     }
 
     /// Whether an origin has reached a fence, or sent requests, ahead of this rank's fence or post.
@@ -188,7 +201,7 @@ impl Target {
     }
 
     pub fn is_exposed_to(&self, origin: Address) -> bool {
-        self.visitors.get(&origin).is_some_and(|visitor| visitor.exposed)
+        self.visitors.get(origin).is_some_and(|visitor| visitor.exposed)
     }
 
     /// Every claim on this rank's lock, remote or mapped.
@@ -295,7 +308,7 @@ impl Visitor {
             (Some(memory), true) => Output::Send(transfer, memory.as_source()),
             (Some(memory), false) => Output::Receive(transfer, memory),
             (None, true) => Output::Send(transfer, Source::of(&[])),
-            (None, false) => Output::Discard(transfer, run.len),
+            (None, false) => Output::Discard(transfer),
         });
         let start = long.offset as usize;
         Ok(if memory.is_some() { start..start + run.len } else { 0..0 })
@@ -316,11 +329,11 @@ impl Visitor {
             }
             (Some(Closing::Complete), _) if self.exposed => {
                 self.exposed = false;
-                site.tallies.exposed_to.fetch_sub(1, Release);
+                site.tallies.exposed_to.add(-1);
             }
             (Some(Closing::Fence), _) if !self.fenced => {
                 self.fenced = true;
-                site.tallies.fenced.fetch_add(1, Release);
+                site.tallies.fenced.add(1);
             }
             _ => return damaged("it closes an epoch that is not open"),
         }

@@ -36,7 +36,7 @@ fn random_record(random: &mut Rng, base: isize) -> (Action, Vec<(Run, Vec<u8>)>)
 fn append_record(frame: &mut Vec<u8>, (action, items): &(Action, Vec<(Run, Vec<u8>)>)) {
     let start = wire::open_record(frame, action.key(items[0].0), items[0].0);
     for (run, payload) in items {
-        wire::open_item(frame, *run);
+        frame.extend(wire::item_offset(*run));
         frame.extend(payload);
     }
     wire::close_record(frame, start);
@@ -131,7 +131,7 @@ fn drain(endpoint: &mut Endpoint) -> Result<(), Error> {
                 sink.fill_from(&vec![0x11; sink.bytes()]);
                 endpoint.handle_transferred(transfer)?;
             }
-            Output::Discard(transfer, _) => endpoint.handle_transferred(transfer)?,
+            Output::Discard(transfer) => endpoint.handle_transferred(transfer)?,
         }
     }
     Ok(())

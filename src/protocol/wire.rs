@@ -16,7 +16,7 @@ use bytemuck::{Contiguous, Pod, Zeroable, bytes_of};
 
 use super::{BarrierKind, WindowId};
 use crate::error::{Error, Result};
-use crate::memory::{Element, Kernel, MAX_SWAP_BYTES, Op, Run, SIGNALS};
+use crate::memory::{Element, Kernel, MAX_SWAP_BYTES, Op, Run, SIGNALS, Source, Tail};
 use crate::sync::LockKind;
 
 pub const HEADER: usize = size_of::<Header>();
@@ -327,26 +327,29 @@ impl Action {
 
 /// The most that an item adds to a frame.
 #[inline(always)]
-pub const fn item_bytes(payload: usize) -> usize {
-    OVERHEAD - HEADER + payload
+pub fn item_bytes(action: Action, run: Run) -> usize {
+    OVERHEAD - HEADER + action.payload(run.len * run.count)
 }
 
 /// Appends a head; its items follow, and [`close_record`] ends it. Returns where it starts.
+#[inline(always)]
 pub fn open_record(frame: &mut Vec<u8>, key: u64, run: Run) -> usize {
     let start = frame.len();
-    frame.extend_from_slice(&key.to_le_bytes());
-    frame.extend_from_slice(&[0; 4]);
+    frame.reserve(STRIDED_HEAD);
+    let mut tail = Tail::of(frame);
+    tail.append(Source::of(&key.to_le_bytes()));
+    tail.append(Source::of(&[0; 4]));
     if run.count != 1 {
-        frame.extend_from_slice(&u32::try_from(run.count).expect("a cut run").to_ne_bytes());
-        frame.extend_from_slice(&(run.stride as i64).to_ne_bytes());
+        tail.append(Source::of(&u32::try_from(run.count).expect("a cut run").to_ne_bytes()));
+        tail.append(Source::of(&(run.stride as i64).to_ne_bytes()));
     }
     start
 }
 
-/// Appends an item's offset; its payload follows.
+/// What an item starts with; its payload follows.
 #[inline(always)]
-pub fn open_item(frame: &mut Vec<u8>, run: Run) {
-    frame.extend_from_slice(&(run.offset as u32).to_ne_bytes());
+pub fn item_offset(run: Run) -> [u8; ITEM_OFFSET] {
+    (run.offset as u32).to_ne_bytes()
 }
 
 pub fn close_record(frame: &mut [u8], start: usize) {

@@ -113,8 +113,7 @@ impl Window {
                 "arrive",
             )
         };
-        self.progress()
-            .wait(|| site.tallies.fenced.load(Acquire) == site.ranks.len() - 1, stall)?;
+        self.progress().wait(|| site.tallies.fenced.get() == site.ranks.len() - 1, stall)?;
         self.finish_exchange(thread)
     }
 
@@ -164,8 +163,8 @@ impl Window {
     fn meet_in_memory(&self, call: &str, kind: usize) -> Result<()> {
         let (ranks, own) = (&self.site().neighbours, self.site().place);
         let entered = &self.site().tallies.barriers[kind];
-        let number = entered.load(Relaxed).wrapping_add(1);
-        entered.store(number, Relaxed);
+        entered.add(1);
+        let number = entered.get();
         let after = |rank: usize, distance: usize| {
             (rank + distance).checked_sub(ranks.len()).unwrap_or(rank + distance)
         };
@@ -287,7 +286,7 @@ impl Window {
     }
 
     fn have_completed(&self, origins: &[u32]) -> bool {
-        self.site().tallies.exposed_to.load(Acquire) == 0
+        self.site().tallies.exposed_to.get() == 0
             && !origins.iter().any(|&rank| self.awaits_neighbour(rank))
     }
 

@@ -13,7 +13,7 @@ use super::{Input, Output, Routes, Target, Window};
 use crate::error::Result;
 use crate::memory::{MAX_SWAP_BYTES, Run, Shape, Sink, Source, Update};
 use crate::protocol::wire::Action;
-use crate::protocol::{Batch, Dispatch, Issued, Lanes};
+use crate::protocol::{Dispatch, Issued, Item, Lanes};
 use crate::sync::{Thread, thread};
 use crate::transport::Effort;
 
@@ -60,15 +60,15 @@ impl Contiguous {
 
 impl Spans {
     #[inline(always)]
-    fn fill(self, action: Action, batch: &mut Batch) {
+    fn fill(self, action: Action, item: &mut Item<'_>) {
         if matches!(action, Action::Swap) {
-            batch.carry(self.expected);
+            item.carry(self.expected);
         }
         if action.carries() {
-            batch.carry(self.input);
+            item.carry(self.input);
         }
         if action.fetches() {
-            batch.expect(self.output);
+            item.expect(self.output);
         }
     }
 
@@ -210,7 +210,7 @@ impl Window {
                     action,
                     Run::block(offset, len),
                     #[inline(always)]
-                    |batch| spans.fill(action, batch),
+                    |item| spans.fill(action, item),
                 ) {
                     return false;
                 }
@@ -263,7 +263,7 @@ impl Window {
                     action,
                     run,
                     #[inline(always)]
-                    |batch| spans.fill(action, batch),
+                    |item| spans.fill(action, item),
                 )
             }
             _ if matches!(action, Action::Swap) => {
@@ -332,7 +332,7 @@ impl Window {
         remote: Remote<'_>,
         action: Action,
         run: Run,
-        mut fill: impl FnMut(&mut Batch),
+        mut fill: impl FnMut(&mut Item<'_>),
     ) -> Result<()> {
         loop {
             match remote.link.issue(
@@ -340,7 +340,7 @@ impl Window {
                 action,
                 run,
                 #[inline(always)]
-                |batch| fill(batch),
+                |item| fill(item),
             ) {
                 Issued::Done => return Ok(()),
                 Issued::Unlisted => {

@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 
 use super::deferred::DeferredLocks;
 use crate::error::{Error, Result};
-use crate::progress::{Engine, Progress};
+use crate::progress::{Company, Engine, Progress};
 use crate::protocol::{Dispatch, Endpoint, Link, Receipt, Site};
 use crate::sync::{Mutex, Thread};
 use crate::trace::event;
@@ -91,9 +91,10 @@ impl Port {
     }
 
     /// Completes the link's operations at the target. Threads that take turns on a core let each
-    /// other issue first, so that one frame serves them all.
+    /// other issue first, so that one message serves them all; between neighbours that costs more
+    /// than it saves.
     pub fn flush(&self, thread: &'static Thread, remote: Remote<'_>) -> Result<()> {
-        if thread.takes_turns.get() == 0 {
+        if Company::of(thread) != Company::Siblings || self.progress().has_only_neighbours() {
             return self.send("flush", thread, remote, Dispatch::FLUSH, Until::Remote);
         }
         let since = remote.link.flushes();

@@ -207,8 +207,11 @@ impl Runtime {
                     stall,
                 )
             })?;
-            if before.replace(totals) == Some(totals) && sent == received && busy == 0 {
-                return Ok(());
+            if before.replace(totals) == Some(totals) && sent == received {
+                if busy == 0 {
+                    return Ok(());
+                }
+                self.progress().abandon_waiting(engine, thread::current())?;
             }
         }
     }

@@ -276,15 +276,15 @@ impl Window {
                 .take_bytes(bytes.min(whole_elements(action, piece)))
                 .expect("the lengths were checked");
             let len = run.len * run.count;
-            self.issue(thread, remote, action, run, |batch| {
+            self.issue(thread, remote, action, run, |item| {
                 buffers
                     .input
                     .iter_mut()
-                    .for_each(|input| input.spans(len, |source| batch.carry(source)));
+                    .for_each(|input| input.spans(len, |source| item.carry(source)));
                 buffers
                     .output
                     .iter_mut()
-                    .for_each(|output| output.spans(len, |sink| batch.expect(sink)));
+                    .for_each(|output| output.spans(len, |sink| item.expect(sink)));
             })?;
             bytes -= len;
         }
@@ -326,7 +326,7 @@ impl Window {
         for (index, &run) in (0..).zip(&runs) {
             // SAFETY: the vector outlives the wait below, and after an error nothing writes it.
             let answer = unsafe { Sink::new(answers, Run::block(index, 1)) };
-            self.issue(thread, remote, Action::Probe, run, |batch| batch.expect(answer))?;
+            self.issue(thread, remote, Action::Probe, run, |item| item.expect(answer))?;
         }
         self.port.send("an operation", thread, remote, Dispatch::PUSH, Until::Local)?;
         attached

@@ -167,7 +167,7 @@ impl Transport for SimulatedTransport {
             Output::Receive(transfer, sink) => {
                 mailboxes[from as usize].receives.push((transfer, Some(sink)));
             }
-            Output::Discard(transfer, _) => {
+            Output::Discard(transfer) => {
                 mailboxes[from as usize].receives.push((transfer, None));
             }
         }

@@ -166,6 +166,14 @@ impl<T> ArrayQueue<T> {
         items.pop_front().inspect(|_| self.len.store(items.len(), Relaxed))
     }
 
+    pub fn push_mut(&mut self, item: T) -> Result<(), T> {
+        self.push(item)
+    }
+
+    pub fn pop_mut(&mut self) -> Option<T> {
+        self.pop()
+    }
+
     pub fn is_empty(&self) -> bool {
         self.len.load(Relaxed) == 0
     }

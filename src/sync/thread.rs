@@ -75,8 +75,8 @@ pub struct Thread {
     pub last_yield_nanos: Tally,
     /// Until when, counted from start-up, that is taken to hold.
     pub yield_trusted_nanos: Tally,
-    /// Not zero if the thread's last wait yielded to threads of this process that wait too.
-    pub takes_turns: Tally,
+    /// Not zero if another thread drove an engine during that yield.
+    pub met_a_sibling: Tally,
     pub mapped: Volume,
     pub sent: Volume,
     pub waiting_nanos: Tally,

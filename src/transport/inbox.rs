@@ -77,11 +77,18 @@ struct Slot {
     inline: UnsafeCell<[u8; INLINE_BYTES]>,
 }
 
+#[repr(C)]
+struct Reading {
+    consumed: AtomicU64,
+    /// The slots that the reader has begun on.
+    begun: AtomicU32,
+}
+
 /// All zeros is the empty inbox.
 #[repr(C)]
 pub struct Inbox {
     reserved: CachePadded<AtomicU64>,
-    consumed: CachePadded<AtomicU64>,
+    reader: CachePadded<Reading>,
     slots: [Slot; SLOTS as usize],
     ring: UnsafeCell<[u8; RING_BYTES as usize]>,
 }
@@ -113,7 +120,12 @@ impl Inbox {
     }
 
     pub fn consumed(&self) -> Position {
-        Position::from_word(self.consumed.load(Acquire))
+        Position::from_word(self.reader.consumed.load(Acquire))
+    }
+
+    /// Whether the reader is at work on a frame after `consumed`.
+    pub fn is_being_read(&self, consumed: Position) -> bool {
+        self.reader.begun.load(Relaxed) != consumed.slots
     }
 
     /// Appends a block of under 64 KiB, and returns the slots used with it; or `None` if there is
@@ -149,6 +161,18 @@ impl Inbox {
     }
 }
 
+/// Lets any thread of the owner see whether there is something to read.
+#[derive(Clone, Copy)]
+pub struct Peephole(&'static Inbox);
+
+impl Peephole {
+    #[inline(always)]
+    pub fn shows_nothing(self) -> bool {
+        let next = Position::from_word(self.0.reader.consumed.load(Relaxed)).slots;
+        self.0.slot(next).stamp.load(Relaxed) != next.wrapping_add(1)
+    }
+}
+
 /// The owner's end of an inbox.
 pub struct Reader {
     block: Block,
@@ -171,6 +195,13 @@ impl Reader {
         unsafe { &*self.block.as_ptr().cast() }
     }
 
+    /// # Safety
+    /// The reader must outlive every use.
+    pub unsafe fn peephole(&self) -> Peephole {
+        // SAFETY: the caller's promise.
+        Peephole(unsafe { &*ptr::from_ref(self.inbox()) })
+    }
+
     fn label(&self, number: u32) -> Label {
         assert!(
             number.wrapping_sub(self.oldest) < self.next.wrapping_sub(self.oldest),
@@ -190,6 +221,7 @@ impl Reader {
             (slot.stamp.load(Acquire) == stamp).then(|| unsafe { slot.label.get().read() })?;
         wanted(label).then(|| {
             self.next = stamp;
+            self.inbox().reader.begun.store(stamp, Relaxed);
             (label, number)
         })
     }
@@ -208,7 +240,7 @@ impl Reader {
     pub fn recycle(&mut self) {
         let bytes = self.label(self.oldest).end;
         self.oldest = self.oldest.wrapping_add(1);
-        self.inbox().consumed.store(Position { slots: self.oldest, bytes }.word(), Release);
+        self.inbox().reader.consumed.store(Position { slots: self.oldest, bytes }.word(), Release);
     }
 }
 
@@ -223,7 +255,7 @@ impl Reader {
             inbox.slot(stamp - 1).stamp.store(stamp, Relaxed);
         }
         inbox.reserved.store(start.word(), Relaxed);
-        inbox.consumed.store(start.word(), Relaxed);
+        inbox.reader.consumed.store(start.word(), Relaxed);
         start
     }
 }

@@ -46,13 +46,15 @@ pub struct Messages {
     buffers: Block,
     receives: Vec<Receive>,
     oldest: usize,
+    /// A recycled receive. The next poll restarts it, so that the caller need not wait for that.
+    recycled: Option<usize>,
     requests: Vec<MPI_Request>,
     /// In step with `requests`.
     purposes: Vec<Purpose>,
     indices: Vec<c_int>,
     /// Set where the host forbids driving its progress from within its hook.
     is_complete: Option<IsComplete>,
-    /// A persistent receive from nobody, which is complete whenever it is started.
+    /// A persistent receive from nobody, which is started and therefore complete.
     decoy: MPI_Request,
 }
 
@@ -83,7 +85,11 @@ impl Messages {
         // SAFETY: a receive of nothing needs no buffer.
         let decoy = unsafe {
             let (bytes, nobody) = (ffi::RSMPI_UINT8_T, ffi::RSMPI_PROC_NULL);
-            output(|r| checked!(PMPI_Recv_init(ptr::null_mut(), 0, bytes, nobody, 0, comm.0, r)))?
+            let mut decoy = output(|r| {
+                checked!(PMPI_Recv_init(ptr::null_mut(), 0, bytes, nobody, 0, comm.0, r))
+            })?;
+            checked!(PMPI_Start(&mut decoy))?;
+            decoy
         };
         Ok(Self {
             comm,
@@ -91,6 +97,7 @@ impl Messages {
             buffers,
             receives,
             oldest: 0,
+            recycled: None,
             requests,
             purposes,
             indices,
@@ -120,21 +127,16 @@ impl Messages {
     /// no need to while one of the requests tested is complete. From within Open MPI's hook a
     /// second pass would add a system call to each of the program's own messages.
     fn peek(request: MPI_Request, mut decoy: MPI_Request) -> Result<Option<MPI_Status>> {
-        // SAFETY: valid persistent requests, of which the decoy is inactive before and after.
+        // SAFETY: valid persistent requests, of which the decoy is restarted when it completes.
         unsafe {
-            checked!(PMPI_Start(&mut decoy))?;
-            let (mut requests, mut indices) = ([request, decoy], [0; 2]);
-            let mut statuses: [MPI_Status; 2] = mem::zeroed();
-            let done = output(|done| {
-                checked!(PMPI_Testsome(
-                    2,
-                    requests.as_mut_ptr(),
-                    done,
-                    indices.as_mut_ptr(),
-                    statuses.as_mut_ptr()
-                ))
+            let (mut requests, mut status) = ([request, decoy], mem::zeroed());
+            let index = output(|index| {
+                checked!(PMPI_Testany(2, requests.as_mut_ptr(), index, &mut 0, &mut status))
             })?;
-            Ok(indices[..done as usize].iter().position(|&index| index == 0).map(|at| statuses[at]))
+            if index == 1 {
+                checked!(PMPI_Start(&mut decoy))?;
+            }
+            Ok((index == 0).then_some(status))
         }
     }
 
@@ -179,7 +181,8 @@ impl Messages {
                 })
             }
             Output::Receive(transfer, sink) => self.start_receives(transfer, sink, Vec::new()),
-            Output::Discard(transfer, len) => {
+            Output::Discard(transfer) => {
+                let len = transfer.len as usize;
                 let mut scratch = vec![0; len];
                 // SAFETY: the requests keep the vector alive, and nothing else uses it.
                 let sink = unsafe { Sink::new(scratch.as_mut_ptr(), Run::block(0, len)) };
@@ -228,6 +231,7 @@ impl Messages {
         effort: Effort,
         report: &mut dyn FnMut(Completion),
     ) -> Result<()> {
+        self.restart()?;
         let probe = self.probe(effort);
         let receive = &mut self.receives[self.oldest];
         let status = match (effort, probe) {
@@ -297,7 +301,12 @@ impl Messages {
         unsafe { slice::from_raw_parts(self.buffers.as_ptr().add(index * self.frame_bytes), len) }
     }
 
-    pub fn restart(&mut self, index: usize) -> Result<()> {
+    pub fn recycle(&mut self, index: usize) {
+        assert!(self.recycled.replace(index).is_none(), "a poll reports one frame");
+    }
+
+    fn restart(&mut self) -> Result<()> {
+        let Some(index) = self.recycled.take() else { return Ok(()) };
         let receive = &mut self.receives[index];
         receive.received.take().expect("only an inactive receive is restarted");
         // SAFETY: a valid, inactive, persistent request.
@@ -315,7 +324,7 @@ impl Messages {
     }
 
     fn try_halt(&mut self) -> std::result::Result<(), Box<dyn std::error::Error>> {
-        let mut active = Vec::new();
+        let mut active = vec![self.decoy];
         for (mut request, purpose) in self.requests.drain(..).zip(self.purposes.drain(..)) {
             // SAFETY: valid requests; a frame's buffer is leaked, as MPI may go on reading it.
             unsafe {

@@ -14,6 +14,7 @@ mod wires;
 
 pub use abort::abort;
 pub use comm::{Comm, CommCache, at_finalize};
+pub use inbox::Peephole;
 pub use network::Network;
 
 use crate::error::Result;
@@ -57,6 +58,11 @@ pub trait Transport: Send {
         pool: &mut Pool,
         report: &mut dyn FnMut(Completion),
     ) -> Result<()>;
+
+    /// A look for frames that needs no lock, if there is one that sees them all.
+    fn peephole(&self) -> Option<Peephole> {
+        None
+    }
 
     fn frame(&self, slot: Slot) -> &[u8];
 

@@ -2,12 +2,11 @@
 
 use std::collections::VecDeque;
 
-use rustc_hash::FxHashMap;
-
 use super::Completion;
 use super::inbox::{Inbox, Position};
 use crate::memory::{Doorbell, Source};
 use crate::protocol::{Address, Pool, Tags, Transfer};
+use crate::recent_map::RecentMap;
 
 /// Long transfers are written in parts, which the neighbour reads while the next are written.
 const PART_BYTES: usize = 16 << 10;
@@ -65,8 +64,8 @@ impl Outbox {
         None
     }
 
-    /// Wakes the neighbour if it has read nothing since the last call. Returns whether it still
-    /// has frames to read.
+    /// Wakes the neighbour if it has left its inbox alone since the last call. Returns whether it
+    /// still has frames to read.
     fn nudge(&mut self) -> bool {
         self.consumed = self.inbox.consumed();
         let read = self.consumed.slots;
@@ -75,6 +74,10 @@ impl Outbox {
         {
             (self.unread, self.stood_at) = (None, None);
             return false;
+        }
+        if self.inbox.is_being_read(self.consumed) {
+            self.stood_at = None;
+            return true;
         }
         if self.stood_at == Some((read, false)) {
             self.doorbell.ring();
@@ -86,7 +89,7 @@ impl Outbox {
 
 pub struct Neighbours {
     own: Address,
-    outboxes: FxHashMap<Address, Outbox>,
+    outboxes: RecentMap<Address, Outbox>,
     /// Outboxes with a backlog, and those with `unread` frames.
     blocked: Vec<Address>,
     watched: Vec<Address>,
@@ -99,17 +102,13 @@ impl Neighbours {
         own: Address,
         neighbours: impl IntoIterator<Item = (Address, &'static Inbox, &'static Doorbell)>,
     ) -> Self {
-        let outbox = |(address, inbox, doorbell)| {
-            let (consumed, backlog) = Default::default();
-            (address, Outbox { inbox, doorbell, consumed, backlog, unread: None, stood_at: None })
-        };
-        Self {
-            own,
-            outboxes: neighbours.into_iter().map(outbox).collect(),
-            blocked: Vec::new(),
-            watched: Vec::new(),
-            sent: Vec::new(),
+        let mut outboxes = RecentMap::default();
+        for (address, inbox, doorbell) in neighbours {
+            let (consumed, backlog, unread, stood_at) = Default::default();
+            outboxes
+                .insert(address, Outbox { inbox, doorbell, consumed, backlog, unread, stood_at });
         }
+        Self { own, outboxes, blocked: Vec::new(), watched: Vec::new(), sent: Vec::new() }
     }
 
     pub fn is_idle(&self) -> bool {
@@ -117,13 +116,13 @@ impl Neighbours {
     }
 
     #[inline(always)]
-    pub fn has(&self, address: Address) -> bool {
-        self.outboxes.contains_key(&address)
+    pub fn has(&mut self, address: Address) -> bool {
+        self.outboxes.get_mut(address).is_some()
     }
 
     #[inline(always)]
     pub fn send(&mut self, to: Address, parcel: Parcel, pool: &mut Pool) {
-        let outbox = self.outboxes.get_mut(&to).expect("a neighbour");
+        let outbox = self.outboxes.get_mut(to).expect("a neighbour");
         if outbox.unread.is_none() {
             self.watched.push(to);
         }
@@ -138,7 +137,7 @@ impl Neighbours {
     /// Writes what has room by now, and reports the transfers that are written.
     #[inline]
     pub fn poll(&mut self, pool: &mut Pool, report: &mut dyn FnMut(Completion)) {
-        self.blocked.retain(|address| {
+        self.blocked.retain(|&address| {
             let outbox = self.outboxes.get_mut(address).expect("a neighbour");
             while let Some(parcel) = outbox.backlog.pop_front() {
                 if let Some(rest) = outbox.deliver(self.own, parcel, pool, &mut self.sent) {
@@ -156,6 +155,7 @@ impl Neighbours {
     /// Wakes the background threads of neighbours that leave frames unread. Ringing for every
     /// frame would cost a system call even when the neighbour is polling.
     pub fn nudge(&mut self) {
-        self.watched.retain(|address| self.outboxes.get_mut(address).expect("a neighbour").nudge());
+        self.watched
+            .retain(|&address| self.outboxes.get_mut(address).expect("a neighbour").nudge());
     }
 }

@@ -20,7 +20,7 @@ use crate::trace::event;
 
 /// Short enough that the two ends work at the same time, and in their first cache.
 const INBOX_FRAME: usize = 32 << 10;
-const INBOX_BURST: usize = 16 << 10;
+const INBOX_BURST: usize = 8 << 10;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]

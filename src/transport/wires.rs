@@ -1,7 +1,7 @@
 //! The transport of a real job.
 
 use super::arrivals::Arrivals;
-use super::inbox::Reader;
+use super::inbox::{Peephole, Reader};
 use super::messages::Messages;
 use super::neighbours::{Neighbours, Parcel};
 use super::{Completion, Effort, Slot, Transport};
@@ -10,6 +10,8 @@ use crate::protocol::{Output, Pool, Tags};
 
 /// Entries read from the inbox in one poll.
 const INBOX_BATCH: usize = 8;
+/// By then the CPU fetches ahead by itself.
+const FETCHED_LINES: usize = 136;
 
 /// Sends each output through an inbox if it can, and else through the host MPI.
 pub struct Wires {
@@ -19,6 +21,13 @@ pub struct Wires {
     pub neighbours: Neighbours,
     /// Whether any frame can come through the host MPI.
     pub reaches_beyond_island: bool,
+}
+
+/// Has the lines come from the writer's core together, and not one by one as they are needed.
+#[inline]
+fn fetch_start(frame: &[u8]) {
+    let lines = frame.iter().step_by(64).take(FETCHED_LINES).skip(1);
+    std::hint::black_box(lines.fold(0, |all, byte| all | byte));
 }
 
 fn read(inbox: &mut Reader, arrivals: &mut Arrivals, report: &mut dyn FnMut(Completion)) {
@@ -31,6 +40,7 @@ fn read(inbox: &mut Reader, arrivals: &mut Arrivals, report: &mut dyn FnMut(Comp
         };
         if label.tag == Tags::FRAMES {
             has_frames = true;
+            fetch_start(inbox.frame(number));
             report(Completion::Frame { from: label.from, slot: Slot::Inbox(number) });
         } else {
             arrivals.deliver(label.from, label.tag, inbox.frame(number));
@@ -52,7 +62,7 @@ impl Transport for Wires {
                 self.neighbours.send(peer, Parcel::Transfer(transfer, source), pool)
             }
             Output::Receive(transfer, sink) => self.arrivals.receive(transfer, Some(sink)),
-            Output::Discard(transfer, _) => self.arrivals.receive(transfer, None),
+            Output::Discard(transfer) => self.arrivals.receive(transfer, None),
         }
         Ok(())
     }
@@ -80,6 +90,12 @@ impl Transport for Wires {
         }
     }
 
+    fn peephole(&self) -> Option<Peephole> {
+        let inbox = self.inbox.as_ref().filter(|_| !self.reaches_beyond_island)?;
+        // SAFETY: the engine keeps its transport for as long as its peephole.
+        Some(unsafe { inbox.peephole() })
+    }
+
     fn frame(&self, slot: Slot) -> &[u8] {
         match slot {
             Slot::Posted(index) => self.messages.frame(index as usize),
@@ -89,7 +105,7 @@ impl Transport for Wires {
 
     fn recycle(&mut self, slot: Slot) -> Result<()> {
         match slot {
-            Slot::Posted(index) => return self.messages.restart(index as usize),
+            Slot::Posted(index) => self.messages.recycle(index as usize),
             Slot::Inbox(_) => self.inbox.as_mut().expect("it had a frame").recycle(),
         }
         Ok(())

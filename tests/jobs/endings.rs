@@ -3,7 +3,7 @@
 use std::io::{BufRead, BufReader};
 use std::pin::Pin;
 use std::process::Stdio;
-use std::sync::Arc;
+use std::sync::{Arc, Barrier};
 use std::task::{self, Wake};
 use std::time::{Duration, Instant};
 use std::{env, fs, mem, thread};
@@ -24,6 +24,7 @@ pub const PROGRAMS: &[Program] = named![
     one_rank_is_merely_slow,
     the_engine_fails,
     finalize_with_work_open,
+    finalize_with_long_transfers_queued,
     finalize_with_mapped_memory_lent,
     run_until_killed
 ];
@@ -177,6 +178,43 @@ fn finalize_with_work_open() -> Result<()> {
     freed_late.free()
 }
 
+/// Each rank holds its own lock to the end, and the transfers of the other wait behind it.
+fn finalize_with_long_transfers_queued() -> Result<()> {
+    const LONG: usize = 256 << 10;
+    let cx = Context::start()?;
+    let (rank, next) = (cx.rank, cx.next);
+    let window = cx.farside.window_from(&cx.world(), vec![0u8; 2 * LONG])?;
+    let (data, mut buffer, ready) = (vec![1; LONG], vec![2; LONG], Barrier::new(2));
+    thread::scope(|scope| {
+        let holder = scope.spawn(|| {
+            window.lock(Exclusive, rank, |_| {
+                ready.wait();
+                window.wait_signal(0, 1)
+            })
+        });
+        ready.wait();
+        window.barrier()?;
+        let origin = scope.spawn(|| {
+            window.lock(Exclusive, next, |epoch| {
+                let issued = match rank {
+                    0 => epoch.put(&data, next, 0),
+                    _ => epoch.get(&mut buffer, next, LONG),
+                };
+                ready.wait();
+                issued
+            })
+        });
+        ready.wait();
+        drop(cx);
+        assert_fails!(holder.join().unwrap(), Error::ShutDown);
+        assert_fails!(origin.join().unwrap(), Error::ShutDown);
+        Ok::<_, Error>(())
+    })?;
+    assert!(window.into_vec().iter().all(|&byte| byte == 0));
+    assert!(buffer.iter().all(|&byte| byte == 2));
+    Ok(())
+}
+
 fn finalize_with_mapped_memory_lent() -> Result<()> {
     let (universe, _) = mpi::initialize_with_threading(mpi::Threading::Multiple).unwrap();
     let farside = Farside::on(&universe, Settings::default())?;
@@ -274,6 +312,7 @@ pub fn trials() -> Vec<Trial> {
             format!("endings::finalizing_with_work_open_{}", peers.name()),
             move || {
                 job(2, peers, "finalize_with_work_open").succeeds();
+                job(2, peers, "finalize_with_long_transfers_queued").succeeds();
             },
         ));
     }

@@ -1,0 +1,96 @@
+//! Who else wants a thread's core, and so how soon the thread should yield it.
+//!
+//! How long its last yield took tells. If that returned at once, nobody does. If it took
+//! microseconds, the others are waiting too, and all do best to yield soon. If it took a time
+//! slice, one of them computes or spins, and yielding is a last resort.
+
+use std::time::{Duration, Instant};
+
+use super::Progress;
+use crate::sync::Thread;
+
+/// Yields shorter than this ran nobody else; those longer than the next ran a whole time slice.
+const UNSHARED: Duration = Duration::from_micros(2);
+pub(super) const HOGGED: Duration = Duration::from_micros(300);
+/// What a yield has shown holds for so many times its length, or this long if that is longer.
+const TRUSTED_TIMES: u32 = 20;
+const TRUSTED: Duration = Duration::from_millis(1);
+/// Threads that poll at least this often are doing nothing else.
+const ATTENTIVE: Duration = Duration::from_micros(50);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Company {
+    /// The last yield was too long ago.
+    Unknown,
+    Nobody,
+    /// Threads of this process that wait in Farside too.
+    Siblings,
+    /// Other processes that wait.
+    Waiters,
+    Hog,
+}
+
+impl Company {
+    /// As the thread's last yield showed, however long ago.
+    #[inline]
+    pub fn of(thread: &Thread) -> Self {
+        match thread.last_yield_nanos.get() {
+            nanos if nanos < UNSHARED.as_nanos() as u64 => Self::Nobody,
+            nanos if nanos > HOGGED.as_nanos() as u64 => Self::Hog,
+            _ if thread.met_a_sibling.get() != 0 => Self::Siblings,
+            _ => Self::Waiters,
+        }
+    }
+
+    pub(super) fn is_waiting_too(self) -> bool {
+        matches!(self, Self::Siblings | Self::Waiters)
+    }
+}
+
+impl Progress {
+    /// Notes what the yield shows, and returns the time after it.
+    pub fn yield_core(&self, thread: &Thread) -> Instant {
+        let (before, turns) = (Instant::now(), self.turns());
+        std::thread::yield_now();
+        let after = Instant::now();
+        // Threads that wait in Farside are no hogs, though each may have taken the others for one.
+        let away = after - before;
+        let away = if self.was_attended(turns, away) { away.min(HOGGED) } else { away };
+        thread.last_yield_nanos.set(away.as_nanos() as u64);
+        thread.met_a_sibling.set(u64::from(self.turns() != turns));
+        let trusted = after - self.started + TRUSTED.max(away * TRUSTED_TIMES);
+        thread.yield_trusted_nanos.set(trusted.as_nanos() as u64);
+        after
+    }
+
+    /// [`Company::of`], unless that is stale. Among waiters a thread yields often enough to know.
+    pub(super) fn company(&self, thread: &Thread, now: Instant) -> Company {
+        let is_fresh =
+            || now - self.started <= Duration::from_nanos(thread.yield_trusted_nanos.get());
+        match Company::of(thread) {
+            company if company.is_waiting_too() || is_fresh() => company,
+            _ => Company::Unknown,
+        }
+    }
+
+    /// How long a wait that finds no work spins between yields.
+    pub(super) fn spin_budget(&self, company: Company) -> Duration {
+        Duration::from_nanos(match company {
+            Company::Unknown => 2_000,
+            Company::Nobody => 20_000,
+            // A neighbour on another core answers sooner than siblings can change places.
+            Company::Siblings if self.has_only_neighbours() => 3_000,
+            Company::Siblings | Company::Waiters => 900,
+            Company::Hog => 150_000,
+        })
+    }
+
+    pub(super) fn turns(&self) -> u64 {
+        self.engines().map(|engine| engine.turns.get()).sum()
+    }
+
+    /// Whether other threads have polled all through the `time` since there were so many `turns`.
+    pub(super) fn was_attended(&self, turns: u64, time: Duration) -> bool {
+        u128::from(self.turns().saturating_sub(turns)) * ATTENTIVE.as_nanos() > time.as_nanos()
+    }
+}
