@@ -39,7 +39,7 @@ static FIRST_TO_GO: Mutex<Option<Box<dyn Send>>> = Mutex::new(None);
 
 /// # Safety
 /// `F` must be the function pointer type of the symbol.
-unsafe fn look_up<F: Copy>(name: &CStr) -> Option<F> {
+pub(super) unsafe fn look_up<F: Copy>(name: &CStr) -> Option<F> {
     // SAFETY: the caller's promise; an `Option` of a function pointer is `None` for null.
     unsafe { mem::transmute_copy(&libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr())) }
 }

@@ -1,30 +1,17 @@
-//! Frames and long transfers as point-to-point messages of the host MPI.
-//!
-//! A ring of persistent wildcard receives stays posted. MPI matches them in the order they were
-//! started, so testing only the oldest yields each peer's frames in the order sent.
+//! Sending frames, and both ends of long transfers, as point-to-point messages of the host MPI.
 
 use std::ffi::c_int;
+use std::mem;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
-use std::{mem, ptr, slice};
 
-use mpi::ffi::{self, MPI_Request, MPI_Status};
+use mpi::ffi::{self, MPI_Request};
 
 use super::comm::{Comm, checked, output};
 use super::hook::{self, IsComplete};
-use super::{Completion, Effort, Slot, abort};
+use super::{Completion, Effort, request};
 use crate::error::Result;
-use crate::memory::{Block, Run, Sink, Source};
+use crate::memory::{Run, Sink, Source};
 use crate::protocol::{Address, Output, Pool, Tags, Transfer};
-
-/// How long halting waits for transfers that cannot be cancelled.
-const HALT_PATIENCE: Duration = Duration::from_secs(5);
-
-struct Receive {
-    request: MPI_Request,
-    /// The length of the frame, from completion until the restart.
-    received: Option<usize>,
-}
 
 /// A long transfer, shared by the requests of its parts.
 struct Whole {
@@ -41,103 +28,27 @@ enum Purpose {
 }
 
 pub struct Messages {
-    comm: Comm,
+    pub comm: Comm,
     frame_bytes: usize,
-    buffers: Block,
-    receives: Vec<Receive>,
-    oldest: usize,
-    /// A recycled receive. The next poll restarts it, so that the caller need not wait for that.
-    recycled: Option<usize>,
     requests: Vec<MPI_Request>,
     /// In step with `requests`.
     purposes: Vec<Purpose>,
     indices: Vec<c_int>,
     /// Set where the host forbids driving its progress from within its hook.
     is_complete: Option<IsComplete>,
-    /// A persistent receive from nobody, which is started and therefore complete.
-    decoy: MPI_Request,
 }
 
 // SAFETY: MPI runs with `MPI_THREAD_MULTIPLE`, so any thread may use a request.
 unsafe impl Send for Messages {}
 
 impl Messages {
-    pub fn new(comm: Comm, posted_receives: usize, frame_bytes: usize) -> Result<Self> {
-        let buffers = Block::private(posted_receives * frame_bytes, 1)?;
-        let post = |index: usize| {
-            let (buffer, len) =
-                (buffers.as_ptr().wrapping_add(index * frame_bytes).cast(), frame_bytes as c_int);
-            // SAFETY: the buffer is this receive's alone, and `halt` ends the request before it is
-            // freed.
-            unsafe {
-                let (bytes, anyone, tag) =
-                    (ffi::RSMPI_UINT8_T, ffi::RSMPI_ANY_SOURCE, Tags::FRAMES.into());
-                let mut request = output(|r| {
-                    checked!(PMPI_Recv_init(buffer, len, bytes, anyone, tag, comm.0, r))
-                })?;
-                checked!(PMPI_Start(&mut request))?;
-                Ok(Receive { request, received: None })
-            }
-        };
-        let receives = (0..posted_receives).map(post).collect::<Result<_>>()?;
+    pub fn new(comm: Comm, frame_bytes: usize) -> Self {
         let (requests, purposes, indices) = Default::default();
-        let is_complete = hook::is_complete();
-        // SAFETY: a receive of nothing needs no buffer.
-        let decoy = unsafe {
-            let (bytes, nobody) = (ffi::RSMPI_UINT8_T, ffi::RSMPI_PROC_NULL);
-            let mut decoy = output(|r| {
-                checked!(PMPI_Recv_init(ptr::null_mut(), 0, bytes, nobody, 0, comm.0, r))
-            })?;
-            checked!(PMPI_Start(&mut decoy))?;
-            decoy
-        };
-        Ok(Self {
-            comm,
-            frame_bytes,
-            buffers,
-            receives,
-            oldest: 0,
-            recycled: None,
-            requests,
-            purposes,
-            indices,
-            is_complete,
-            decoy,
-        })
+        Self { comm, frame_bytes, requests, purposes, indices, is_complete: hook::is_complete() }
     }
 
     pub fn is_idle(&self) -> bool {
         self.requests.is_empty()
-    }
-
-    /// The status of `request`, if it has completed.
-    fn test(request: &mut MPI_Request, probe: Option<IsComplete>) -> Result<Option<MPI_Status>> {
-        // SAFETY: a valid request, and places for the results. All zeros is a status.
-        unsafe {
-            if probe.is_some_and(|is_complete| is_complete(*request) == 0) {
-                return Ok(None);
-            }
-            let mut status = mem::zeroed();
-            let done = output(|done| checked!(PMPI_Test(request, done, &mut status)))?;
-            Ok((done != 0).then_some(status))
-        }
-    }
-
-    /// [`test`](Self::test) for a persistent request, without driving the host's progress: it has
-    /// no need to while one of the requests tested is complete. From within Open MPI's hook a
-    /// second pass would add a system call to each of the program's own messages.
-    fn peek(request: MPI_Request, mut decoy: MPI_Request) -> Result<Option<MPI_Status>> {
-        // SAFETY: valid persistent requests, of which the decoy is restarted when it completes.
-        unsafe {
-            let (mut requests, mut status) = ([request, decoy], mem::zeroed());
-            let index = output(|index| {
-                checked!(PMPI_Testany(2, requests.as_mut_ptr(), index, &mut 0, &mut status))
-            })?;
-            if index == 1 {
-                checked!(PMPI_Start(&mut decoy))?;
-            }
-            Ok((index == 0).then_some(status))
-        }
     }
 
     fn send(&self, source: Source<'_>, to: Address, tag: u16) -> Result<MPI_Request> {
@@ -168,7 +79,8 @@ impl Messages {
             Output::Frame { to, frame } => {
                 let mut request = self.send(Source::of(&frame), to, Tags::FRAMES)?;
                 // Most frames have left by now, and the next poll is the shorter for knowing it.
-                match Self::test(&mut request, self.is_complete)? {
+                // SAFETY: a valid request.
+                match unsafe { request::test(&mut request, self.is_complete) }? {
                     Some(_) => pool.give(frame),
                     None => self.track(request, Purpose::Frame(frame)),
                 }
@@ -221,48 +133,17 @@ impl Messages {
         Ok(())
     }
 
-    fn probe(&self, effort: Effort) -> Option<IsComplete> {
-        self.is_complete.filter(|_| effort == Effort::Nested)
-    }
-
-    /// Reports at most one frame: looking for a second would delay the answer to the first.
-    pub fn poll_frames(
-        &mut self,
-        effort: Effort,
-        report: &mut dyn FnMut(Completion),
-    ) -> Result<()> {
-        self.restart()?;
-        let probe = self.probe(effort);
-        let receive = &mut self.receives[self.oldest];
-        let status = match (effort, probe) {
-            (Effort::Nested, None) => Self::peek(receive.request, self.decoy)?,
-            _ => Self::test(&mut receive.request, probe)?,
-        };
-        if let Some(status) = status {
-            // SAFETY: a status, and a place for the result.
-            let len = unsafe {
-                output(|len| checked!(PMPI_Get_count(&status, ffi::RSMPI_UINT8_T, len)))?
-            };
-            receive.received = Some((len as usize).min(self.frame_bytes));
-            report(Completion::Frame {
-                from: status.MPI_SOURCE as Address,
-                slot: Slot::Posted(self.oldest as u32),
-            });
-            self.oldest = if self.oldest + 1 == self.receives.len() { 0 } else { self.oldest + 1 };
-        }
-        Ok(())
-    }
-
-    pub fn poll_requests(
+    pub fn poll(
         &mut self,
         effort: Effort,
         pool: &mut Pool,
         report: &mut dyn FnMut(Completion),
     ) -> Result<()> {
-        if let probe @ Some(_) = self.probe(effort) {
-            self.requests
-                .iter_mut()
-                .try_for_each(|request| Self::test(request, probe).map(drop))?;
+        if effort == Effort::Nested && self.is_complete.is_some() {
+            for request in &mut self.requests {
+                // SAFETY: a valid request.
+                unsafe { request::test(request, self.is_complete) }?;
+            }
         } else {
             self.indices.resize(self.requests.len(), 0);
             let (count, requests) = (self.requests.len() as c_int, self.requests.as_mut_ptr());
@@ -295,36 +176,9 @@ impl Messages {
         Ok(())
     }
 
-    pub fn frame(&self, index: usize) -> &[u8] {
-        let len = self.receives[index].received.expect("the receive has completed");
-        // SAFETY: the receive is inactive until `restart`, which borrows `self` mutably.
-        unsafe { slice::from_raw_parts(self.buffers.as_ptr().add(index * self.frame_bytes), len) }
-    }
-
-    pub fn recycle(&mut self, index: usize) {
-        assert!(self.recycled.replace(index).is_none(), "a poll reports one frame");
-    }
-
-    fn restart(&mut self) -> Result<()> {
-        let Some(index) = self.recycled.take() else { return Ok(()) };
-        let receive = &mut self.receives[index];
-        receive.received.take().expect("only an inactive receive is restarted");
-        // SAFETY: a valid, inactive, persistent request.
-        unsafe { checked!(PMPI_Start(&mut receive.request)) }
-    }
-
-    /// Ends every request. If one will not end, so must the job: it may be using a user's buffer.
-    pub fn halt(&mut self) {
-        if let Err(reason) = self.try_halt() {
-            abort(
-                Some(self.comm),
-                &format!("farside: cannot stop the transfers in progress: {reason}"),
-            );
-        }
-    }
-
-    fn try_halt(&mut self) -> std::result::Result<(), Box<dyn std::error::Error>> {
-        let mut active = vec![self.decoy];
+    /// Ends every request. Nothing else may be called afterwards.
+    pub fn halt(&mut self) -> Result<()> {
+        let mut active = Vec::new();
         for (mut request, purpose) in self.requests.drain(..).zip(self.purposes.drain(..)) {
             // SAFETY: valid requests; a frame's buffer is leaked, as MPI may go on reading it.
             unsafe {
@@ -338,25 +192,7 @@ impl Messages {
             }
             mem::forget(purpose);
         }
-        for receive in self.receives.iter_mut().filter(|receive| receive.received.is_none()) {
-            // SAFETY: a valid, active request.
-            unsafe { checked!(PMPI_Cancel(&mut receive.request))? };
-            active.push(receive.request);
-        }
-        let deadline = Instant::now() + HALT_PATIENCE;
-        for mut request in active {
-            while Self::test(&mut request, None)?.is_none() {
-                if Instant::now() > deadline {
-                    return Err("a peer does not take part".into());
-                }
-            }
-        }
-        for mut request in
-            self.receives.drain(..).map(|receive| receive.request).chain([self.decoy])
-        {
-            // SAFETY: a valid, inactive, persistent request.
-            unsafe { checked!(PMPI_Request_free(&mut request))? };
-        }
-        Ok(())
+        // SAFETY: valid requests.
+        unsafe { request::see_out(active) }
     }
 }

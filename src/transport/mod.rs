@@ -3,11 +3,14 @@
 mod abort;
 mod arrivals;
 mod comm;
+mod haste;
 pub mod hook;
 mod inbox;
 mod messages;
 mod neighbours;
 mod network;
+mod posted;
+mod request;
 #[cfg(all(test, not(loom)))]
 mod tests;
 mod wires;

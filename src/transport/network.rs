@@ -10,6 +10,7 @@ use super::comm::Comm;
 use super::inbox::{Inbox, RING_BYTES, Reader};
 use super::messages::Messages;
 use super::neighbours::Neighbours;
+use super::posted::Posted;
 use super::wires::Wires;
 use crate::error::{Error, Result};
 use crate::memory::Presence;
@@ -82,23 +83,21 @@ impl Network {
         let (inbox, neighbours) =
             comm.on_host(|host| network.meet(host, settings.shared_memory))?;
         let reaches_beyond_island = network.island.len() < greetings.len();
-        let messages = Messages::new(comm, settings.posted_receives, frame_bytes);
-        let failed = comm.all_gather(u8::from(messages.is_ok()))?.iter().position(|&ok| ok == 0);
-        let mut messages = messages?;
+        let posted = Posted::new(comm, settings.posted_receives, frame_bytes);
+        let failed = comm.all_gather(u8::from(posted.is_ok()))?.iter().position(|&ok| ok == 0);
+        let mut wires = Wires {
+            messages: Messages::new(comm, frame_bytes),
+            posted: posted?,
+            inbox,
+            arrivals: Arrivals::default(),
+            neighbours,
+            reaches_beyond_island,
+        };
         if let Some(rank) = failed {
-            messages.halt();
+            wires.halt();
             return Err(Error::Argument(format!("rank {rank} cannot post its receives")));
         }
-        Ok((
-            network,
-            Wires {
-                messages,
-                inbox,
-                arrivals: Arrivals::default(),
-                neighbours,
-                reaches_beyond_island,
-            },
-        ))
+        Ok((network, wires))
     }
 
     /// Exchanges inboxes with the host's ranks that share memory. If one cannot map, none does.

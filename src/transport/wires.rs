@@ -4,7 +4,8 @@ use super::arrivals::Arrivals;
 use super::inbox::{Peephole, Reader};
 use super::messages::Messages;
 use super::neighbours::{Neighbours, Parcel};
-use super::{Completion, Effort, Slot, Transport};
+use super::posted::Posted;
+use super::{Completion, Effort, Slot, Transport, abort};
 use crate::error::Result;
 use crate::protocol::{Output, Pool, Tags};
 
@@ -16,6 +17,7 @@ const FETCHED_LINES: usize = 136;
 /// Sends each output through an inbox if it can, and else through the host MPI.
 pub struct Wires {
     pub messages: Messages,
+    pub posted: Posted,
     pub inbox: Option<Reader>,
     pub arrivals: Arrivals,
     pub neighbours: Neighbours,
@@ -54,6 +56,7 @@ impl Transport for Wires {
     fn transmit(&mut self, output: Output, pool: &mut Pool) -> Result<()> {
         let peer = output.peer();
         if !self.neighbours.has(peer) {
+            self.posted.haste.renew();
             return self.messages.transmit(output, pool);
         }
         match output {
@@ -81,13 +84,9 @@ impl Transport for Wires {
             }
         }
         if self.reaches_beyond_island || effort == Effort::Thorough {
-            self.messages.poll_frames(effort, report)?;
+            self.posted.poll(effort, report)?;
         }
-        if self.messages.is_idle() {
-            Ok(())
-        } else {
-            self.messages.poll_requests(effort, pool, report)
-        }
+        if self.messages.is_idle() { Ok(()) } else { self.messages.poll(effort, pool, report) }
     }
 
     fn peephole(&self) -> Option<Peephole> {
@@ -98,14 +97,14 @@ impl Transport for Wires {
 
     fn frame(&self, slot: Slot) -> &[u8] {
         match slot {
-            Slot::Posted(index) => self.messages.frame(index as usize),
+            Slot::Posted(index) => self.posted.frame(index as usize),
             Slot::Inbox(number) => self.inbox.as_ref().expect("it had a frame").frame(number),
         }
     }
 
     fn recycle(&mut self, slot: Slot) -> Result<()> {
         match slot {
-            Slot::Posted(index) => self.messages.recycle(index as usize),
+            Slot::Posted(index) => self.posted.recycle(index as usize),
             Slot::Inbox(_) => self.inbox.as_mut().expect("it had a frame").recycle(),
         }
         Ok(())
@@ -115,7 +114,11 @@ impl Transport for Wires {
         self.messages.is_idle() && self.neighbours.is_idle() && self.arrivals.is_idle()
     }
 
+    /// If a request will not end, the job must: it may be using a user's buffer.
     fn halt(&mut self) {
-        self.messages.halt();
+        if let Err(error) = self.messages.halt().and_then(|()| self.posted.halt()) {
+            let message = format!("farside: cannot stop the transfers in progress: {error}");
+            abort(Some(self.messages.comm), &message);
+        }
     }
 }

@@ -1,0 +1,57 @@
+//! Has Open MPI hand over a frame as soon as it has read it from a socket.
+//!
+//! Its progress loop reads until a poll of all sockets finds nothing, so every message waits for
+//! one more system call: a fifth of a round trip in all. While frames come and go, the loop is set
+//! to return after one pass, as it does during `MPI_Init`. At other times it is left as it was,
+//! for programs that move long messages with few calls of `MPI_Test`.
+
+use std::ffi::c_int;
+use std::sync::LazyLock;
+
+use super::hook::look_up;
+
+/// `opal_progress_set_event_flag`, which only swaps a variable.
+type SetFlags = extern "C" fn(c_int) -> c_int;
+
+/// libevent's `EVLOOP_ONCE | EVLOOP_NONBLOCK`.
+const ONE_PASS: c_int = 0x01 | 0x02;
+/// Several round trips.
+const POLLS: u32 = 64;
+
+/// The function, and the flags that Open MPI has chosen.
+static HOST: LazyLock<Option<(SetFlags, c_int)>> = LazyLock::new(|| {
+    // SAFETY: the type is that of Open MPI's header.
+    let set = unsafe { look_up::<SetFlags>(c"opal_progress_set_event_flag") }?;
+    let usual = set(ONE_PASS);
+    set(usual);
+    Some((set, usual))
+});
+
+#[derive(Default)]
+pub struct Haste {
+    polls_left: u32,
+}
+
+impl Haste {
+    /// A frame has come or gone, so another is likely.
+    #[inline]
+    pub fn renew(&mut self) {
+        if self.polls_left == 0 {
+            HOST.inspect(|(set, _)| _ = set(ONE_PASS));
+        }
+        self.polls_left = POLLS;
+    }
+
+    /// A poll has found no frame.
+    #[inline]
+    pub fn wane(&mut self) {
+        if self.polls_left == 1 {
+            self.end();
+        }
+        self.polls_left = self.polls_left.saturating_sub(1);
+    }
+
+    pub fn end(&self) {
+        HOST.inspect(|&(set, usual)| _ = set(usual));
+    }
+}
