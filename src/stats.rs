@@ -21,8 +21,8 @@ pub struct Stats {
     pub requests: u64,
     /// Every message sent: requests, replies, barriers and long transfers.
     pub messages: u64,
-    /// Time spent waiting for peers, summed over threads. The first microsecond of a wait for a
-    /// mapped peer is not timed.
+    /// Time spent waiting for peers, summed over threads. The first microsecond of a wait on
+    /// one host is not timed.
     pub waiting: Duration,
 }
 

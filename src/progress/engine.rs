@@ -204,6 +204,9 @@ impl Engine {
         self.urgent.store(urgent, Relaxed);
         if active != self.active.load(Relaxed) {
             self.active.store(active, SeqCst);
+            if !active {
+                state.transport.rest();
+            }
         }
         result
     }
@@ -235,9 +238,16 @@ impl Engine {
             state.failure.get_or_insert_with(|| reason.clone());
             if !mem::replace(&mut state.halted, true) {
                 state.transport.halt();
-                state.endpoint.forget_windows();
+                state.endpoint.forget_all();
+                state.listed.clear();
+                while self.newly_listed.pop().is_some() {}
             }
         });
+    }
+
+    /// See [`Transport::release`]. The engine itself may be in use for as long as the process runs.
+    pub fn release(&self) {
+        self.state.with(|state| state.transport.release());
     }
 
     pub fn traffic(&self) -> Traffic {

@@ -85,8 +85,9 @@ impl Endpoint {
     }
 
     /// For when the transport has halted.
-    pub fn forget_windows(&mut self) {
-        self.windows = RecentMap::default();
+    pub fn forget_all(&mut self) {
+        (self.windows, self.early, self.contended) = Default::default();
+        self.out = Outputs { requests: self.out.requests, ..Outputs::default() };
     }
 
     pub fn has_windows(&self) -> bool {

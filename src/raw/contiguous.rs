@@ -6,16 +6,16 @@
 
 use std::ptr;
 
-use super::peer::{Mapped, Route};
-use super::port::{Remote, Until};
+use super::mapped::Mapped;
+use super::peer::Route;
+use super::port::Remote;
 use super::shaped::{ATOMIC_STRETCH, Operation};
 use super::{Input, Output, Routes, Target, Window};
 use crate::error::Result;
 use crate::memory::{MAX_SWAP_BYTES, Run, Shape, Sink, Source, Update};
+use crate::protocol::Item;
 use crate::protocol::wire::Action;
-use crate::protocol::{Dispatch, Issued, Item, Lanes};
 use crate::sync::{Thread, thread};
-use crate::transport::Effort;
 
 /// The buffers of an operation on `len` bytes. Those that its action has no use for are ignored.
 #[derive(Clone, Copy)]
@@ -93,16 +93,6 @@ impl Spans {
         } else {
             self.output.copy_from(target.as_source());
         }
-    }
-}
-
-impl Mapped {
-    /// # Safety
-    /// The bytes must lie within the peer's memory.
-    #[inline(always)]
-    unsafe fn block(&self, offset: isize, len: usize) -> Sink<'static> {
-        // SAFETY: the caller's promise.
-        unsafe { Sink::new(ptr::with_exposed_provenance(self.base), Run::block(offset, len)) }
     }
 }
 
@@ -257,7 +247,7 @@ impl Window {
             Some((offset, Route::Remote(link))) if len <= link.uncut().max(MAX_SWAP_BYTES) => {
                 thread.sent.count(len);
                 let (remote, run) = (Remote { rank: peer.rank, link }, Run::block(offset, len));
-                self.issue(
+                self.port.issue(
                     thread,
                     remote,
                     action,
@@ -322,42 +312,5 @@ impl Window {
         let apply = |target| self.apply_block(own, thread, Action::Swap, target, spans);
         let done = self.site().exposed.view().resolve(run).map(apply);
         done.map_or_else(|| self.unattached(peer.rank, run), Ok)
-    }
-
-    /// Appends an item to a link's lane, which is sent first if it is full.
-    #[inline(always)]
-    pub(super) fn issue(
-        &self,
-        thread: &'static Thread,
-        remote: Remote<'_>,
-        action: Action,
-        run: Run,
-        mut fill: impl FnMut(&mut Item<'_>),
-    ) -> Result<()> {
-        loop {
-            match remote.link.issue(
-                thread,
-                action,
-                run,
-                #[inline(always)]
-                |item| fill(item),
-            ) {
-                Issued::Done => return Ok(()),
-                Issued::Unlisted => {
-                    self.port.engine.list(remote.link);
-                    return Ok(());
-                }
-                Issued::Full(lane) => self.send_lane(thread, remote, lane)?,
-            }
-        }
-    }
-
-    #[inline(never)]
-    fn send_lane(&self, thread: &'static Thread, remote: Remote<'_>, lane: usize) -> Result<()> {
-        let dispatch = Dispatch { lanes: Lanes::only(lane), ..Dispatch::PUSH };
-        self.port.send("an operation", thread, remote, dispatch, Until::Credit)?;
-        // Replies are best scattered, and peers served, while the burst goes on.
-        self.progress().poll(thread, Effort::Quick);
-        Ok(())
     }
 }

@@ -5,24 +5,34 @@
 //! those who bind another interface to Farside.
 
 mod abandoned;
-mod active;
+mod access;
+mod barrier;
 mod contiguous;
 mod create;
 mod deferred;
+mod dynamic;
+mod fence;
+mod flush;
+mod locks;
+mod mapped;
+mod mapping;
+mod member;
 mod operations;
-mod passive;
 mod peer;
+mod pieces;
 mod port;
+mod pscw;
 mod request;
 mod runtime;
 mod scoped;
 mod shaped;
+mod shutdown;
 mod stall;
 mod window;
 
 pub(crate) use abandoned::{Left, Lookout};
-pub use active::FenceHints;
-pub use create::{Memory, WindowSpec};
+pub use fence::FenceHints;
+pub use member::{Memory, WindowSpec};
 pub use operations::{COPIED_PUT_BYTES, Input, Output, Routes, Target, Word};
 pub use request::Request;
 pub use runtime::{Runtime, abort};

@@ -6,10 +6,13 @@ use smallvec::SmallVec;
 
 use super::deferred::DeferredLocks;
 use crate::error::{Error, Result};
+use crate::memory::Run;
 use crate::progress::{Company, Engine, Progress};
-use crate::protocol::{Dispatch, Endpoint, Link, Receipt, Site};
+use crate::protocol::wire::Action;
+use crate::protocol::{Dispatch, Endpoint, Issued, Item, Lanes, Link, Receipt, Site};
 use crate::sync::{Mutex, Thread};
 use crate::trace::event;
+use crate::transport::Effort;
 
 /// What all windows of a process share.
 pub(crate) struct Shared {
@@ -66,6 +69,43 @@ impl Port {
         step: impl FnOnce(&mut Endpoint) -> Result<R>,
     ) -> Result<R> {
         self.progress().run(&self.engine, thread, step)
+    }
+
+    /// Appends an item to a link's lane, which is sent first if it is full.
+    #[inline(always)]
+    pub fn issue(
+        &self,
+        thread: &'static Thread,
+        remote: Remote<'_>,
+        action: Action,
+        run: Run,
+        mut fill: impl FnMut(&mut Item<'_>),
+    ) -> Result<()> {
+        loop {
+            match remote.link.issue(
+                thread,
+                action,
+                run,
+                #[inline(always)]
+                |item| fill(item),
+            ) {
+                Issued::Done => return Ok(()),
+                Issued::Unlisted => {
+                    self.engine.list(remote.link);
+                    return Ok(());
+                }
+                Issued::Full(lane) => self.send_lane(thread, remote, lane)?,
+            }
+        }
+    }
+
+    #[inline(never)]
+    fn send_lane(&self, thread: &'static Thread, remote: Remote<'_>, lane: usize) -> Result<()> {
+        let dispatch = Dispatch { lanes: Lanes::only(lane), ..Dispatch::PUSH };
+        self.send("an operation", thread, remote, dispatch, Until::Credit)?;
+        // Replies are best scattered, and peers served, while the burst goes on.
+        self.progress().poll(thread, Effort::Quick);
+        Ok(())
     }
 
     /// Waits until the link has acknowledged `position`; `call` is for a stall report.

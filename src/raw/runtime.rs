@@ -1,7 +1,6 @@
-//! Start-up, shutdown, and the networks that windows share.
+//! Start-up, and the networks that windows share.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::task::Waker;
 use std::time::Duration;
 
@@ -34,14 +33,14 @@ pub(super) struct Team {
     pub on_island: usize,
 }
 
-struct Inner {
-    shared: Arc<Shared>,
-    settings: Settings,
+pub(super) struct Inner {
+    pub shared: Arc<Shared>,
+    pub settings: Settings,
     /// By rising id.
-    carriers: Mutex<Vec<Carrier>>,
-    teams: CommCache<Team>,
-    hooked: bool,
-    stopped: AtomicBool,
+    pub carriers: Mutex<Vec<Carrier>>,
+    pub teams: CommCache<Team>,
+    pub hooked: bool,
+    pub stopped: AtomicBool,
 }
 
 /// The progress engine and its thread. Clones share them.
@@ -49,7 +48,7 @@ struct Inner {
 /// Dropping a runtime does nothing; see [`shut_down`](Self::shut_down). A process has one at a
 /// time.
 #[derive(Clone)]
-pub struct Runtime(Arc<Inner>);
+pub struct Runtime(pub(super) Arc<Inner>);
 
 impl Runtime {
     /// Starts Farside. Collective over `world`, whose subgroups then share one private
@@ -102,7 +101,7 @@ impl Runtime {
         &self.0.shared
     }
 
-    fn progress(&self) -> &Progress {
+    pub(super) fn progress(&self) -> &Progress {
         &self.0.shared.progress
     }
 
@@ -144,104 +143,6 @@ impl Runtime {
         carriers.push(carrier.clone());
         carriers.sort_by_key(|carrier| carrier.network.id);
         Ok(carrier)
-    }
-
-    /// Collective, and to be called while MPI still works; later calls do nothing.
-    ///
-    /// Serves peers until all have arrived, joins the thread, and prints the statistics if asked
-    /// to. Windows may outlive this: their memory stays valid, dropping them is harmless, and
-    /// calls that need a peer fail with [`Error::ShutDown`]. If the engine has failed, this ends
-    /// the job, because peers would wait for ever.
-    pub fn shut_down(&self) -> Result<()> {
-        self.shut_down_watched(|| ())
-    }
-
-    /// [`shut_down`](Self::shut_down), which keeps calling `watch` while it waits for peers.
-    pub(crate) fn shut_down_watched(&self, watch: impl Fn()) -> Result<()> {
-        if self.0.stopped.swap(true, Relaxed) {
-            return Ok(());
-        }
-        let progress = self.progress();
-        progress.begin_closing();
-        let carriers = self.0.carriers.lock().clone();
-        if let Err(error) = progress
-            .check()
-            .and_then(|()| carriers.iter().try_for_each(|carrier| self.drain(carrier, &watch)))
-        {
-            self.abort(&error.to_string());
-        }
-        hook::remove();
-        progress.fail(Error::ShutDown);
-        progress.join_thread();
-        progress.release_all_closed();
-        if self.0.settings.print_stats {
-            progress.print(&self.stats().to_string());
-        }
-        self.0.carriers.lock().clear();
-        // SAFETY: the engines have halted, and creating a window now fails before it uses a
-        // network.
-        carriers.iter().try_for_each(|carrier| unsafe { carrier.network.disconnect() })?;
-        self.0.teams.retire()
-    }
-
-    /// Waits until no frame is on its way: the totals sent and received agree, twice in a row.
-    fn drain(&self, Carrier { network, engine }: &Carrier, watch: impl Fn()) -> Result<()> {
-        let stall = || {
-            "finalising waits for the other ranks to finalise too; if this one has returned early, \
-             they may be waiting for it"
-                .to_owned()
-        };
-        let look_out = self.look_out_while_finalizing();
-        let mut before = None;
-        loop {
-            self.poll();
-            let traffic = engine.traffic();
-            let own = [traffic.frames_sent, traffic.frames_received, u64::from(!traffic.is_idle)];
-            let totals @ [sent, received, busy] = network.comm.sum(own, |done| {
-                self.progress().wait(
-                    || {
-                        watch();
-                        look_out();
-                        done()
-                    },
-                    stall,
-                )
-            })?;
-            if before.replace(totals) == Some(totals) && sent == received {
-                if busy == 0 {
-                    return Ok(());
-                }
-                self.progress().abandon_waiting(engine, thread::current())?;
-            }
-        }
-    }
-
-    /// Has `MPI_Finalize` call [`shut_down`](Self::shut_down) first, or end the job if its thread
-    /// is panicking. Local.
-    pub fn shut_down_at_finalize(&self) -> Result<()> {
-        struct Finalizer(Runtime);
-
-        impl Drop for Finalizer {
-            fn drop(&mut self) {
-                if std::thread::panicking() {
-                    self.0.abort("ending the job, because this rank panicked");
-                }
-                if let Err(error) = self.0.shut_down() {
-                    self.0.progress().print(&error.to_string());
-                }
-            }
-        }
-
-        // Threads that still wait in Farside call MPI, which MPICH forbids once it finalises. The
-        // attribute serves programs that define `MPI_Finalize` themselves.
-        hook::drop_before_finalize(Finalizer(self.clone()));
-        transport::at_finalize(Finalizer(self.clone()))
-    }
-
-    /// Ends the thread and leaves the host's progress loop, as MPICH requires before it finalises.
-    /// Only a caller with an `MPI_Finalize` of its own needs this. Local.
-    pub fn prepare_to_finalize(&self) {
-        hook::withdraw();
     }
 
     /// Whether Farside runs inside the host's progress loop. Fixed from the start. Local.

@@ -1,18 +1,18 @@
-//! Operations of any shape and length: checked whole, and then cut into pieces.
+//! Operations of any shape and length: checked whole, and then applied or sent.
 
 use std::ops::Range;
+use std::ptr;
 use std::sync::atomic::Ordering::Relaxed;
-use std::{mem, ptr};
 
-use super::peer::{Mapped, Peer, Route};
-use super::port::{Remote, Until};
+use super::mapped::Mapped;
+use super::peer::{Peer, Route};
+use super::pieces::is_one_item;
+use super::port::Remote;
 use super::{Flavor, Input, Output, Target, Window};
 use crate::error::{Error, Result};
-use crate::memory::{Cursor, Run, Sink, Update, Walk, at_most};
-use crate::protocol::wire::{Action, MAX_BLOCK};
-use crate::protocol::{Dispatch, LongTransfer};
-use crate::sync::{Thread, thread};
-use crate::transport::Effort;
+use crate::memory::{Cursor, Update, Walk, at_most};
+use crate::protocol::wire::Action;
+use crate::sync::thread;
 
 /// A long accumulate lets other atomics in after this many bytes.
 pub(super) const ATOMIC_STRETCH: usize = 64 << 10;
@@ -25,9 +25,9 @@ pub(super) struct Operation<'a> {
 }
 
 /// The local buffers of an operation, as far as they are still to be used.
-struct Buffers<'a> {
-    input: Option<Walk<'a, false>>,
-    output: Option<Walk<'a, true>>,
+pub(super) struct Buffers<'a> {
+    pub input: Option<Walk<'a, false>>,
+    pub output: Option<Walk<'a, true>>,
 }
 
 impl Buffers<'_> {
@@ -37,7 +37,7 @@ impl Buffers<'_> {
 
     /// The longest block that comes next in `target` and in every buffer, up to `limit`.
     #[inline]
-    fn common_block(&self, target: &Cursor<'_>, limit: usize) -> usize {
+    pub(super) fn common_block(&self, target: &Cursor<'_>, limit: usize) -> usize {
         let next = |cursor: &Cursor<'_>| cursor.block_len().expect("the lengths were checked");
         self.cursors().map(next).fold(next(target).min(limit), usize::min)
     }
@@ -55,7 +55,7 @@ impl Buffers<'_> {
 }
 
 /// `limit`, cut to whole elements.
-fn whole_elements(action: Action, limit: usize) -> usize {
+pub(super) fn whole_elements(action: Action, limit: usize) -> usize {
     action.kernel().map_or(limit, |kernel| limit - limit % kernel.element().size())
 }
 
@@ -133,9 +133,9 @@ impl Window {
                 {
                     self.probe(thread, remote, cursor.clone())?;
                 }
-                self.send(thread, remote, action, carried, &mut cursor, &mut buffers)?;
+                self.send_pieces(thread, remote, action, carried, &mut cursor, &mut buffers)?;
                 buffers.input = None;
-                self.send(thread, remote, rest, total - carried, &mut cursor, &mut buffers)?;
+                self.send_pieces(thread, remote, rest, total - carried, &mut cursor, &mut buffers)?;
                 thread.sent.count(total);
             }
         }
@@ -165,26 +165,6 @@ impl Window {
         } else {
             self.port.refuse(|window| Error::Range { window, rank, range, size })
         }
-    }
-
-    pub(super) fn unattached<T>(&self, rank: u32, run: Run) -> Result<T> {
-        self.port.refuse(|window| Error::Unattached {
-            window,
-            rank: rank as i32,
-            range: run.bounds(),
-        })
-    }
-
-    /// Checks a shape against this rank's regions, which stay attached while the result lives.
-    fn check_own_regions(&self, mut cursor: Cursor<'_>) -> Result<impl Sized + use<'_>> {
-        let mut view = self.site().exposed.view();
-        while let Some(run) = cursor.take_bytes(usize::MAX) {
-            if view.resolve(run).is_none() {
-                drop(view);
-                return self.unattached(self.site().own.rank, run);
-            }
-        }
-        Ok(view)
     }
 
     /// Does the next `bytes` of an operation by loads and stores.
@@ -232,140 +212,4 @@ impl Window {
             }
         }
     }
-
-    /// Sends the next `bytes` of an operation.
-    fn send(
-        &self,
-        thread: &'static Thread,
-        remote: Remote<'_>,
-        action: Action,
-        mut bytes: usize,
-        target: &mut Cursor<'_>,
-        buffers: &mut Buffers<'_>,
-    ) -> Result<()> {
-        // As one long transfer it needs no probe, but in frames it does.
-        let mut is_unprobed = self.flavor == Flavor::Dynamic
-            && long_len(action, target, buffers, bytes, remote) == Some(bytes);
-        // The target of a dynamic window must see whole what it may refuse.
-        let fills_frames = self.flavor != Flavor::Dynamic;
-        while bytes > 0 {
-            if let Some(len) = long_len(action, target, buffers, bytes, remote)
-                && let Some(tag) = self.port.engine.tags.acquire(matches!(action, Action::Get))
-            {
-                let local = match (&mut buffers.input, &mut buffers.output) {
-                    (Some(input), _) => LongTransfer::Put(input.take(len, 1)),
-                    (None, output) => {
-                        LongTransfer::Get(output.as_mut().expect("a get has one").take(len, 1))
-                    }
-                };
-                self.send_long(thread, remote, local, target.take(len, 1).offset, tag)?;
-                bytes -= len;
-                continue;
-            }
-            // With every tag in flight a long block goes in frames too, as the tags may all be
-            // held by transfers that wait for a lock.
-            if mem::take(&mut is_unprobed) {
-                self.probe(thread, remote, target.clone())?;
-            }
-            let link = remote.link;
-            let is_long =
-                target.block_len().is_some_and(|len| len * target.blocks_of(len) > link.uncut());
-            let piece =
-                if fills_frames && is_long { link.next_piece(thread, action) } else { link.piece };
-            let run = target
-                .take_bytes(bytes.min(whole_elements(action, piece)))
-                .expect("the lengths were checked");
-            let len = run.len * run.count;
-            self.issue(thread, remote, action, run, |item| {
-                buffers
-                    .input
-                    .iter_mut()
-                    .for_each(|input| input.spans(len, |source| item.carry(source)));
-                buffers
-                    .output
-                    .iter_mut()
-                    .for_each(|output| output.spans(len, |sink| item.expect(sink)));
-            })?;
-            bytes -= len;
-        }
-        Ok(())
-    }
-
-    fn send_long(
-        &self,
-        thread: &'static Thread,
-        remote: Remote<'_>,
-        local: LongTransfer,
-        offset: isize,
-        tag: u16,
-    ) -> Result<()> {
-        let stall = || self.port.stalled_on_rank("a long transfer", remote.rank);
-        self.progress().wait(|| remote.link.reserve_long_transfer(), stall)?;
-        let receipt = self
-            .port
-            .run(thread, |endpoint| Ok(endpoint.send_long(remote.link, local, offset, tag)))?;
-        self.progress().poll(thread, Effort::Quick);
-        self.port.wait_for("a long transfer", remote, receipt.credit)
-    }
-
-    /// Asks the target of a dynamic window whether all of a shape is attached. An operation of
-    /// several items needs this, or it could be refused after part of it had been written.
-    fn probe(
-        &self,
-        thread: &'static Thread,
-        remote: Remote<'_>,
-        mut cursor: Cursor<'_>,
-    ) -> Result<()> {
-        let next = || {
-            let len = cursor.block_len()?.min(MAX_BLOCK);
-            Some(cursor.take(len, cursor.blocks_of(len).min(u32::MAX as usize)))
-        };
-        let runs: Vec<Run> = std::iter::from_fn(next).collect();
-        let mut attached = vec![0u8; runs.len()];
-        let answers = attached.as_mut_ptr();
-        for (index, &run) in (0..).zip(&runs) {
-            // SAFETY: the vector outlives the wait below, and after an error nothing writes it.
-            let answer = unsafe { Sink::new(answers, Run::block(index, 1)) };
-            self.issue(thread, remote, Action::Probe, run, |item| item.expect(answer))?;
-        }
-        self.port.send("an operation", thread, remote, Dispatch::PUSH, Until::Local)?;
-        attached
-            .iter()
-            .position(|&attached| attached == 0)
-            .map_or(Ok(()), |index| self.unattached(remote.rank, runs[index]))
-    }
-}
-
-/// The length of the long transfer that the next bytes could be.
-#[inline]
-fn long_len(
-    action: Action,
-    target: &Cursor<'_>,
-    buffers: &Buffers<'_>,
-    bytes: usize,
-    remote: Remote<'_>,
-) -> Option<usize> {
-    let limits = &remote.link.limits;
-    let len = (action.kernel().is_none() && bytes >= limits.long_from)
-        .then(|| buffers.common_block(target, bytes))?;
-    (len >= limits.long_from).then_some(len.min(limits.long_piece))
-}
-
-/// Whether the target will accept or refuse the operation as a whole.
-fn is_one_item(
-    action: Action,
-    target: &Cursor<'_>,
-    buffers: &Buffers<'_>,
-    carried: usize,
-    total: usize,
-    remote: Remote<'_>,
-) -> bool {
-    let first = target
-        .clone()
-        .take_bytes(total.min(whole_elements(action, remote.link.piece)))
-        .expect("it is not empty");
-    let is_split = carried != 0 && carried != total;
-    !is_split
-        && (first.len * first.count >= total
-            || long_len(action, target, buffers, total, remote) == Some(total))
 }

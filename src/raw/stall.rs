@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use super::port::Port;
-use crate::protocol::{BarrierKind, Claim, Target};
+use crate::protocol::{BarrierKind, Claim, Endpoint, Target};
 use crate::sync::thread;
 
 /// How long a report waits for a target to say who has its lock.
@@ -88,7 +88,7 @@ impl Port {
             return self.ask_target(|target| target.claims(site));
         }
         site.tallies.claims.lock().take();
-        let ask = |endpoint: &mut crate::protocol::Endpoint| {
+        let ask = |endpoint: &mut Endpoint| {
             endpoint.ask_claims(site.id, site.ranks.address(rank));
             Ok(())
         };

@@ -5,12 +5,12 @@ use std::sync::atomic::Ordering::{Relaxed, Release};
 use std::{mem, ptr};
 
 use super::Runtime;
-use super::active::Fencing;
+use super::fence::Fencing;
 use super::peer::{Extents, Peer, Wiring};
 use super::port::{Port, Shared};
 use crate::error::{Error, Result};
 use crate::progress::{Closed, Engine, Progress};
-use crate::protocol::{BarrierKind, Epochs, Mode, Neighbour, Site};
+use crate::protocol::{BarrierKind, Epochs, Hold, Mode, Neighbour, Site};
 use crate::sync::{AtomicBool, AtomicU32, Biased, Mutex, Table, Thread, thread};
 use crate::trace::event;
 
@@ -161,6 +161,22 @@ impl Window {
         )
     }
 
+    #[inline(always)]
+    pub(super) fn trace_epoch(&self, call: &'static str, target: Option<(i32, Hold)>) {
+        #[cold]
+        #[inline(never)]
+        fn emit(window: &Window, call: &str, target: Option<(i32, Hold)>) {
+            let (rank, hold) = (
+                target.map(|target| target.0),
+                target.map(|target| tracing::field::debug(target.1)),
+            );
+            event!(DEBUG, window = window.name(), rank, hold, "{call}");
+        }
+        if tracing::Level::DEBUG <= tracing::level_filters::LevelFilter::current() {
+            emit(self, call, target);
+        }
+    }
+
     #[cold]
     pub(super) fn wrong_epoch<T>(
         &self,
@@ -242,74 +258,6 @@ impl Window {
             self.open_neighbours(thread::current())?;
         }
         Ok(place.map(|place| Segment::from(&self.site().neighbours[place])))
-    }
-
-    /// Opens every mapped peer that the epoch covers.
-    pub(super) fn open_neighbours(&self, thread: &'static Thread) -> Result<()> {
-        self.site().neighbours.iter().try_for_each(|neighbour| {
-            let peer = self.peer(neighbour.rank as i32)?;
-            let is_lazy = |epochs: &mut Epochs| {
-                // A rank may post to itself after its start.
-                let is_own_start =
-                    epochs.mode() == Mode::Started && peer.rank == self.site().own.rank;
-                epochs.mode() != Mode::Fenced
-                    && !is_own_start
-                    && epochs.covers(peer.rank, &peer.access).is_some()
-            };
-            if self.epochs.with(thread, is_lazy) { self.first_access(peer, thread) } else { Ok(()) }
-        })
-    }
-
-    fn check_dynamic(&self) -> Result<()> {
-        if self.flavor == Flavor::Dynamic {
-            Ok(())
-        } else {
-            self.port.refuse(|window| Error::NotDynamic { window })
-        }
-    }
-
-    /// Exposes a region in a dynamic window. Local.
-    ///
-    /// # Safety
-    /// The region must stay valid and writable until it is detached, or the window is closed as
-    /// [`Runtime::create_window`] describes.
-    pub unsafe fn attach(&self, base: *mut u8, bytes: usize) -> Result<()> {
-        self.check_dynamic()?;
-        let start = base.expose_provenance();
-        let Some(end) = start.checked_add(bytes).filter(|&end| end <= isize::MAX as usize) else {
-            return self.port.refuse(|window| {
-                Error::Argument(format!("{window}: there are no {bytes} bytes at {base:p}"))
-            });
-        };
-        // SAFETY: the caller's promise.
-        match unsafe { self.site().exposed.attach(start..end) } {
-            Some(()) => Ok(()),
-            None => self
-                .port
-                .refuse(|window| Error::Overlap { window, range: start as i128..end as i128 }),
-        }
-    }
-
-    /// Withdraws the region that starts at `base`; afterwards nothing touches it. Local.
-    pub fn detach(&self, base: *const u8) -> Result<()> {
-        self.check_dynamic()?;
-        let (site, start) = (self.site(), base.addr());
-        let Some(region) = site.exposed.detach(start) else {
-            let range = start as i128..start as i128;
-            return self.port.refuse(|window| Error::Unattached {
-                window,
-                rank: self.rank(),
-                range,
-            });
-        };
-        // An error here means that the engine has halted, and so touches nothing either.
-        let is_transferring = || {
-            self.port
-                .run(thread::current(), |endpoint| Ok(endpoint.is_transferring(site.id, &region)))
-        };
-        let stall = || self.port.stalled("detach", "a transfer that uses the region");
-        let _ = self.progress.wait(|| is_transferring() != Ok(true), stall);
-        Ok(())
     }
 
     /// Fails if an epoch is open, other than that of a fence with no operations. Local.

@@ -6,6 +6,7 @@
 //! for programs that move long messages with few calls of `MPI_Test`.
 
 use std::ffi::c_int;
+use std::mem;
 use std::sync::LazyLock;
 
 use super::hook::look_up;
@@ -45,13 +46,16 @@ impl Haste {
     /// A poll has found no frame.
     #[inline]
     pub fn wane(&mut self) {
-        if self.polls_left == 1 {
-            self.end();
+        match self.polls_left {
+            0 | 1 => self.end(),
+            _ => self.polls_left -= 1,
         }
-        self.polls_left = self.polls_left.saturating_sub(1);
     }
 
-    pub fn end(&self) {
-        HOST.inspect(|&(set, usual)| _ = set(usual));
+    #[inline]
+    pub fn end(&mut self) {
+        if mem::take(&mut self.polls_left) > 0 {
+            HOST.inspect(|&(set, usual)| _ = set(usual));
+        }
     }
 }

@@ -195,11 +195,10 @@ impl Reader {
         unsafe { &*self.block.as_ptr().cast() }
     }
 
-    /// # Safety
-    /// The reader must outlive every use.
-    pub unsafe fn peephole(&self) -> Peephole {
-        // SAFETY: the caller's promise.
-        Peephole(unsafe { &*ptr::from_ref(self.inbox()) })
+    /// `None` if no neighbour can reach the inbox.
+    pub fn peephole(&self) -> Option<Peephole> {
+        // SAFETY: the heap stays mapped, and a peephole only loads numbers that it does not trust.
+        self.location().exists().then(|| Peephole(unsafe { &*ptr::from_ref(self.inbox()) }))
     }
 
     fn label(&self, number: u32) -> Label {

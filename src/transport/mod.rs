@@ -2,6 +2,7 @@
 
 mod abort;
 mod arrivals;
+mod cache;
 mod comm;
 mod haste;
 pub mod hook;
@@ -16,7 +17,8 @@ mod tests;
 mod wires;
 
 pub use abort::abort;
-pub use comm::{Comm, CommCache, at_finalize};
+pub use cache::{CommCache, at_finalize};
+pub use comm::Comm;
 pub use inbox::Peephole;
 pub use network::Network;
 
@@ -74,6 +76,12 @@ pub trait Transport: Send {
     /// Whether everything transmitted has left.
     fn is_idle(&self) -> bool;
 
+    /// No polls will come for a while.
+    fn rest(&mut self) {}
+
     /// Stops for good. Afterwards no span of an output is touched.
     fn halt(&mut self);
+
+    /// Frees what peers write to, once every process of the network has halted.
+    fn release(&mut self) {}
 }

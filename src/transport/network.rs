@@ -160,11 +160,12 @@ impl Network {
         }
     }
 
-    /// Collective, once the transport has halted.
+    /// Collective, once the transport has halted; on return it has in every process.
     ///
     /// # Safety
     /// The network must not be used afterwards.
     pub unsafe fn disconnect(&self) -> Result<()> {
+        self.comm.all_gather(0u8)?;
         // SAFETY: the caller's promise.
         unsafe { self.comm.free() }
     }

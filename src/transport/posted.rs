@@ -24,7 +24,8 @@ struct Receive {
 
 pub struct Posted {
     frame_bytes: usize,
-    buffers: Block,
+    /// `None` once the receives are freed.
+    buffers: Option<Block>,
     receives: Vec<Receive>,
     oldest: usize,
     /// The next poll restarts this one, so that whoever waits for its frame need not wait for that.
@@ -66,7 +67,7 @@ impl Posted {
         Ok(Self {
             frame_bytes,
             receives: (0..count).map(receive).collect::<Result<_>>()?,
-            buffers,
+            buffers: Some(buffers),
             oldest: 0,
             recycled: None,
             is_complete: hook::is_complete(),
@@ -118,8 +119,9 @@ impl Posted {
 
     pub fn frame(&self, index: usize) -> &[u8] {
         let len = self.receives[index].received.expect("the receive has completed");
+        let buffers = self.buffers.as_ref().expect("there are receives");
         // SAFETY: the receive is inactive until `restart`, which borrows `self` mutably.
-        unsafe { slice::from_raw_parts(self.buffers.as_ptr().add(index * self.frame_bytes), len) }
+        unsafe { slice::from_raw_parts(buffers.as_ptr().add(index * self.frame_bytes), len) }
     }
 
     pub fn recycle(&mut self, index: usize) {
@@ -147,7 +149,9 @@ impl Posted {
             request::see_out(active)?;
             let mut all =
                 self.receives.drain(..).map(|receive| receive.request).chain([self.decoy]);
-            all.try_for_each(|mut request| checked!(PMPI_Request_free(&mut request)))
+            all.try_for_each(|mut request| checked!(PMPI_Request_free(&mut request)))?;
         }
+        self.buffers = None;
+        Ok(())
     }
 }

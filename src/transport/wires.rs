@@ -90,9 +90,7 @@ impl Transport for Wires {
     }
 
     fn peephole(&self) -> Option<Peephole> {
-        let inbox = self.inbox.as_ref().filter(|_| !self.reaches_beyond_island)?;
-        // SAFETY: the engine keeps its transport for as long as its peephole.
-        Some(unsafe { inbox.peephole() })
+        self.inbox.as_ref().filter(|_| !self.reaches_beyond_island)?.peephole()
     }
 
     fn frame(&self, slot: Slot) -> &[u8] {
@@ -114,11 +112,20 @@ impl Transport for Wires {
         self.messages.is_idle() && self.neighbours.is_idle() && self.arrivals.is_idle()
     }
 
+    fn rest(&mut self) {
+        self.posted.haste.end();
+    }
+
     /// If a request will not end, the job must: it may be using a user's buffer.
     fn halt(&mut self) {
         if let Err(error) = self.messages.halt().and_then(|()| self.posted.halt()) {
             let message = format!("farside: cannot stop the transfers in progress: {error}");
             abort(Some(self.messages.comm), &message);
         }
+    }
+
+    fn release(&mut self) {
+        (self.inbox, self.arrivals) = Default::default();
+        self.neighbours = Neighbours::new(0, []);
     }
 }

@@ -1,19 +1,17 @@
-//! Passive-target synchronisation: locks and flushes (MPI 4.1, sections 12.5.3 and 12.5.4).
+//! Passive-target epochs (MPI 4.1, section 12.5.3).
 
-use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
+use std::sync::atomic::Ordering::Relaxed;
 
-use smallvec::SmallVec;
-
+use super::flush::complete_mapped;
 use super::peer::{Peer, Route};
 use super::port::{Remote, Until};
 use super::window::Phase;
 use super::{LockKind, Window};
 use crate::error::Result;
-use crate::progress::{Progress, Weight};
+use crate::progress::Weight;
 use crate::protocol::wire::Closing;
 use crate::protocol::{Dispatch, Hold, Mode, Visit};
-use crate::sync::{Thread, fence, thread};
-use crate::trace::event;
+use crate::sync::{Thread, thread};
 
 /// The last frame of a passive epoch.
 fn releasing(hold: Hold) -> Dispatch {
@@ -30,19 +28,6 @@ fn release_mapped(thread: &Thread, peer: &Peer, hold: Hold) {
         && mapped.unlock(kind)
     {
         thread.unfenced.set(0);
-    }
-}
-
-/// Completes the thread's loads and stores. On x86-64 a CPU atomic is its own fence, and loads need
-/// only not be overtaken. Elsewhere a later plain load may pass the store of an atomic.
-#[inline(always)]
-fn complete_mapped(thread: &Thread, until: Until) {
-    let is_fenced = || cfg!(target_arch = "x86_64") && thread.unfenced.get() == 0;
-    if matches!(until, Until::Remote) && !is_fenced() {
-        thread.unfenced.set(0);
-        fence(SeqCst);
-    } else {
-        fence(Acquire);
     }
 }
 
@@ -177,150 +162,9 @@ impl Window {
         self.after_unlock(thread)
     }
 
-    /// Sends to every remote peer of `visits`, waits, and reports the first access that one
-    /// refused.
-    #[inline(never)]
-    pub(super) fn finish_remotes(
-        &self,
-        call: &str,
-        thread: &'static Thread,
-        visits: &[Visit],
-        dispatch: impl Fn(Hold) -> Dispatch,
-        until: Until,
-    ) -> Result<()> {
-        let remotes = || {
-            visits.iter().filter_map(|visit| {
-                Some((self.touched(visit.rank).remote()?, dispatch(visit.hold)))
-            })
-        };
-        self.port.send_all(call, thread, remotes(), until)?;
-        // Every fault is taken, so that none is left to blame on a later epoch.
-        remotes().map(|(remote, _)| self.port.check_fault(remote)).fold(Ok(()), Result::and)
-    }
-
     /// Whether a lock or `lock_all` epoch is open. Local.
     #[inline]
     pub fn is_passive(&self) -> bool {
         self.is_in(Phase::Passive)
-    }
-
-    /// Completes, at both ends, the operations issued to `rank` before the call. Local.
-    ///
-    /// All four flushes work in any access epoch, though MPI has them only in passive ones.
-    #[inline]
-    pub fn flush(&self, rank: i32) -> Result<()> {
-        if self.try_flush(rank, false) { Ok(()) } else { self.flush_slowly(rank, Until::Remote) }
-    }
-
-    /// Completes them at this end: their buffers are the caller's again. Local.
-    #[inline]
-    pub fn flush_local(&self, rank: i32) -> Result<()> {
-        if self.try_flush(rank, true) { Ok(()) } else { self.flush_slowly(rank, Until::Local) }
-    }
-
-    /// Does [`flush`](Self::flush), or with `local` [`flush_local`](Self::flush_local), if that
-    /// takes no call, and returns whether it did; see [`try_word`](Self::try_word). Local.
-    #[inline(always)]
-    pub fn try_flush(&self, rank: i32, local: bool) -> bool {
-        if let Some(Peer { access, route: Route::Mapped(_), .. }) =
-            self.peers.get(rank as u32 as usize)
-            && access.is_open()
-            && let Some(thread) = thread::registered()
-            && Progress::try_tick(thread)
-        {
-            complete_mapped(thread, if local { Until::Local } else { Until::Remote });
-            return true;
-        }
-        false
-    }
-
-    #[inline(always)]
-    fn flush_mapped(&self, until: Until) -> Result<()> {
-        let thread = thread::current();
-        complete_mapped(thread, until);
-        self.progress().tick(thread, Weight::Light)
-    }
-
-    #[inline(never)]
-    fn flush_slowly(&self, rank: i32, until: Until) -> Result<()> {
-        let (peer, thread) = (self.peer(rank)?, thread::current());
-        let is_open = peer.access.is_open();
-        if !is_open
-            && self.epochs.with(thread, |epochs| epochs.covers(peer.rank, &peer.access)).is_none()
-        {
-            return self.no_epoch(peer);
-        }
-        let Some(remote) = peer.remote().filter(|_| is_open) else {
-            return self.flush_mapped(until);
-        };
-        match until {
-            Until::Remote => self.port.flush(thread, remote)?,
-            _ if remote.link.is_borrowing() => {
-                self.port.send("flush_local", thread, remote, Dispatch::PUSH, until)?
-            }
-            _ => {}
-        }
-        self.port.check_fault(remote)?;
-        self.progress().tick(thread, Weight::Light)
-    }
-
-    /// [`flush`](Self::flush) for every rank that the epoch has touched. Local.
-    #[inline]
-    pub fn flush_all(&self) -> Result<()> {
-        self.flush_touched("flush_all", Dispatch::FLUSH, Until::Remote)
-    }
-
-    /// [`flush_local`](Self::flush_local) for every rank that the epoch has touched. Local.
-    #[inline]
-    pub fn flush_local_all(&self) -> Result<()> {
-        self.flush_touched("flush_local_all", Dispatch::PUSH, Until::Local)
-    }
-
-    #[inline(always)]
-    fn flush_touched(&self, call: &str, dispatch: Dispatch, until: Until) -> Result<()> {
-        if self.is_in(Phase::Closed) {
-            return self.wrong_epoch(call, None, "no access epoch is open");
-        }
-        if self.has_remote_peers {
-            self.flush_remotes(call, dispatch, until)?;
-        }
-        self.flush_mapped(until)
-    }
-
-    #[inline(never)]
-    fn flush_remotes(&self, call: &str, dispatch: Dispatch, until: Until) -> Result<()> {
-        let thread = thread::current();
-        let is_due = |visit: &&Visit| {
-            let remote = self.touched(visit.rank).remote();
-            remote.is_some_and(|remote| dispatch.acknowledge || remote.link.is_borrowing())
-        };
-        let due: SmallVec<[Visit; 16]> = self
-            .epochs
-            .with(thread, |epochs| epochs.visits().iter().filter(is_due).copied().collect());
-        self.finish_remotes(call, thread, &due, |_| dispatch, until)
-    }
-
-    /// A memory barrier that also drives the engine. Local, and allowed anywhere.
-    #[inline]
-    pub fn sync(&self) -> Result<()> {
-        let polled = self.progress().tick(thread::current(), Weight::Full);
-        fence(SeqCst);
-        polled
-    }
-
-    #[inline(always)]
-    pub(super) fn trace_epoch(&self, call: &'static str, target: Option<(i32, Hold)>) {
-        #[cold]
-        #[inline(never)]
-        fn emit(window: &Window, call: &str, target: Option<(i32, Hold)>) {
-            let (rank, hold) = (
-                target.map(|target| target.0),
-                target.map(|target| tracing::field::debug(target.1)),
-            );
-            event!(DEBUG, window = window.name(), rank, hold, "{call}");
-        }
-        if tracing::Level::DEBUG <= tracing::level_filters::LevelFilter::current() {
-            emit(self, call, target);
-        }
     }
 }

@@ -1,0 +1,110 @@
+//! How the ranks of a new window come to map each other's memory.
+
+use std::io;
+
+use rustc_hash::FxHashMap;
+
+use super::Flavor;
+use super::member::{LOOSE, Local, Member, agree, failure_of};
+use crate::error::{Error, Result};
+use crate::memory::heap::{self, Location};
+use crate::memory::{Block, Control, Presence};
+use crate::protocol::Neighbour;
+use crate::trace::event;
+use crate::transport::Comm;
+
+/// The segments of a shared window that need not touch start on pages of their own.
+const SEGMENT_ALIGN: usize = 4096;
+
+/// The ranks that map each other, by rising rank.
+pub(super) type Group = (Vec<Neighbour>, Vec<&'static Presence>);
+
+/// Has rank 0 allocate all segments of a shared window, and gives each member its location.
+pub(super) fn place_segments(
+    comm: Comm,
+    rank: usize,
+    members: &mut [Member],
+    local: &mut Local,
+) -> Result<()> {
+    if members.iter().any(|member| member.group != members[0].group) {
+        return Err(Error::NotShareable("its ranks are on different hosts"));
+    }
+    let is_loose = members.iter().all(|member| member.placement & LOOSE != 0);
+    let align = members
+        .iter()
+        .map(|member| 1usize << (member.placement & !LOOSE))
+        .max()
+        .expect("this rank");
+    let step = if is_loose { align.max(SEGMENT_ALIGN) } else { 1 };
+    let mut total = 0usize;
+    let place = |member: &Member| {
+        let start = total.checked_next_multiple_of(step).unwrap_or(usize::MAX);
+        total = start.saturating_add(member.extent.bytes);
+        start
+    };
+    let starts: Vec<_> = members.iter().map(place).collect();
+    let block = (rank == 0).then(|| Block::new(total, align.max(step))).transpose();
+    let location = block
+        .as_ref()
+        .ok()
+        .and_then(Option::as_ref)
+        .map_or_else(Location::default, Block::location);
+    let failures = comm.all_gather(failure_of(&block))?;
+    local.memory = agree(block, failures)?;
+    local.base = local.memory.as_ref().map_or(local.base, Block::as_ptr);
+    let location = comm.all_gather(location)?[0];
+    if members.len() > 1 && !(location.exists() && members.iter().all(Member::is_mappable)) {
+        return Err(Error::NotShareable("the system gives no shared memory"));
+    }
+    members
+        .iter_mut()
+        .zip(starts)
+        .for_each(|(member, start)| member.memory = location.moved(start));
+    Ok(())
+}
+
+/// Maps the members of one group.
+fn map_group(members: &[Member], group: u32) -> io::Result<Group> {
+    let group = || (0..).zip(members).filter(|(_, member)| member.group == group);
+    let size = group().count();
+    let map = |(rank, member): (u32, &Member)| {
+        let base =
+            if member.memory.exists() { heap::map(member.memory)?.expose_provenance() } else { 0 };
+        // SAFETY: the member made these for this window's group, and keeps its control block
+        // until this rank has departed.
+        let (control, presence) = unsafe {
+            (Control::at(heap::map(member.control)?, size), Presence::map(member.presence)?)
+        };
+        Ok((Neighbour { rank, base, extent: member.extent, control }, presence))
+    };
+    group().map(map).collect()
+}
+
+/// Collective. Returns the group of `own` unless that stays alone, and whether any two ranks map
+/// each other.
+pub(super) fn map_groups(
+    comm: Comm,
+    members: &[Member],
+    own: &Member,
+) -> Result<(Option<Group>, bool)> {
+    // A group maps if it has several members, and all of them can be mapped.
+    let mut groups = FxHashMap::<u32, (usize, bool)>::default();
+    for member in members {
+        let (size, mappable) = groups.entry(member.group).or_insert((0, true));
+        (*size, *mappable) = (*size + 1, *mappable && member.is_mappable());
+    }
+    let maps = |&(size, mappable): &(usize, bool)| size > 1 && mappable;
+    if !groups.values().any(maps) {
+        return Ok((None, false));
+    }
+    let attempt = maps(&groups[&own.group]).then(|| map_group(members, own.group)).transpose();
+    let attempt =
+        attempt.inspect_err(|error| event!(WARN, %error, "cannot map a neighbour's memory"));
+    if !comm.all_gather(u8::from(attempt.is_ok()))?.contains(&0) {
+        Ok((attempt.ok().flatten(), true))
+    } else if own.flavor == Flavor::Shared as u8 {
+        Err(Error::NotShareable("a rank cannot map the memory of another"))
+    } else {
+        Ok((None, false))
+    }
+}
