@@ -71,7 +71,7 @@ static void apply(MPI_Datatype type, MPI_Op op, char *operands, char *old) {
     }
 
 static void c_types(void) {
-    INTEGER(char, MPI_CHAR) INTEGER(signed char, MPI_SIGNED_CHAR)
+    INTEGER(char, MPI_CHAR) INTEGER(wchar_t, MPI_WCHAR) INTEGER(signed char, MPI_SIGNED_CHAR)
     INTEGER(unsigned char, MPI_UNSIGNED_CHAR) INTEGER(short, MPI_SHORT)
     INTEGER(unsigned short, MPI_UNSIGNED_SHORT) INTEGER(int, MPI_INT)
     INTEGER(unsigned, MPI_UNSIGNED) INTEGER(long, MPI_LONG)
