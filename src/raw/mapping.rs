@@ -13,9 +13,6 @@ use crate::protocol::Neighbour;
 use crate::trace::event;
 use crate::transport::Comm;
 
-/// The segments of a shared window that need not touch start on pages of their own.
-const SEGMENT_ALIGN: usize = 4096;
-
 /// The ranks that map each other, by rising rank.
 pub(super) type Group = (Vec<Neighbour>, Vec<&'static Presence>);
 
@@ -35,7 +32,8 @@ pub(super) fn place_segments(
         .map(|member| 1usize << (member.placement & !LOOSE))
         .max()
         .expect("this rank");
-    let step = if is_loose { align.max(SEGMENT_ALIGN) } else { 1 };
+    // Segments that need not touch start on pages of their own.
+    let step = if is_loose { align.max(rustix::param::page_size()) } else { 1 };
     let mut total = 0usize;
     let place = |member: &Member| {
         let start = total.checked_next_multiple_of(step).unwrap_or(usize::MAX);

@@ -1,5 +1,6 @@
 /* What hangs on a window: attributes, names, groups, hints, handles and shared memory. */
 #include "check.h"
+#include <unistd.h>
 
 static void *attribute(MPI_Win win, int key) {
     void *value;
@@ -176,6 +177,7 @@ static void empty_segment_apart(void) {
     MPI_Win_allocate_shared(rank, 1, info, MPI_COMM_WORLD, &mine, &win);
     MPI_Win_shared_query(win, rank, &bytes, &unit, &queried);
     CHECK(queried == mine && bytes == rank && (mine == NULL) == (rank == 0));
+    CHECK((uintptr_t)mine % sysconf(_SC_PAGESIZE) == 0);
     MPI_Win_free(&win);
     MPI_Info_free(&info);
 }
