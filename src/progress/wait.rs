@@ -1,6 +1,5 @@
 //! Waiting: driving the engines without keeping the core from those who need it.
 
-use std::io::{self, Write};
 use std::time::{Duration, Instant};
 use std::{hint, mem};
 
@@ -8,7 +7,7 @@ use super::company::HOGGED;
 use super::{Company, Progress};
 use crate::error::Result;
 use crate::sync::{Thread, thread};
-use crate::trace::event;
+use crate::trace::{event, print_line};
 use crate::transport::Effort;
 
 /// When a wait first polls thoroughly, and up to where the gap doubles.
@@ -109,9 +108,8 @@ impl Progress {
         self.print(&format!("still waiting after {:.1} s: {description}", waited.as_secs_f64()));
     }
 
-    /// Prints a line to standard error in one write, so that ranks do not interleave.
+    /// Prints a line to standard error, after the name of this process.
     pub fn print(&self, line: &str) {
-        // A closed standard error is no reason to fail.
-        let _ = io::stderr().write_all(format!("{}: {line}\n", self.name).as_bytes());
+        print_line(&format!("{}: {line}", self.name));
     }
 }

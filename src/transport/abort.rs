@@ -1,20 +1,20 @@
 //! Ending the job with a message that the user gets to see.
 
-use std::io::{self, Write};
+use std::io;
 use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
 use rustix::fs::{FileType, fstat};
 
 use super::Comm;
+use crate::trace::print_line;
 
 /// A launcher that has not read by then has stopped reading.
 const READER_PATIENCE: Duration = Duration::from_secs(5);
 
 /// Prints `message` and ends the job of `comm`, or without one this process.
 pub fn abort(comm: Option<Comm>, message: &str) -> ! {
-    // Nothing is left to do about a closed standard error.
-    let _ = io::stderr().write_all(format!("{message}\n").as_bytes());
+    print_line(message);
     // MPICH's launcher exits as soon as it hears of an abort, and drops what it has not read.
     wait_until_read(io::stdout());
     wait_until_read(io::stderr());

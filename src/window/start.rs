@@ -11,6 +11,7 @@ use mpi::traits::AsRaw;
 
 use super::exit::finalize_at_exit;
 use crate::raw::Runtime;
+use crate::trace::print_line;
 use crate::{Error, Result, Settings, Stats};
 
 static STARTED: AtomicBool = AtomicBool::new(false);
@@ -39,9 +40,8 @@ pub struct Farside {
 /// ```
 pub fn run<R>(program: impl FnOnce(&Farside) -> Result<R, Box<dyn std::error::Error>>) -> R {
     let fail = |error: Error, universe: Option<Universe>| -> ! {
-        // In one write, and before any rank can exit and have the launcher end the others.
-        let line = format!("farside: {error}\n");
-        eprint!("{line}");
+        // Before any rank can exit and have the launcher end the others.
+        print_line(&format!("farside: {error}"));
         drop(universe);
         std::process::exit(1)
     };

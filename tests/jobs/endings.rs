@@ -6,7 +6,7 @@ use std::process::Stdio;
 use std::sync::{Arc, Barrier};
 use std::task::{self, Wake};
 use std::time::{Duration, Instant};
-use std::{env, fs, mem, thread};
+use std::{env, fs, io, mem, thread};
 
 use farside::LockKind::Exclusive;
 use farside::{Error, Farside, Result, Settings, mpi};
@@ -85,6 +85,7 @@ fn one_rank_returns_early() -> Result<()> {
 fn one_rank_skips_a_meeting() -> Result<()> {
     let cx = Context::start()?;
     let window = cx.allocate::<u8>(1)?;
+    let _kept_from_other_threads = io::stderr().lock();
     let go_on = || if cx.rank == 1 { Err(Error::Argument(LAST_WORDS.into())) } else { Ok(()) };
     window.fence(|_| Ok(()))?;
     match env::var("SKIPPED").unwrap().as_str() {
