@@ -5,7 +5,7 @@
 
 use std::cell::Cell;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::Acquire;
 use std::sync::mpsc::{self, RecvTimeoutError, Sender};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
@@ -43,8 +43,15 @@ fn has_unmet_peer(progress: &Progress, site: &Site, kind: BarrierKind) -> bool {
     if site.has_remote_peers() {
         return progress.any_endpoint(|endpoint| endpoint.has_unmet_peer(site.id, kind));
     }
-    let previous_rank = site.own.control.header.arrivals[kind as usize][0].load(Relaxed);
+    let previous_rank = site.own.control.header.arrivals[kind as usize][0].load(Acquire);
     site.ranks.len() > 1 && previous_rank.wrapping_sub(site.barriers(kind)) as i32 > 0
+}
+
+/// Whether this rank has gone no further than the closing fence, since it had counted `fences`.
+/// After that another thread may open a new epoch, and take the steps that peers wait in.
+fn is_still_leaving(site: &Site, fences: u32) -> bool {
+    // A barrier in memory counts once it is entered, and one of messages once it has ended.
+    site.barriers(BarrierKind::Fence).wrapping_sub(fences) <= u32::from(!site.has_remote_peers())
 }
 
 /// A thread that looks for stranded peers until this is dropped.
@@ -58,10 +65,13 @@ impl Window {
     pub(crate) fn look_out(&self, left: Left, error: &Error) -> Lookout {
         let (runtime, port, error) = (self.runtime().clone(), self.port.clone(), error.clone());
         let (since, mut patience) = (Instant::now(), self.progress().stall_after);
+        let fences = self.site().barriers(BarrierKind::Fence);
         let (stop, stopped) = mpsc::channel();
         let looking = thread::Builder::new().spawn(move || {
             while stopped.recv_timeout(INTERVAL) == Err(RecvTimeoutError::Timeout) {
-                if left.strands_a_peer(port.progress(), &port.site) {
+                if left.strands_a_peer(port.progress(), &port.site)
+                    && is_still_leaving(&port.site, fences)
+                {
                     runtime
                         .abort(&format!("{error}; ending the job, as others wait for this rank"));
                 }

@@ -22,6 +22,7 @@ pub const PROGRAMS: &[Program] = named![
     one_rank_returns_early,
     one_rank_skips_a_meeting,
     one_rank_is_merely_slow,
+    another_thread_takes_the_next_steps,
     the_engine_fails,
     finalize_with_work_open,
     finalize_with_long_transfers_queued,
@@ -115,6 +116,38 @@ fn one_rank_is_merely_slow() -> Result<()> {
         assert_fails!(outcome, Error::Argument(_));
     }
     window.lock(Exclusive, 1, |epoch| epoch.write_value(1, 1, 0))
+}
+
+/// Rank 1 leaves a series of steps with an error, and is held up on its way out by its subscriber.
+/// Meanwhile another of its threads is late to a step of the next series.
+fn another_thread_takes_the_next_steps() -> Result<()> {
+    let cx = Context::start()?;
+    let window = cx.allocate::<u8>(1)?;
+    let dawdle = |times| thread::sleep(times * Duration::from_millis(300));
+    if cx.rank != 1 {
+        window.fence_steps(|_| Ok(()))?;
+        return window.fence_steps(|steps| steps.step(|_| Ok(())));
+    }
+    let slow_writer = move || {
+        dawdle(1);
+        io::sink()
+    };
+    let subscriber = tracing_subscriber::fmt().with_max_level(tracing::Level::DEBUG);
+    let take_a_late_step = || {
+        window.fence_steps(|steps| {
+            dawdle(2);
+            steps.step(|_| Ok(()))
+        })
+    };
+    thread::scope(|scope| {
+        let _slow = tracing::subscriber::set_default(subscriber.with_writer(slow_writer).finish());
+        let failed = window.fence_steps(|_| -> Result<()> {
+            scope.spawn(|| take_a_late_step().unwrap());
+            Err(Error::Argument(LAST_WORDS.into()))
+        });
+        assert_fails!(failed, Error::Argument(_));
+    });
+    Ok(())
 }
 
 /// A waker is the one piece of a program that Farside's own thread runs.
@@ -335,6 +368,7 @@ pub fn trials() -> Vec<Trial> {
         }));
         trials.push(trial(format!("endings::a_slow_rank_ends_nothing_{name}"), move || {
             job(ranks, peers, "one_rank_is_merely_slow").succeeds();
+            job(ranks, peers, "another_thread_takes_the_next_steps").succeeds();
         }));
     }
     for (place, peers) in PLACES.into_iter().zip([Peers::Messages, Peers::Mapped].repeat(4)) {
