@@ -104,8 +104,8 @@ impl Progress {
 
     #[cold]
     pub fn report_stall(&self, waited: Duration, description: &str) {
-        event!(WARN, ?waited, "stalled: {description}");
         self.print(&format!("still waiting after {:.1} s: {description}", waited.as_secs_f64()));
+        event!(WARN, ?waited, "stalled: {description}");
     }
 
     /// Prints a line to standard error, after the name of this process.

@@ -7,7 +7,7 @@ use std::cell::Cell;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Acquire;
 use std::sync::mpsc::{self, RecvTimeoutError, Sender};
-use std::thread::{self, JoinHandle};
+use std::thread;
 use std::time::{Duration, Instant};
 
 use super::{Runtime, Window};
@@ -54,8 +54,11 @@ fn is_still_leaving(site: &Site, fences: u32) -> bool {
     site.barriers(BarrierKind::Fence).wrapping_sub(fences) <= u32::from(!site.has_remote_peers())
 }
 
-/// A thread that looks for stranded peers until this is dropped.
-pub(crate) struct Lookout(Option<(Sender<()>, JoinHandle<()>)>);
+/// A thread that looks for stranded peers until this is dropped. Nobody joins it, as its report may
+/// be in a subscriber that waits for a lock of the thread that drops this.
+pub(crate) struct Lookout {
+    _stop: Sender<()>,
+}
 
 impl Window {
     /// For a rank that `error` has driven out of something, and that is about to wait for its
@@ -67,7 +70,8 @@ impl Window {
         let (since, mut patience) = (Instant::now(), self.progress().stall_after);
         let fences = self.site().barriers(BarrierKind::Fence);
         let (stop, stopped) = mpsc::channel();
-        let looking = thread::Builder::new().spawn(move || {
+        // Without a thread there is still the stall report.
+        let _detached = thread::Builder::new().spawn(move || {
             while stopped.recv_timeout(INTERVAL) == Err(RecvTimeoutError::Timeout) {
                 if left.strands_a_peer(port.progress(), &port.site)
                     && is_still_leaving(&port.site, fences)
@@ -84,18 +88,7 @@ impl Window {
                 }
             }
         });
-        // Without a thread there is still the stall report.
-        Lookout(looking.ok().map(|thread| (stop, thread)))
-    }
-}
-
-impl Drop for Lookout {
-    fn drop(&mut self) {
-        if let Some((stop, thread)) = self.0.take() {
-            drop(stop);
-            // A panic there has been printed, and has cost nothing but the watch.
-            let _ = thread.join();
-        }
+        Lookout { _stop: stop }
     }
 }
 

@@ -12,8 +12,12 @@ use libtest_mimic::Trial;
 use crate::context::{Context, Peers, assert_fails, on_threads};
 use crate::{Program, job, named, trial};
 
-pub const PROGRAMS: &[Program] =
-    named![stall_in_every_way, trace_an_epoch, trace_to_a_writer_that_panics];
+pub const PROGRAMS: &[Program] = named![
+    stall_in_every_way,
+    stall_with_the_streams_locked,
+    trace_an_epoch,
+    trace_to_a_writer_that_panics
+];
 
 /// Each is the name of a window on which rank 1 keeps rank 0 waiting, and what the report must say.
 const STALLS: [(&str, &[&str]); 6] = [
@@ -106,6 +110,21 @@ fn stall_in_every_way() -> Result<()> {
     Ok(())
 }
 
+/// Farside's own thread reports this stall, while the thread that waits keeps the locks that both
+/// printing and the subscriber would take.
+fn stall_with_the_streams_locked() -> Result<()> {
+    tracing_subscriber::fmt().with_max_level(tracing::Level::WARN).init();
+    let cx = Context::start()?;
+    let window = cx.allocate::<u8>(1)?;
+    let _streams = (io::stdout().lock(), io::stderr().lock());
+    let failed = window.fence(|_| {
+        thread::sleep(3 * THRESHOLD * cx.rank as u32);
+        window.len_at(7)
+    });
+    assert_fails!(failed, Error::Rank { .. });
+    Ok(())
+}
+
 fn trace_an_epoch() -> Result<()> {
     let cx = Context::start()?;
     let window = cx.allocate::<u8>(1)?;
@@ -140,6 +159,10 @@ pub fn trials() -> Vec<Trial> {
     vec![
         trial("reports::stalls_mapped", || stalls_are_reported_once(Peers::Mapped)),
         trial("reports::stalls_messages", || stalls_are_reported_once(Peers::Messages)),
+        trial("reports::a_stall_report_holds_up_no_thread", || {
+            let job = job(2, Peers::Mapped, "stall_with_the_streams_locked");
+            job.env("FARSIDE_STALL_SECONDS", THRESHOLD.as_secs_f64().to_string()).succeeds();
+        }),
         trial("reports::statistics_at_finalize", || {
             let outcome =
                 job(2, Peers::Messages, "first::main").env("FARSIDE_STATS", "1").succeeds();
