@@ -1,6 +1,7 @@
 //! One process's end of the protocol: routes each input to the state machines of its window.
 
 use std::ops::Range;
+use std::ptr;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
@@ -335,12 +336,14 @@ impl Endpoint {
     }
 
     /// Whether a peer is in a barrier of this `kind` that this rank has not entered. Fences count
-    /// in all their forms.
-    pub fn has_unmet_peer(&self, id: WindowId, kind: BarrierKind) -> bool {
-        self.windows.get(id).is_some_and(|window| {
-            window.barriers[kind as usize].has_unmet_partner()
-                || (kind == BarrierKind::Fence && window.target.has_unmet_origin())
-        })
+    /// in all their forms. It takes a site, as windows of different networks can have the same id.
+    pub fn has_unmet_peer(&self, site: &Site, kind: BarrierKind) -> bool {
+        self.windows.get(site.id).filter(|window| ptr::eq(&*window.site, site)).is_some_and(
+            |window| {
+                window.barriers[kind as usize].has_unmet_partner()
+                    || (kind == BarrierKind::Fence && window.target.has_unmet_origin())
+            },
+        )
     }
 
     /// For stall reports: the rank that a barrier is waiting to hear from.

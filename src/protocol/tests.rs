@@ -176,6 +176,17 @@ fn a_damaged_frame_is_an_error_and_never_a_panic_or_a_wild_write() {
 }
 
 #[test]
+fn a_peer_in_a_barrier_waits_for_no_window_of_another_network() {
+    let [own, foreign] = [(); 2].map(|()| Blueprint::new(2, 1).parts().swap_remove(0));
+    assert_eq!(own.site.id, foreign.site.id);
+    let (mut endpoint, kind) = (Endpoint::new(TINY, Arc::new(Tags::new(2))), BarrierKind::Plain);
+    endpoint.register(own.site.clone()).unwrap();
+    endpoint.handle_frame(1, &encoded(Message::Barrier { kind, round: 0 })).unwrap();
+    assert!(endpoint.has_unmet_peer(&own.site, kind));
+    assert!(!endpoint.has_unmet_peer(&foreign.site, kind));
+}
+
+#[test]
 fn ranks_map_to_their_addresses_and_back() {
     for_each_seed(1000, |seed| {
         let random = &mut Rng::with_seed(seed);

@@ -41,7 +41,7 @@ impl Left {
 
 fn has_unmet_peer(progress: &Progress, site: &Site, kind: BarrierKind) -> bool {
     if site.has_remote_peers() {
-        return progress.any_endpoint(|endpoint| endpoint.has_unmet_peer(site.id, kind));
+        return progress.any_endpoint(|endpoint| endpoint.has_unmet_peer(site, kind));
     }
     let previous_rank = site.own.control.header.arrivals[kind as usize][0].load(Acquire);
     site.ranks.len() > 1 && previous_rank.wrapping_sub(site.barriers(kind)) as i32 > 0
