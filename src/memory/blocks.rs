@@ -1,10 +1,14 @@
 //! The loop over the blocks of two spans, and copying with it.
 
+use std::mem::MaybeUninit;
 use std::ptr;
 
 /// Past the size of the second cache, glibc gives up the CPU's string instruction for a loop that
 /// is a fifth slower. So long blocks are copied in stretches.
 const STRETCH: usize = 256 << 10;
+
+const FEW: usize = 4;
+pub(super) const SHORT: usize = 32;
 
 const LINE: usize = 64;
 /// What a set of the first cache holds, at the least.
@@ -48,7 +52,12 @@ impl Blocks {
     /// Calls `visit` with the two starts of each pair of blocks.
     #[inline(always)]
     pub fn each(&self, visit: impl Fn(*mut u8, *const u8)) {
-        let (mut to, mut from, rounds) = (self.to, self.from, self.pacing());
+        self.each_paced(self.pacing(), visit);
+    }
+
+    #[inline(always)]
+    fn each_paced(&self, rounds: u32, visit: impl Fn(*mut u8, *const u8)) {
+        let (mut to, mut from) = (self.to, self.from);
         let mut idle = [0u64; 5];
         for _ in 0..self.count {
             visit(to, from);
@@ -61,17 +70,34 @@ impl Blocks {
         }
     }
 
+    /// Whether a plain loop beats choosing a better one.
+    #[inline(always)]
+    pub fn are_few_and_short(&self) -> bool {
+        self.count <= FEW && self.len <= SHORT
+    }
+
+    /// [`each`](Self::each) for blocks that are few.
+    #[inline(always)]
+    pub fn each_of_few(&self, visit: impl Fn(*mut u8, *const u8)) {
+        self.each_paced(0, visit);
+    }
+
     /// # Safety
     /// The blocks must be valid memory. They may overlap.
-    #[inline(always)]
+    // Not in debug builds, whose stack frames would grow with every copy of it.
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub unsafe fn copy(&self) {
-        // SAFETY: the caller's promise. A constant length turns the call into one move.
+        // SAFETY: the caller's promise.
         unsafe {
-            match (self.count, self.len) {
-                (1, 8) => ptr::copy(self.from, self.to, 8),
-                (1, 4) => ptr::copy(self.from, self.to, 4),
-                (1, len @ ..=STRETCH) => ptr::copy(self.from, self.to, len),
-                _ => self.copy_slowly(),
+            if self.are_few_and_short() {
+                self.each_of_few(
+                    #[inline(always)]
+                    |to, from| copy_short(from, to, self.len),
+                );
+            } else if self.count == 1 && self.len <= STRETCH {
+                ptr::copy(self.from, self.to, self.len);
+            } else {
+                self.copy_slowly();
             }
         }
     }
@@ -93,6 +119,8 @@ impl Blocks {
             8 => each!(8),
             16 => each!(16),
             32 => each!(32),
+            // SAFETY: the caller's promise.
+            len @ ..SHORT => self.each(|to, from| unsafe { copy_short(from, to, len) }),
             len @ ..=STRETCH => each!(len),
             len => self.each(|to, from| {
                 for at in (0..len).step_by(STRETCH) {
@@ -101,5 +129,35 @@ impl Blocks {
                 }
             }),
         }
+    }
+}
+
+/// `ptr::copy` of up to `SHORT` bytes without a call. A constant length makes it one move.
+///
+/// # Safety
+/// As for `ptr::copy`.
+#[inline(always)]
+unsafe fn copy_short(from: *const u8, to: *mut u8, len: usize) {
+    // The first and the last word, which may overlap, cover all the bytes.
+    macro_rules! ends {
+        ($word:ty) => {
+            // SAFETY: the caller's promise; `len` is at least a word.
+            unsafe {
+                let (from, to) =
+                    (from.cast::<MaybeUninit<$word>>(), to.cast::<MaybeUninit<$word>>());
+                let last = len - size_of::<$word>();
+                let words = (from.read_unaligned(), from.byte_add(last).read_unaligned());
+                to.write_unaligned(words.0);
+                to.byte_add(last).write_unaligned(words.1);
+            }
+        };
+    }
+    match len {
+        8..=16 => ends!(u64),
+        17.. => ends!(u128),
+        4.. => ends!(u32),
+        2.. => ends!(u16),
+        1 => ends!(u8),
+        0 => {}
     }
 }

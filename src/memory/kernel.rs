@@ -6,7 +6,7 @@ use std::ops::{Add, Mul, Sub};
 use half::f16;
 use multiversion::multiversion;
 
-use super::blocks::Blocks;
+use super::blocks::{Blocks, SHORT};
 use super::span::{Sink, Source};
 use super::{Element, Op};
 use crate::error::{Error, Result};
@@ -59,17 +59,18 @@ impl Kernel {
     }
 
     /// `target = target op operand`, on the whole elements of each block.
-    #[inline(always)]
+    // Not in debug builds, whose stack frames would grow with every copy of it.
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn apply(self, target: Sink<'_>, operand: Source<'_>) {
         let blocks = target.paired_with(operand);
-        let is_word = blocks.len == 8 && blocks.count == 1;
+        let is_little = blocks.are_few_and_short();
         // SAFETY: the spans are valid for these blocks.
         unsafe {
             match (self.op, self.element) {
-                (Op::Sum, Element::I64 | Element::U64) if is_word => {
-                    combine_one(blocks.to, blocks.from, u64::wrapping_add);
+                (Op::Sum, Element::I64 | Element::U64) if is_little => {
+                    combine_few(&blocks, u64::wrapping_add);
                 }
-                (Op::Sum, Element::F64) if is_word => combine_one(blocks.to, blocks.from, f64::add),
+                (Op::Sum, Element::F64) if is_little => combine_few(&blocks, f64::add),
                 _ => self.dispatch(&blocks),
             }
         }
@@ -132,28 +133,60 @@ unsafe fn combine_one<T>(to: *mut u8, from: *const u8, combine: impl Fn(T, T) ->
 }
 
 #[inline(always)]
-unsafe fn combine_each<T>(blocks: &Blocks, combine: impl Fn(T, T) -> T + Copy) {
-    let elements = blocks.len / size_of::<T>();
-    if elements == 1 {
-        // SAFETY: the block is the element.
-        return blocks.each(|to, from| unsafe { combine_one(to, from, combine) });
+unsafe fn combine_block<T>(
+    to: *mut u8,
+    from: *const u8,
+    elements: usize,
+    combine: impl Fn(T, T) -> T + Copy,
+) {
+    for at in (0..elements).map(|index| index * size_of::<T>()) {
+        // SAFETY: the element lies within the block.
+        unsafe { combine_one(to.add(at), from.add(at), combine) }
     }
-    blocks.each(
+}
+
+/// For blocks that are few and short.
+#[inline(always)]
+unsafe fn combine_few<T>(blocks: &Blocks, combine: impl Fn(T, T) -> T + Copy) {
+    // The bound tells the compiler not to vectorise.
+    let elements = blocks.len.min(SHORT) / size_of::<T>();
+    // SAFETY: the caller's promise.
+    blocks.each_of_few(
         #[inline(always)]
-        |to, from| {
-            for at in (0..elements).map(|index| index * size_of::<T>()) {
-                // SAFETY: the element lies within its block.
-                unsafe { combine_one(to.add(at), from.add(at), combine) }
-            }
-        },
+        |to, from| unsafe { combine_block(to, from, elements, combine) },
     );
 }
 
-/// AArch64 needs no second version: NEON is part of its baseline.
-#[multiversion(targets("x86_64+avx512f+avx512bw+avx512dq+avx512vl", "x86_64+avx2"))]
-unsafe fn vectorised<T, F: Fn(T, T) -> T + Copy>(blocks: &Blocks, combine: F) {
+#[inline(always)]
+unsafe fn combine_each<T>(blocks: &Blocks, combine: impl Fn(T, T) -> T + Copy) {
     // SAFETY: the caller's promise.
-    unsafe { combine_each(blocks, combine) }
+    unsafe {
+        match blocks.len / size_of::<T>() {
+            1 => blocks.each(|to, from| combine_one(to, from, combine)),
+            elements => blocks.each(
+                #[inline(always)]
+                |to, from| combine_block(to, from, elements, combine),
+            ),
+        }
+    }
+}
+
+#[inline(always)]
+unsafe fn vectorised<T>(blocks: &Blocks, combine: impl Fn(T, T) -> T + Copy) {
+    /// AArch64 needs no second version: NEON is part of its baseline.
+    #[multiversion(targets("x86_64+avx512f+avx512bw+avx512dq+avx512vl", "x86_64+avx2"))]
+    unsafe fn widest<T, F: Fn(T, T) -> T + Copy>(blocks: &Blocks, combine: F) {
+        // SAFETY: the caller's promise.
+        unsafe { combine_each(blocks, combine) }
+    }
+    // SAFETY: the caller's promise.
+    unsafe {
+        if blocks.count == 1 && blocks.len == size_of::<T>() {
+            combine_one(blocks.to, blocks.from, combine);
+        } else {
+            widest(blocks, combine);
+        }
+    }
 }
 
 unsafe fn extreme<T: PartialOrd>(blocks: &Blocks, op: Op) {

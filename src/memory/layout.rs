@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use super::cursor::Cursor;
 use crate::error::{Error, Result};
 
 /// `count` blocks of `len` bytes; the first starts at `offset` and each next one `stride` further.
@@ -30,7 +31,7 @@ impl Run {
     }
 
     /// The same bytes as one block, if the blocks touch. The total must fit `usize`.
-    fn joined(self) -> Self {
+    pub(super) fn joined(self) -> Self {
         if self.count == 1 || usize::try_from(self.stride) == Ok(self.len) {
             Self::block(self.offset, self.len * self.count)
         } else {
@@ -39,7 +40,8 @@ impl Run {
     }
 
     /// `times` copies of the run, `step` apart, if they form one run. The total must fit `usize`.
-    fn folded(self, times: usize, step: isize) -> Option<Self> {
+    #[inline]
+    pub(super) fn folded(self, times: usize, step: isize) -> Option<Self> {
         if times == 1 {
             Some(self)
         } else if self.count == 1 {
@@ -69,8 +71,9 @@ pub struct Layout {
     runs: Vec<Run>,
     bytes: usize,
     bounds: Range<i128>,
-    /// Divides the length of every block but those of the last run, which may still grow.
+    /// Divides the length of every block; and that of those before the last run, which may grow.
     granule: usize,
+    settled_granule: usize,
 }
 
 impl Layout {
@@ -95,6 +98,7 @@ impl Layout {
         while let Some(run) = cursor.take_bytes(usize::MAX) {
             self.append(run);
         }
+        self.granule = gcd(self.settled_granule, self.runs.last().map_or(0, |last| last.len));
         Ok(())
     }
 
@@ -112,7 +116,7 @@ impl Layout {
                 *last = Run { count: last.count + run.count, stride, ..*last };
                 return;
             }
-            self.granule = gcd(self.granule, last.len);
+            self.settled_granule = gcd(self.settled_granule, last.len);
         }
         self.runs.push(run);
     }
@@ -154,7 +158,13 @@ pub(crate) struct Measure {
     pub granule: usize,
 }
 
+#[cold]
+fn too_large() -> Error {
+    Error::Argument("the layout is larger than the address space".into())
+}
+
 impl Measure {
+    #[inline(always)]
     fn checked(bytes: Option<usize>, bounds: Range<i128>, granule: usize) -> Result<Self> {
         let fits = |value: i128| isize::try_from(value).is_ok();
         let reach = bounds.end.saturating_sub(bounds.start);
@@ -165,138 +175,28 @@ impl Measure {
             {
                 Ok(Self { bytes, bounds, granule })
             }
-            _ => Err(Error::Argument("the layout is larger than the address space".into())),
+            _ => Err(too_large()),
         }
     }
 }
 
 impl Shape<'_> {
+    #[inline(always)]
     pub(crate) fn measure(&self) -> Result<Measure> {
         match *self {
             Self::Bytes(len) => Measure::checked(Some(len), 0..len as i128, len),
-            Self::Strided(run) => {
-                Measure::checked(run.len.checked_mul(run.count), run.bounds(), run.len)
+            Self::Repeated { layout, count: 1, .. } => {
+                let Layout { bytes, granule, .. } = *layout;
+                Ok(Measure { bytes, bounds: layout.bounds.clone(), granule })
             }
             Self::Repeated { layout, count, extent } => Measure::checked(
                 layout.bytes.checked_mul(count),
                 repeated(layout.bounds.clone(), count, extent),
-                layout.runs.last().map_or(0, |last| gcd(last.len, layout.granule)),
+                layout.granule,
             ),
-        }
-    }
-}
-
-/// Walks a measured shape in pieces of the caller's choosing.
-#[derive(Clone)]
-pub(crate) struct Cursor<'a> {
-    /// What is left of the current run; its count is zero only at the end of the shape.
-    run: Run,
-    /// Bytes already taken from the first block of `run`.
-    taken: usize,
-    runs: &'a [Run],
-    next: usize,
-    /// Copies of `runs` still to walk, the current one included.
-    copies: usize,
-    shift: isize,
-    extent: isize,
-}
-
-impl<'a> Cursor<'a> {
-    pub fn new(shape: Shape<'a>, shift: isize) -> Self {
-        let mut cursor =
-            Self { run: Run::default(), taken: 0, runs: &[], next: 0, copies: 0, shift, extent: 0 };
-        let only = match shape {
-            Shape::Bytes(len) => Run::block(0, len),
-            Shape::Strided(run) => run.joined(),
-            Shape::Repeated { layout, count, extent } => {
-                if let [run] = layout.runs[..]
-                    && let Some(run) = run.folded(count, extent)
-                {
-                    run
-                } else {
-                    let copies = if layout.runs.is_empty() { 0 } else { count };
-                    cursor = Self { runs: &layout.runs, copies, extent, ..cursor };
-                    cursor.load_next_run();
-                    return cursor;
-                }
+            Self::Strided(run) => {
+                Measure::checked(run.len.checked_mul(run.count), run.bounds(), run.len)
             }
-        };
-        if only.len > 0 {
-            cursor.run = Run { offset: only.offset.wrapping_add(shift), ..only };
-        }
-        cursor
-    }
-
-    #[inline]
-    fn load_next_run(&mut self) {
-        if self.copies == 0 {
-            return;
-        }
-        let run = self.runs[self.next];
-        self.run = Run { offset: run.offset.wrapping_add(self.shift), ..run };
-        self.next += 1;
-        if self.next == self.runs.len() {
-            self.next = 0;
-            self.copies -= 1;
-            self.shift = self.shift.wrapping_add(self.extent);
         }
     }
-
-    /// The length of the next block, or `None` at the end.
-    #[inline]
-    pub fn block_len(&self) -> Option<usize> {
-        (self.run.count > 0).then_some(self.run.len - self.taken)
-    }
-
-    /// How many evenly spaced blocks of `len` bytes come next; `len` is at most `block_len`.
-    #[inline]
-    pub fn blocks_of(&self, len: usize) -> usize {
-        if len == self.run.len { self.run.count } else { quotient(self.run.len - self.taken, len) }
-    }
-
-    /// Takes `count` blocks of `len` bytes, as `blocks_of` allows.
-    #[inline]
-    pub fn take(&mut self, len: usize, count: usize) -> Run {
-        let offset = self.run.offset.wrapping_add_unsigned(self.taken);
-        if len == self.run.len {
-            let stride = self.run.stride;
-            self.skip_blocks(count);
-            return Run { offset, len, count, stride };
-        }
-        self.taken += len * count;
-        assert!(self.taken <= self.run.len, "took more than the block holds");
-        if self.taken == self.run.len {
-            self.taken = 0;
-            self.skip_blocks(1);
-        }
-        Run { offset, len, count, stride: len as isize }
-    }
-
-    #[inline]
-    fn skip_blocks(&mut self, count: usize) {
-        self.run.count = self.run.count.checked_sub(count).expect("took more than the run holds");
-        self.run.offset =
-            self.run.offset.wrapping_add(self.run.stride.wrapping_mul(count as isize));
-        if self.run.count == 0 {
-            self.load_next_run();
-        }
-    }
-
-    /// Takes the longest run of at most `limit` bytes; `limit` is not zero.
-    #[inline]
-    pub fn take_bytes(&mut self, limit: usize) -> Option<Run> {
-        let len = self.block_len()?.min(limit);
-        Some(self.take(len, at_most(self.blocks_of(len), len, limit)))
-    }
-}
-
-#[inline]
-fn quotient(bytes: usize, len: usize) -> usize {
-    if bytes == len { 1 } else { bytes / len }
-}
-
-/// `count`, cut so that so many blocks of `len` bytes fit `limit`. Divides only when it must.
-#[inline]
-pub(crate) fn at_most(count: usize, len: usize, limit: usize) -> usize {
-    if count * len <= limit { count } else { limit / len }
 }

@@ -3,6 +3,7 @@
 mod block;
 mod blocks;
 mod control;
+mod cursor;
 mod element;
 mod exposed;
 mod gate;
@@ -17,18 +18,21 @@ mod span;
 #[cfg(all(test, not(loom)))]
 mod tests;
 mod update;
+mod walk;
 
 pub use block::Block;
 pub use control::SIGNALS;
 pub(crate) use control::{Control, Pair};
+pub(crate) use cursor::Cursor;
 pub use element::{Element, Op};
 pub(crate) use exposed::{Exposed, View};
 #[cfg(test)]
 pub(crate) use gate::Gate;
 pub(crate) use gate::Party;
 pub use kernel::Kernel;
-pub(crate) use layout::{Cursor, at_most};
+pub(crate) use layout::Measure;
 pub use layout::{Layout, Run, Shape};
 pub(crate) use presence::{Doorbell, Presence};
-pub(crate) use span::{Sink, Source, Tail, Walk};
+pub(crate) use span::{Sink, Source, Tail};
 pub(crate) use update::{MAX_SWAP_BYTES, Update};
+pub(crate) use walk::Walk;

@@ -7,7 +7,7 @@ use std::marker::PhantomData;
 use std::ptr;
 
 use super::blocks::Blocks;
-use super::layout::{Cursor, Run, Shape};
+use super::layout::Run;
 
 /// `count` blocks of `len` bytes, `stride` apart, valid for `'a`.
 #[derive(Clone, Copy, Debug)]
@@ -78,11 +78,17 @@ impl<'a, const WRITABLE: bool> Span<'a, WRITABLE> {
         head
     }
 
+    /// Consecutive bytes at offset zero, cut into blocks like this span's.
+    #[inline(always)]
+    pub(super) fn packed_run(&self) -> Run {
+        Run { offset: 0, len: self.len, count: self.count, stride: self.len as isize }
+    }
+
     /// Consecutive bytes at `start`, cut into blocks like this span's.
     #[inline(always)]
     fn packed<'b, const OTHER: bool>(&self, start: *mut u8) -> Span<'b, OTHER> {
-        let (len, count) = (self.len, self.count);
-        Span { start, len, count, stride: len as isize, memory: PhantomData }
+        let Run { len, count, stride, .. } = self.packed_run();
+        Span { start, len, count, stride, memory: PhantomData }
     }
 
     /// `bytes` as a source with blocks like this span's.
@@ -181,48 +187,5 @@ impl<'a> Sink<'a> {
             self.len += next.len;
         }
         touches
-    }
-}
-
-/// A local buffer of any shape, handed out span by span.
-#[derive(Clone)]
-pub struct Walk<'a, const WRITABLE: bool> {
-    base: *const u8,
-    cursor: Cursor<'a>,
-}
-
-impl<'a, const WRITABLE: bool> Walk<'a, WRITABLE> {
-    /// # Safety
-    /// `shape` must have been measured, and [`Span::new`] must be allowed for all of it.
-    pub unsafe fn new(base: *const u8, shape: Shape<'a>) -> Self {
-        Self { base, cursor: Cursor::new(shape, 0) }
-    }
-
-    /// # Safety
-    /// As for [`new`](Self::new), for the rest of the cursor's shape.
-    pub unsafe fn at(base: *const u8, cursor: Cursor<'a>) -> Self {
-        Self { base, cursor }
-    }
-
-    pub fn cursor(&self) -> &Cursor<'a> {
-        &self.cursor
-    }
-
-    /// The next `count` blocks of `len` bytes, as [`Cursor::blocks_of`] allows.
-    #[inline]
-    pub fn take(&mut self, len: usize, count: usize) -> Span<'static, WRITABLE> {
-        // SAFETY: the cursor yields only blocks of the shape.
-        unsafe { Span::new(self.base, self.cursor.take(len, count)) }
-    }
-
-    /// Gives the next `bytes` bytes to `visit`.
-    #[inline]
-    pub fn spans(&mut self, mut bytes: usize, mut visit: impl FnMut(Span<'static, WRITABLE>)) {
-        while bytes > 0 {
-            let run = self.cursor.take_bytes(bytes).expect("the buffer's length was checked");
-            bytes -= run.len * run.count;
-            // SAFETY: the cursor yields only blocks of the shape.
-            visit(unsafe { Span::new(self.base, run) });
-        }
     }
 }

@@ -66,9 +66,10 @@ pub struct Engine {
     pub tags: Arc<Tags>,
     /// Whether polling can achieve anything. This and the next are written under the lock.
     active: AtomicBool,
-    /// Whether a peer is known to be waiting for a poll here.
+    /// Whether there is work that no new frame announces: a transfer or a queue for a lock. Turns
+    /// trust the peephole only while this is false.
     urgent: AtomicBool,
-    /// Threads that poll at the same time may lose each other's counts.
+    /// Threads that poll at the same time may undo each other's counts; only guesses rest on it.
     pub(super) turns: Tally,
     pub(super) next: OnceLock<Arc<Self>>,
 }
@@ -82,7 +83,7 @@ pub enum Sweep {
 }
 
 /// What came of a turn.
-pub enum Turn {
+pub enum Turned {
     Worked,
     Idle,
     Taken,
@@ -94,12 +95,26 @@ impl Engine {
         let tags = Arc::new(tags);
         let endpoint = Endpoint::new(limits, tags.clone());
         let peephole = transport.peephole();
-        let (completions, listed, traffic, notes, failure, halted) = Default::default();
-        let state =
-            State { endpoint, transport, completions, listed, traffic, notes, failure, halted };
-        let (newly_listed, active, urgent, turns, next) = Default::default();
-        let state = SpinLock::new(state);
-        Self { state, newly_listed, peephole, tags, active, urgent, turns, next }
+        let state = State {
+            endpoint,
+            transport,
+            completions: Queue::default(),
+            listed: Vec::new(),
+            traffic: Traffic::default(),
+            notes: Vec::new(),
+            failure: None,
+            halted: false,
+        };
+        Self {
+            state: SpinLock::new(state),
+            newly_listed: Queue::default(),
+            peephole,
+            tags,
+            active: AtomicBool::new(false),
+            urgent: AtomicBool::new(false),
+            turns: Tally::default(),
+            next: OnceLock::new(),
+        }
     }
 
     #[inline]
@@ -138,20 +153,20 @@ impl Engine {
 
     /// Polls and drains the queue, unless the engine is taken.
     #[inline(always)]
-    pub(super) fn turn(&self, thread: &'static Thread, effort: Effort, sweep: Sweep) -> Turn {
+    pub(super) fn turn(&self, thread: &'static Thread, effort: Effort, sweep: Sweep) -> Turned {
         let turns = self.turns.get() + 1;
         let sweeps =
             sweep == Sweep::Now || (sweep == Sweep::Sometimes && turns.is_multiple_of(SWEEP_TURNS));
         let is_calm = !sweeps && effort != Effort::Thorough && !self.is_urgent();
         if is_calm && self.peephole.is_some_and(Peephole::shows_nothing) {
             self.turns.set(turns);
-            return Turn::Idle;
+            return Turned::Idle;
         }
         self.turn_locked(thread, effort, sweeps)
     }
 
     #[inline(never)]
-    fn turn_locked(&self, thread: &'static Thread, effort: Effort, sweeps: bool) -> Turn {
+    fn turn_locked(&self, thread: &'static Thread, effort: Effort, sweeps: bool) -> Turned {
         let turn = |state: &mut State| {
             self.turns.add(1);
             let report = &mut |completion| state.completions.push_mut(completion);
@@ -167,10 +182,10 @@ impl Engine {
             Ok(worked | (state.endpoint.has_lock_queues() && state.endpoint.poll_locks()?))
         };
         let Some(worked) = self.state.try_with(|state| self.guarded(state, thread, turn)) else {
-            return Turn::Taken;
+            return Turned::Taken;
         };
         self.trace();
-        worked.map_or(Turn::Failed, |worked| if worked { Turn::Worked } else { Turn::Idle })
+        worked.map_or(Turned::Failed, |worked| if worked { Turned::Worked } else { Turned::Idle })
     }
 
     /// Runs `step` unless the engine has failed, and makes its error or panic the engine's failure.

@@ -20,7 +20,7 @@ pub use engine::Engine;
 pub use ticks::Weight;
 
 use self::closed::ClosedWindows;
-use self::engine::{Sweep, Turn};
+use self::engine::{Sweep, Turned};
 use crate::error::{Error, Result};
 use crate::memory::Doorbell;
 use crate::protocol::Endpoint;
@@ -129,10 +129,10 @@ impl Progress {
                 continue;
             }
             match engine.turn(thread, effort, sweep) {
-                Turn::Worked => worked = true,
-                Turn::Idle => {}
-                Turn::Taken => taken = true,
-                Turn::Failed => self.record(engine.failure()),
+                Turned::Worked => worked = true,
+                Turned::Idle => {}
+                Turned::Taken => taken = true,
+                Turned::Failed => self.record(engine.failure()),
             }
         }
         (worked || !taken).then_some(worked)

@@ -1,4 +1,5 @@
-//! The engine's queues. Whatever happens is only put into one; the engine takes it out in a loop.
+//! The queue that the engine drains in a loop: of completions, which come under the engine's lock,
+//! and of links with operations, which any thread brings.
 
 use crate::sync::{ArrayQueue, IS_MODELLED, SegQueue};
 

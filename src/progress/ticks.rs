@@ -44,7 +44,7 @@ impl Progress {
             return Ok(());
         }
         thread.ticks.add(weight as u64);
-        self.tock(thread)
+        self.turn_for_tick(thread)
     }
 
     /// A light tick, unless it is the one that has to drive the engines.
@@ -59,7 +59,7 @@ impl Progress {
     }
 
     #[inline(never)]
-    fn tock(&self, thread: &'static Thread) -> Result<()> {
+    fn turn_for_tick(&self, thread: &'static Thread) -> Result<()> {
         if let Some(pause) = self.pause {
             pause();
         } else if has_had_its_share(thread) {

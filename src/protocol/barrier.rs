@@ -13,6 +13,7 @@ pub enum BarrierKind {
     /// Divides a fence epoch that goes on.
     Step,
     Plain,
+    /// The last, as it alone has no counters in shared memory.
     Close,
 }
 

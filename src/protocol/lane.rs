@@ -1,8 +1,9 @@
 //! A request frame while it is being filled.
 
 use std::mem;
+use std::ops::Range;
 
-use super::wire::{self, Action, HEADER};
+use super::wire::{self, Action, HEADER, Place};
 use crate::memory::{Run, Sink, Source, Tail};
 
 /// The operations of one frame.
@@ -98,32 +99,32 @@ pub struct Lane {
     pub batch: Batch,
     /// The key of the last record if more items may join it, or zero.
     key: u64,
-    /// Where the last record starts.
-    record: usize,
+    /// Where the head of the last record lies.
+    head: Range<usize>,
 }
 
 impl Lane {
-    /// Whether an unstrided item with this key can join the last record.
+    /// Whether an item with this key can join the last record.
     #[inline(always)]
     pub fn continues(&self, key: u64) -> bool {
         self.key == key
     }
 
     #[inline(always)]
-    pub fn open_record(&mut self, key: u64, run: Run) {
+    pub fn open_record(&mut self, key: u64, place: Place<'_>) {
         self.close_record();
         let frame = &mut self.batch.frame;
         if frame.is_empty() {
             frame.resize(HEADER, 0);
         }
-        self.record = wire::open_record(frame, key, run);
-        self.key = if run.count == 1 { key } else { 0 };
+        self.head = wire::open_record(frame, key, place);
+        self.key = if place.is_block() { key } else { 0 };
     }
 
     #[inline(always)]
     fn close_record(&mut self) {
         if !self.batch.is_empty() {
-            wire::close_record(&mut self.batch.frame, self.record);
+            wire::close_record(&mut self.batch.frame, self.head.clone());
         }
     }
 

@@ -13,7 +13,7 @@ use crossbeam_utils::CachePadded;
 use super::flags::{AtomicFlags, Flags, Lanes};
 use super::lane::{Item, Lane};
 use super::site::Count;
-use super::wire::{self, Action, Extent};
+use super::wire::{self, Action, Extent, Place};
 use super::{Address, WindowId};
 use crate::memory::Run;
 use crate::sync::{AtomicU32, AtomicU64, Biased, Mutex, OnceLock, Thread, fence};
@@ -25,8 +25,8 @@ const LINE: usize = 64;
 pub struct Limits {
     /// The longest request or reply.
     pub frame: usize,
-    /// A frame takes no more items of up to a cache line once it is this long, so that the target
-    /// starts on a burst while the origin goes on. It holds at least one such item.
+    /// A frame takes no more lists or items of up to a cache line once it is this long, so that
+    /// the target starts on a burst while the origin goes on. It holds at least one such item.
     pub burst: usize,
     /// The bytes of requests, replies and long transfers that may be unacknowledged.
     pub credit: u64,
@@ -154,27 +154,32 @@ impl Link {
         self.piece / 8
     }
 
-    /// Appends an item of at most `piece` bytes; `fill` adds its payload and its reply's sinks.
+    /// Appends an item of at most `piece` bytes, its list included. `fill` adds its payload and its
+    /// reply's sinks.
     #[inline(always)]
     pub fn issue(
         &self,
         thread: &'static Thread,
         action: Action,
-        run: Run,
+        place @ Place { run, list }: Place<'_>,
         fill: impl FnOnce(&mut Item<'_>),
     ) -> Issued {
-        let (index, key) = (lane_of(thread, action), action.key(run));
+        let (index, key) = (lane_of(thread, action), action.key(place));
+        let limit = match size_of_val(list) {
+            0 => self.limits.frame_for(run),
+            listed => self.limits.burst.saturating_sub(listed).max(wire::OVERHEAD + run.len),
+        };
         self.lane(index).with(
             thread,
             #[inline(always)]
             |lane| {
-                if !lane.batch.has_room_for(action, run, self.limits.frame_for(run)) {
+                if !lane.batch.has_room_for(action, run, limit) {
                     return Issued::Full(index);
                 }
                 let issued = if lane.continues(key) {
                     Issued::Done
                 } else {
-                    self.open_record(lane, index, key, run, action.fetches())
+                    self.open_record(lane, index, key, place, action.fetches())
                 };
                 lane.batch.frame.reserve(wire::item_bytes(action, run));
                 lane.batch.add_item(action, run, fill);
@@ -198,7 +203,7 @@ impl Link {
             thread,
             #[inline(always)]
             |lane: &mut Lane| {
-                let joins = lane.continues(action.key(run))
+                let joins = lane.continues(action.key(run.into()))
                     && lane.batch.has_room_for(action, run, self.limits.frame_for(run))
                     && lane.batch.has_capacity_for(action, run);
                 if joins {
@@ -215,7 +220,7 @@ impl Link {
         lane: &mut Lane,
         index: usize,
         key: u64,
-        run: Run,
+        place: Place<'_>,
         fetches: bool,
     ) -> Issued {
         if fetches && lane.batch.borrowers == 0 {
@@ -223,7 +228,7 @@ impl Link {
             self.borrowers.fetch_add(1, Relaxed);
         }
         let unlisted = lane.batch.is_empty() && self.flags.mark_lane(index);
-        lane.open_record(key, run);
+        lane.open_record(key, place);
         if unlisted { Issued::Unlisted } else { Issued::Done }
     }
 

@@ -99,18 +99,31 @@ fn each(
     response: &mut Response,
     apply: impl Fn(Sink<'_>, &[u8], &mut Vec<u8>),
 ) {
-    // A macro, so that words get loops of their own in which every length is a constant.
+    // Macros, so that words get loops of their own in which every length is a constant.
+    macro_rules! visit {
+        ($run:expr, $payload:expr) => {
+            match view.resolve($run) {
+                Some(target) => apply(target, $payload, &mut response.reply),
+                None => response.refuse($run, action.reply($run.len * $run.count)),
+            }
+        };
+    }
     macro_rules! items {
         ($len:expr, $count:expr) => {
             for (run, payload) in record.items($len, $count, action.payload($len * $count)) {
-                match view.resolve(run) {
-                    Some(target) => apply(target, payload, &mut response.reply),
-                    None => response.refuse(run, action.reply($len * $count)),
-                }
+                visit!(run, payload);
             }
         };
     }
     match (record.run.len, record.run.count) {
+        (len, _) if record.is_listed() => {
+            for (whole, mut payloads) in record.items(len, 1, action.payload(len)) {
+                for run in record.listed_blocks(whole.offset) {
+                    let payload = payloads.split_off(..action.payload(run.len));
+                    visit!(run, payload.expect("the blocks add up"));
+                }
+            }
+        }
         (8, 1) => items!(8, 1),
         (len, 1) => items!(len, 1),
         (len, count) => items!(len, count),

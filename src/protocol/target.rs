@@ -18,6 +18,9 @@ use crate::memory::{Run, Source};
 use crate::recent_map::RecentMap;
 use crate::sync::{LockKind, Ticket, Turn};
 
+/// An offset that no window exposes.
+const NOWHERE: u64 = u64::MAX;
+
 #[derive(Clone, Copy, Default)]
 enum Lock {
     #[default]
@@ -172,7 +175,7 @@ impl Target {
         for visitor in self.visitors.values_mut() {
             for frame in mem::take(&mut visitor.waiting) {
                 if let (_, Message::Request(_, Body::Long(long))) = Message::decode(&frame)? {
-                    let nowhere = Body::Long(Long { offset: u64::MAX, ..long });
+                    let nowhere = Body::Long(Long { offset: NOWHERE, ..long });
                     visitor.run(Envelope::default(), nowhere, context)?;
                 }
             }

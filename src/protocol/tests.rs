@@ -5,7 +5,8 @@ use std::sync::Arc;
 use fastrand::Rng;
 
 use super::wire::{
-    self, Action, Body, Closing, Envelope, Extent, Fault, HEADER, Long, Message, Opening, Record,
+    self, Action, Body, Closing, Entry, Envelope, Extent, Fault, HEADER, Long, Message, Opening,
+    Place, Record,
 };
 use super::{BarrierKind, Dispatch, Endpoint, Link, Output, Ranks, Tags, WindowId};
 use crate::error::Error;
@@ -17,8 +18,11 @@ use crate::testing::{Blueprint, Buffer, Form, TINY, for_each_seed, random_bytes}
 const WINDOW: WindowId = WindowId(0);
 const WINDOW_BYTES: usize = 200;
 
+/// A record's action, list, and items with their payloads.
+type Written = (Action, Vec<Entry>, Vec<(Run, Vec<u8>)>);
+
 /// A record whose items lie in or near the window that starts at `base`.
-fn random_record(random: &mut Rng, base: isize) -> (Action, Vec<(Run, Vec<u8>)>) {
+fn random_record(random: &mut Rng, base: isize) -> Written {
     let kernel = Kernel::new([Op::Sum, Op::NoOp][random.usize(..2)], Element::U32).unwrap();
     let (accumulate, fetch) = (Action::Accumulate(kernel), Action::GetAccumulate(kernel));
     let actions = [Action::Put, Action::Get, accumulate, fetch, Action::Swap, Action::Probe];
@@ -26,20 +30,24 @@ fn random_record(random: &mut Rng, base: isize) -> (Action, Vec<(Run, Vec<u8>)>)
     let count = if action == Action::Swap { 1 } else { random.usize(1..=2) };
     let stride = if count == 1 { 0 } else { random.isize(-40..40) };
     let len = 4 * random.usize(1..=3);
+    let is_listed = count == 1 && !matches!(action, Action::Swap | Action::Probe) && random.bool();
+    let entry = |_| Entry { offset: random.i32(-40..40), len: 4 };
+    let list = (0..if is_listed { len / 4 } else { 0 }).map(entry).collect();
     let item = |_| {
         let offset = base + random.isize(0..WINDOW_BYTES as isize + 10);
         (Run { offset, len, count, stride }, random_bytes(random, action.payload(len * count)))
     };
-    (action, (0..3 - count).map(item).collect())
+    (action, list, (0..3 - count).map(item).collect())
 }
 
-fn append_record(frame: &mut Vec<u8>, (action, items): &(Action, Vec<(Run, Vec<u8>)>)) {
-    let start = wire::open_record(frame, action.key(items[0].0), items[0].0);
+fn append_record(frame: &mut Vec<u8>, (action, list, items): &Written) {
+    let place = Place { run: items[0].0, list };
+    let head = wire::open_record(frame, action.key(place), place);
     for (run, payload) in items {
         frame.extend(wire::item_offset(*run));
         frame.extend(payload);
     }
-    wire::close_record(frame, start);
+    wire::close_record(frame, head);
 }
 
 fn random_message<'a>(random: &mut Rng, base: isize, bytes: &'a mut Vec<u8>) -> Message<'a> {
@@ -98,10 +106,9 @@ fn a_record_decodes_to_itself_and_no_part_of_it_does() {
         let record = Record::take(&mut &bytes[..]).unwrap();
         let Run { len, count, .. } = record.run;
         let items = record.items(len, count, record.action.payload(len * count));
-        assert_eq!(
-            (record.action, items.map(|(run, bytes)| (run, bytes.to_vec())).collect()),
-            written
-        );
+        let items = items.map(|(run, bytes)| (run, bytes.to_vec())).collect();
+        let entry = |run: Run| Entry { offset: run.offset as i32, len: run.len as u32 };
+        assert_eq!((record.action, record.listed_blocks(0).map(entry).collect(), items), written);
         assert!((0..bytes.len()).all(|len| Record::take(&mut &bytes[..len]).is_err()));
     });
 }
@@ -151,8 +158,8 @@ fn a_damaged_frame_is_an_error_and_never_a_panic_or_a_wild_write() {
         // A get is outstanding, so that replies and faults have something to damage.
         let (link, fetched) =
             (Arc::new(Link::new(WINDOW, 1, TINY)), Buffer::new(Form::bytes(16), &[]));
-        let _ = link.issue(thread::current(), Action::Get, Run::block(0, 16), |batch| {
-            batch.expect(fetched.sink());
+        let _ = link.issue(thread::current(), Action::Get, Run::block(0, 16).into(), |item| {
+            item.expect(fetched.sink());
         });
         endpoint.send(&link, Dispatch::FLUSH, thread::current());
 

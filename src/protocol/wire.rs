@@ -7,10 +7,15 @@
 //! header  kind u8, flags u8, detail u16, stamp u32, window u64
 //! head    action u8, element u8, len u16, offset's high half u32, items' bytes u32
 //!         [count u32, stride i64]                                  if the action says strided
+//!         [count u32, so many of (offset i32, len u32)]            if the element says listed
 //! item    offset's low half u32, payload
 //! ```
 //!
+//! The blocks of a list count from the item's offset, and the head's `len` is their sum.
+//!
 //! The body of a reply is the fetched bytes of its request, in order and with nothing between.
+
+use std::ops::Range;
 
 use bytemuck::{Contiguous, Pod, Zeroable, bytes_of};
 
@@ -246,7 +251,39 @@ pub enum Action {
     Probe,
 }
 
-const STRIDED: u8 = 1 << 3;
+const STRIDED: u64 = 1 << 3;
+const LISTED: u64 = 1 << 15;
+
+/// One block of a list.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+#[repr(C)]
+pub struct Entry {
+    pub offset: i32,
+    pub len: u32,
+}
+
+/// The bytes that an item covers at the target.
+#[derive(Clone, Copy)]
+pub struct Place<'a> {
+    pub run: Run,
+    /// If this is not empty, it scatters the one block of `run`.
+    pub list: &'a [Entry],
+}
+
+impl From<Run> for Place<'_> {
+    #[inline(always)]
+    fn from(run: Run) -> Self {
+        Self { run, list: &[] }
+    }
+}
+
+impl Place<'_> {
+    /// Whether items with the same key may share a record.
+    #[inline(always)]
+    pub fn is_block(self) -> bool {
+        self.run.count == 1 && self.list.is_empty()
+    }
+}
 
 impl Action {
     /// The payload of an item that covers `bytes` at the target.
@@ -288,9 +325,9 @@ impl Action {
         }
     }
 
-    /// The first eight bytes of a head, never zero. Unstrided items with equal keys share a record.
+    /// The first eight bytes of a head, never zero.
     #[inline(always)]
-    pub fn key(self, run: Run) -> u64 {
+    pub fn key(self, Place { run, list }: Place<'_>) -> u64 {
         debug_assert!(run.len <= MAX_BLOCK);
         let action = match self {
             Self::Put => 1,
@@ -301,8 +338,11 @@ impl Action {
             Self::Probe => 6,
         };
         let strided = if run.count == 1 { 0 } else { STRIDED };
+        let listed = if list.is_empty() { 0 } else { LISTED };
         let kernel = self.kernel().map_or(0, |k| (k.op() as u64) << 4 | (k.element() as u64) << 8);
-        u64::from(action | strided)
+        action
+            | strided
+            | listed
             | kernel
             | (run.len as u64) << 16
             | (run.offset as u64) >> 32 << 32
@@ -311,7 +351,7 @@ impl Action {
     fn from_key(key: u64) -> Option<Self> {
         let kernel = || {
             let op = Op::from_integer(key as u8 >> 4)?;
-            Kernel::new(op, Element::from_integer((key >> 8) as u8)?).ok()
+            Kernel::new(op, Element::from_integer(((key & !LISTED) >> 8) as u8)?).ok()
         };
         Some(match key & 7 {
             1 => Self::Put,
@@ -325,25 +365,29 @@ impl Action {
     }
 }
 
-/// The most that an item adds to a frame.
+/// The most that an item adds to a frame, besides its list.
 #[inline(always)]
 pub fn item_bytes(action: Action, run: Run) -> usize {
     OVERHEAD - HEADER + action.payload(run.len * run.count)
 }
 
-/// Appends a head; its items follow, and [`close_record`] ends it. Returns where it starts.
+/// Appends a head, and returns where it lies. Its items follow, and [`close_record`] ends it.
 #[inline(always)]
-pub fn open_record(frame: &mut Vec<u8>, key: u64, run: Run) -> usize {
+pub fn open_record(frame: &mut Vec<u8>, key: u64, Place { run, list }: Place<'_>) -> Range<usize> {
     let start = frame.len();
-    frame.reserve(STRIDED_HEAD);
+    frame.reserve(STRIDED_HEAD + size_of_val(list));
     let mut tail = Tail::of(frame);
     tail.append(Source::of(&key.to_le_bytes()));
     tail.append(Source::of(&[0; 4]));
     if run.count != 1 {
         tail.append(Source::of(&u32::try_from(run.count).expect("a cut run").to_ne_bytes()));
         tail.append(Source::of(&(run.stride as i64).to_ne_bytes()));
+    } else if !list.is_empty() {
+        tail.append(Source::of(&(list.len() as u32).to_ne_bytes()));
+        tail.append(Source::of(bytemuck::cast_slice(list)));
     }
-    start
+    drop(tail);
+    start..frame.len()
 }
 
 /// What an item starts with; its payload follows.
@@ -352,10 +396,15 @@ pub fn item_offset(run: Run) -> [u8; ITEM_OFFSET] {
     (run.offset as u32).to_ne_bytes()
 }
 
-pub fn close_record(frame: &mut [u8], start: usize) {
-    let head = if frame[start] & STRIDED == 0 { HEAD } else { STRIDED_HEAD };
-    let items = (frame.len() - start - head) as u32;
-    frame[start + 8..start + HEAD].copy_from_slice(&items.to_ne_bytes());
+#[inline(always)]
+pub fn close_record(frame: &mut [u8], head: Range<usize>) {
+    let items = (frame.len() - head.end) as u32;
+    frame[head.start + 8..head.start + HEAD].copy_from_slice(&items.to_ne_bytes());
+}
+
+#[inline(always)]
+fn entries(list: &[u8]) -> impl Iterator<Item = Entry> {
+    list.chunks_exact(size_of::<Entry>()).map(bytemuck::pod_read_unaligned)
 }
 
 /// A record whose sizes agree with each other.
@@ -363,6 +412,7 @@ pub struct Record<'a> {
     pub action: Action,
     /// The blocks of each item; the offset lacks its low half.
     pub run: Run,
+    list: &'a [u8],
     items: &'a [u8],
 }
 
@@ -374,9 +424,17 @@ impl<'a> Record<'a> {
         let items = take::<u32>(records)? as usize;
         let Some(action) = Action::from_key(key) else { return damaged("no such action") };
         let mut run = Run::block((key >> 32 << 32) as isize, usize::from((key >> 16) as u16));
-        if key as u8 & STRIDED != 0 {
+        let mut list = &[][..];
+        if key & STRIDED != 0 {
             run.count = take::<u32>(records)? as usize;
             run.stride = take::<i64>(records)? as isize;
+        } else if key & LISTED != 0 {
+            let count = take::<u32>(records)? as usize;
+            list = take_bytes(records, count * size_of::<Entry>())?;
+            let bytes: usize = entries(list).map(|entry| entry.len as usize).sum();
+            if bytes != run.len || matches!(action, Action::Swap | Action::Probe) {
+                return damaged("its list does not fit its record");
+            }
         }
         let well_formed = match action {
             Action::Swap => run.count == 1 && run.len <= MAX_SWAP_BYTES,
@@ -388,7 +446,7 @@ impl<'a> Record<'a> {
         if !well_formed || run.len == 0 || run.count == 0 || !items.is_multiple_of(item) {
             return damaged("a record's sizes disagree");
         }
-        Ok(Self { action, run, items: take_bytes(records, items)? })
+        Ok(Self { action, run, list, items: take_bytes(records, items)? })
     }
 
     /// Each item's blocks and payload. The arguments repeat the record's own values, as constants
@@ -404,6 +462,18 @@ impl<'a> Record<'a> {
         self.items.chunks_exact(ITEM_OFFSET + payload).map(move |item| {
             let (low, payload) = item.split_first_chunk().expect("the chunk's size");
             (Run { offset: run.offset | u32::from_ne_bytes(*low) as isize, ..run }, payload)
+        })
+    }
+
+    pub fn is_listed(&self) -> bool {
+        !self.list.is_empty()
+    }
+
+    /// The blocks of a listed record's item at `offset`.
+    #[inline(always)]
+    pub fn listed_blocks(&self, offset: isize) -> impl Iterator<Item = Run> {
+        entries(self.list).map(move |entry| {
+            Run::block(offset.wrapping_add(entry.offset as isize), entry.len as usize)
         })
     }
 

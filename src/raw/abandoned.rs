@@ -5,11 +5,11 @@
 
 use std::cell::Cell;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Acquire;
 use std::sync::mpsc::{self, RecvTimeoutError, Sender};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use super::barrier::previous_rank_is_ahead;
 use super::{Runtime, Window};
 use crate::error::Error;
 use crate::progress::Progress;
@@ -43,8 +43,7 @@ fn has_unmet_peer(progress: &Progress, site: &Site, kind: BarrierKind) -> bool {
     if site.has_remote_peers() {
         return progress.any_endpoint(|endpoint| endpoint.has_unmet_peer(site, kind));
     }
-    let previous_rank = site.own.control.header.arrivals[kind as usize][0].load(Acquire);
-    site.ranks.len() > 1 && previous_rank.wrapping_sub(site.barriers(kind)) as i32 > 0
+    previous_rank_is_ahead(site, kind)
 }
 
 /// Whether this rank has gone no further than the closing fence, since it had counted `fences`.

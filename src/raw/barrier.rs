@@ -4,11 +4,17 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 
 use super::Window;
 use crate::error::Result;
-use crate::protocol::BarrierKind;
+use crate::protocol::{BarrierKind, Site};
 use crate::sync::{Thread, thread};
 
 /// How many ranks a round of the barrier in shared memory brings together.
 const BARRIER_RADIX: usize = 8;
+
+/// Where all ranks are mapped: whether the rank before this one has entered more barriers.
+pub(super) fn previous_rank_is_ahead(site: &Site, kind: BarrierKind) -> bool {
+    let entered = site.own.control.header.arrivals[kind as usize][0].load(Acquire);
+    site.ranks.len() > 1 && entered.wrapping_sub(site.barriers(kind)) as i32 > 0
+}
 
 impl Window {
     /// Waits for all ranks, serving peers meanwhile. Collective, for one thread of a rank at a

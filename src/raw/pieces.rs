@@ -2,15 +2,57 @@
 
 use std::mem;
 
+use smallvec::SmallVec;
+
 use super::port::Remote;
 use super::shaped::{Buffers, whole_elements};
 use super::{Flavor, Window};
 use crate::error::Result;
-use crate::memory::Cursor;
+use crate::memory::{Cursor, Run};
 use crate::protocol::LongTransfer;
-use crate::protocol::wire::Action;
+use crate::protocol::wire::{Action, Entry, Place};
 use crate::sync::Thread;
 use crate::transport::Effort;
+
+const LIST_ENTRIES: usize = 256;
+/// A longer run is cheaper as a record of its own.
+const LISTED_RUN: usize = 4;
+
+type List = SmallVec<[Entry; LIST_ENTRIES]>;
+
+/// Lists the short runs that come next, as far as they are within `bytes` and fit a `piece`
+/// together with their entries. Returns the block that the list scatters, unless it stays empty.
+#[inline(always)]
+fn take_list(target: &mut Cursor<'_>, bytes: usize, piece: usize, list: &mut List) -> Option<Run> {
+    if !target.has_more_runs() {
+        return None;
+    }
+    let mut whole = Run::block(target.offset(), 0);
+    target.take_runs_while(
+        #[inline(always)]
+        |run| {
+            let (entries, len) = (list.len() + run.count, whole.len + run.len * run.count);
+            let offset = run.offset.wrapping_sub(whole.offset);
+            let is_near = offset.unsigned_abs() < 1 << 30 && run.stride.unsigned_abs() < 1 << 27;
+            let fits = run.count <= LISTED_RUN
+                && is_near
+                && entries <= LIST_ENTRIES
+                && len <= bytes
+                && len + entries * size_of::<Entry>() <= piece;
+            if fits {
+                for index in 0..run.count as isize {
+                    list.push(Entry {
+                        offset: (offset + index * run.stride) as i32,
+                        len: run.len as u32,
+                    });
+                }
+                whole.len = len;
+            }
+            fits
+        },
+    );
+    (whole.len > 0).then_some(whole)
+}
 
 /// The length of the long transfer that the next bytes could be.
 #[inline]
@@ -23,7 +65,7 @@ fn long_len(
 ) -> Option<usize> {
     let limits = &remote.link.limits;
     let len = (action.kernel().is_none() && bytes >= limits.long_from)
-        .then(|| buffers.common_block(target, bytes))?;
+        .then(|| target.block_len().map(|len| buffers.common_block(len.min(bytes))))??;
     (len >= limits.long_from).then_some(len.min(limits.long_piece))
 }
 
@@ -86,11 +128,12 @@ impl Window {
                 target.block_len().is_some_and(|len| len * target.blocks_of(len) > link.uncut());
             let piece =
                 if fills_frames && is_long { link.next_piece(thread, action) } else { link.piece };
-            let run = target
-                .take_bytes(bytes.min(whole_elements(action, piece)))
+            let mut list = List::new();
+            let run = take_list(target, bytes, piece, &mut list)
+                .or_else(|| target.take_bytes(bytes.min(whole_elements(action, piece))))
                 .expect("the lengths were checked");
             let len = run.len * run.count;
-            self.port.issue(thread, remote, action, run, |item| {
+            self.port.issue(thread, remote, action, Place { run, list: &list }, |item| {
                 buffers
                     .input
                     .iter_mut()
@@ -120,5 +163,38 @@ impl Window {
             .run(thread, |endpoint| Ok(endpoint.send_long(remote.link, local, offset, tag)))?;
         self.progress().poll(thread, Effort::Quick);
         self.port.wait_for("a long transfer", remote, receipt.credit)
+    }
+}
+
+#[cfg(all(test, not(loom)))]
+mod tests {
+    use super::*;
+    use crate::memory::{Layout, Shape};
+
+    fn lists(blocks: impl IntoIterator<Item = (isize, usize)>) -> Vec<(isize, Vec<Entry>)> {
+        let mut layout = Layout::default();
+        blocks.into_iter().for_each(|(at, len)| layout.push(Run::block(at, len)).unwrap());
+        let mut cursor = Cursor::new(Shape::Repeated { layout: &layout, count: 1, extent: 0 }, 0);
+        let next = || {
+            let mut list = List::new();
+            let whole = take_list(&mut cursor, usize::MAX, 60_000, &mut list)?;
+            Some((whole.offset, list.to_vec()))
+        };
+        std::iter::from_fn(next).collect()
+    }
+
+    #[test]
+    fn irregular_blocks_share_full_lists() {
+        let lists = lists((0..600).map(|index| (10 * index, 1 + index as usize % 2)));
+        assert_eq!(Vec::from_iter(lists.iter().map(|list| list.1.len())), [256, 256, 88]);
+    }
+
+    #[test]
+    fn a_block_too_far_for_an_entry_starts_a_new_list() {
+        let (far, entry) = (5 << 30, |offset, len| Entry { offset, len });
+        assert_eq!(
+            lists([(8, 1), (0, 2), (far, 3), (far + 9, 4)]),
+            [(8, vec![entry(0, 1), entry(-8, 2)]), (far, vec![entry(0, 3), entry(9, 4)])]
+        );
     }
 }

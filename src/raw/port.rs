@@ -6,9 +6,8 @@ use smallvec::SmallVec;
 
 use super::deferred::DeferredLocks;
 use crate::error::{Error, Result};
-use crate::memory::Run;
 use crate::progress::{Company, Engine, Progress};
-use crate::protocol::wire::Action;
+use crate::protocol::wire::{Action, Place};
 use crate::protocol::{Dispatch, Endpoint, Issued, Item, Lanes, Link, Receipt, Site};
 use crate::sync::{Mutex, Thread};
 use crate::trace::event;
@@ -73,19 +72,20 @@ impl Port {
 
     /// Appends an item to a link's lane, which is sent first if it is full.
     #[inline(always)]
-    pub fn issue(
+    pub fn issue<'p>(
         &self,
         thread: &'static Thread,
         remote: Remote<'_>,
         action: Action,
-        run: Run,
+        place: impl Into<Place<'p>>,
         mut fill: impl FnMut(&mut Item<'_>),
     ) -> Result<()> {
+        let place = place.into();
         loop {
             match remote.link.issue(
                 thread,
                 action,
-                run,
+                place,
                 #[inline(always)]
                 |item| fill(item),
             ) {

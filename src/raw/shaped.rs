@@ -10,7 +10,7 @@ use super::pieces::is_one_item;
 use super::port::Remote;
 use super::{Flavor, Input, Output, Target, Window};
 use crate::error::{Error, Result};
-use crate::memory::{Cursor, Update, Walk, at_most};
+use crate::memory::{Cursor, Measure, Shape, Update, Walk};
 use crate::protocol::wire::Action;
 use crate::sync::thread;
 
@@ -31,32 +31,25 @@ pub(super) struct Buffers<'a> {
 }
 
 impl Buffers<'_> {
-    fn cursors(&self) -> impl Iterator<Item = &Cursor<'_>> + Clone {
-        self.input.iter().map(Walk::cursor).chain(self.output.iter().map(Walk::cursor))
-    }
-
-    /// The longest block that comes next in `target` and in every buffer, up to `limit`.
+    /// The longest block that comes next in every buffer, up to `limit`.
     #[inline]
-    pub(super) fn common_block(&self, target: &Cursor<'_>, limit: usize) -> usize {
-        let next = |cursor: &Cursor<'_>| cursor.block_len().expect("the lengths were checked");
-        self.cursors().map(next).fold(next(target).min(limit), usize::min)
-    }
-
-    /// The length and number of the blocks that come next in all of them, up to `limit` bytes.
-    #[inline]
-    fn common_run(&self, target: &Cursor<'_>, limit: usize) -> (usize, usize) {
-        let len = self.common_block(target, limit);
-        let count = self
-            .cursors()
-            .map(|cursor| cursor.blocks_of(len))
-            .fold(target.blocks_of(len), usize::min);
-        (len, at_most(count, len, limit))
+    pub fn common_block(&self, limit: usize) -> usize {
+        let (input, output) = (self.input.as_ref(), self.output.as_ref());
+        let lens = [input.map(Walk::block_len), output.map(Walk::block_len)];
+        lens.into_iter().flatten().fold(limit, usize::min)
     }
 }
 
 /// `limit`, cut to whole elements.
+#[inline]
 pub(super) fn whole_elements(action: Action, limit: usize) -> usize {
-    action.kernel().map_or(limit, |kernel| limit - limit % kernel.element().size())
+    limit - action.kernel().map_or(0, |kernel| remainder(limit, kernel.element().size()))
+}
+
+/// Divides only for the few elements that need it.
+#[inline(always)]
+fn remainder(bytes: usize, element: usize) -> usize {
+    if element.is_power_of_two() { bytes & (element - 1) } else { bytes % element }
 }
 
 impl Window {
@@ -65,35 +58,22 @@ impl Window {
     pub(super) unsafe fn perform_shaped(&self, operation: &Operation<'_>) -> Result<()> {
         let &Operation { action, input, output, target } = operation;
         let (peer, thread) = (self.access(target.rank)?, thread::current());
-        let element = action.kernel().map_or(1, |kernel| kernel.element().size());
-        let measure = |shape: super::Shape<'_>| match shape.measure()? {
-            measure if element == 1 || measure.granule % element == 0 => Ok(measure),
-            _ => self.port.refuse(|window| {
-                Error::Argument(format!(
-                    "{window}: a block is not made of whole {element}-byte elements"
-                ))
-            }),
-        };
-        let remote = measure(target.shape)?;
-        let carried =
-            input.map(|input| measure(input.shape)).transpose()?.map(|measure| measure.bytes);
-        let room =
-            output.map(|output| measure(output.shape)).transpose()?.map(|measure| measure.bytes);
-        if let Some(local) = carried
-            .filter(|&bytes| bytes > remote.bytes)
-            .or(room.filter(|&bytes| bytes < remote.bytes))
-        {
-            return self.port.refuse(|window| Error::Length {
-                window,
-                rank: target.rank,
-                local,
-                target: remote.bytes,
-            });
+        let remote = self.measure(action, target.shape)?;
+        let (mut carried, mut total) = (0, remote.bytes);
+        if let Some(input) = input {
+            carried = self.measure(action, input.shape)?.bytes;
+            if carried > total {
+                return self.wrong_length(target.rank, carried, total);
+            }
         }
-        let (carried, total) = (
-            carried.unwrap_or(0),
-            if output.is_some() { remote.bytes } else { carried.unwrap_or(0) },
-        );
+        if let Some(output) = output {
+            let room = self.measure(action, output.shape)?.bytes;
+            if room < total {
+                return self.wrong_length(target.rank, room, total);
+            }
+        } else {
+            total = carried;
+        }
         if total == 0 {
             return Ok(());
         }
@@ -105,11 +85,6 @@ impl Window {
                 output: output.map(|output| Walk::new(output.base, output.shape)),
             }
         };
-        // Where the operand of a get-accumulate is the shorter, the rest is only read.
-        let rest = match action {
-            Action::GetAccumulate(kernel) => Action::GetAccumulate(kernel.reading()),
-            other => other,
-        };
         let mut cursor = Cursor::new(target.shape, offset);
         match &peer.route {
             Route::Mapped(mapped) => {
@@ -120,9 +95,7 @@ impl Window {
                 // attached.
                 let mut memory =
                     unsafe { Walk::at(ptr::with_exposed_provenance(mapped.base), cursor) };
-                self.apply(mapped, action, carried, &mut memory, &mut buffers);
-                buffers.input = None;
-                self.apply(mapped, rest, total - carried, &mut memory, &mut buffers);
+                self.apply(mapped, action, (carried, total), &mut memory, &mut buffers);
                 thread.mapped.count(total);
                 thread.unfenced.set(1);
             }
@@ -134,6 +107,11 @@ impl Window {
                     self.probe(thread, remote, cursor.clone())?;
                 }
                 self.send_pieces(thread, remote, action, carried, &mut cursor, &mut buffers)?;
+                // Where the operand of a get-accumulate is the shorter, the rest is only read.
+                let rest = match action {
+                    Action::GetAccumulate(kernel) => Action::GetAccumulate(kernel.reading()),
+                    other => other,
+                };
                 buffers.input = None;
                 self.send_pieces(thread, remote, rest, total - carried, &mut cursor, &mut buffers)?;
                 thread.sent.count(total);
@@ -142,7 +120,28 @@ impl Window {
         Ok(())
     }
 
+    #[inline(always)]
+    fn measure(&self, action: Action, shape: Shape<'_>) -> Result<Measure> {
+        let measure = shape.measure()?;
+        match action.kernel().map(|kernel| kernel.element().size()) {
+            Some(element) if remainder(measure.granule, element) != 0 => {
+                self.port.refuse(move |window| {
+                    Error::Argument(format!(
+                        "{window}: a block is not made of whole {element}-byte elements"
+                    ))
+                })
+            }
+            _ => Ok(measure),
+        }
+    }
+
+    #[cold]
+    fn wrong_length(&self, rank: i32, local: usize, target: usize) -> Result<()> {
+        self.port.refuse(|window| Error::Length { window, rank, local, target })
+    }
+
     /// The offset of `displacement`, if `bounds` from there can be in the peer's memory.
+    #[inline]
     pub(super) fn check_range(
         &self,
         peer: &Peer,
@@ -167,49 +166,63 @@ impl Window {
         }
     }
 
-    /// Does the next `bytes` of an operation by loads and stores.
+    /// Does an operation on `total` bytes by loads and stores; its input has `carried` bytes.
+    #[inline(always)]
     fn apply(
         &self,
         mapped: &Mapped,
         action: Action,
-        mut bytes: usize,
+        (mut carried, mut total): (usize, usize),
         memory: &mut Walk<'_, true>,
-        buffers: &mut Buffers<'_>,
+        Buffers { input, output }: &mut Buffers<'_>,
     ) {
-        let stretch = if action.kernel().is_some() {
-            whole_elements(action, ATOMIC_STRETCH)
-        } else {
-            usize::MAX
+        let Some(kernel) = action.kernel() else {
+            return match (input, output) {
+                (Some(input), _) => store(memory, input, total),
+                (None, output) => fetch(memory, output.as_mut().expect("a get has one"), total),
+            };
         };
-        while bytes > 0 {
-            let mut left = bytes.min(stretch);
-            bytes -= left;
-            let mut pieces = std::iter::from_fn(|| {
-                let (len, count) = (left > 0).then(|| buffers.common_run(memory.cursor(), left))?;
-                left -= len * count;
-                let input = buffers.input.as_mut().map(|input| input.take(len, count));
-                Some((
-                    memory.take(len, count),
-                    input,
-                    buffers.output.as_mut().map(|output| output.take(len, count)),
-                ))
-            });
-            match action.kernel() {
-                Some(kernel) => {
-                    mapped.control.header.gate.exclusive(&self.site().party, |exclusive| {
-                        pieces.by_ref().for_each(|(target, operand, old)| {
-                            let operand = operand.unwrap_or(target.as_source());
-                            exclusive.apply(target, Update::Combine { kernel, operand, old });
-                        });
-                    })
+        while total > 0 {
+            // Where the operand is the shorter, the rest is only read.
+            let mut input = input.as_mut().filter(|_| carried > 0);
+            let left = if input.is_some() { carried } else { total };
+            let bytes = left.min(whole_elements(action, ATOMIC_STRETCH));
+            mapped.control.header.gate.exclusive(&self.site().party, |exclusive| {
+                match (output.as_mut(), &input) {
+                    (Some(output), None) => fetch(memory, output, bytes),
+                    (Some(output), Some(_)) => fetch(&mut memory.clone(), output, bytes),
+                    (None, _) => {}
                 }
-                None => pieces.for_each(|piece| match piece {
-                    (target, Some(input), _) => target.copy_from(input),
-                    (target, None, output) => {
-                        output.expect("a get has one").copy_from(target.as_source())
-                    }
-                }),
-            }
+                if let Some(input) = &mut input {
+                    memory.zip(
+                        input,
+                        bytes,
+                        #[inline(always)]
+                        |target, operand| {
+                            exclusive.apply(target, Update::Combine { kernel, operand, old: None });
+                        },
+                    );
+                }
+            });
+            (carried, total) = (carried.saturating_sub(bytes), total - bytes);
         }
     }
+}
+
+fn store(memory: &mut Walk<'_, true>, input: &mut Walk<'_, false>, bytes: usize) {
+    memory.zip(
+        input,
+        bytes,
+        #[inline(always)]
+        |target, input| target.copy_from(input),
+    );
+}
+
+fn fetch(memory: &mut Walk<'_, true>, output: &mut Walk<'_, true>, bytes: usize) {
+    memory.zip(
+        output,
+        bytes,
+        #[inline(always)]
+        |target, output| output.copy_from(target.as_source()),
+    );
 }

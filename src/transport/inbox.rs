@@ -4,6 +4,9 @@
 //! compare-and-swap on `reserved`; it owns both until it stamps the slot. From then they are the
 //! reader's, until `consumed` passes them. A short frame lies in its slot, so that the cache line
 //! which the reader polls brings the data with it.
+//!
+//! Only the reader writes `consumed` and `begun`. Writers read `begun`, and peepholes `consumed`
+//! and the stamps, as hints that give no right to a slot.
 
 use std::cell::UnsafeCell;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -197,7 +200,8 @@ impl Reader {
 
     /// `None` if no neighbour can reach the inbox.
     pub fn peephole(&self) -> Option<Peephole> {
-        // SAFETY: the heap stays mapped, and a peephole only loads numbers that it does not trust.
+        // SAFETY: the heap stays mapped even once the block is freed, and a peephole only loads
+        // numbers that it does not trust.
         self.location().exists().then(|| Peephole(unsafe { &*ptr::from_ref(self.inbox()) }))
     }
 

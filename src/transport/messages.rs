@@ -176,7 +176,7 @@ impl Messages {
         Ok(())
     }
 
-    /// Ends every request. Nothing else may be called afterwards.
+    /// Ends every request.
     pub fn halt(&mut self) -> Result<()> {
         let mut active = Vec::new();
         for (mut request, purpose) in self.requests.drain(..).zip(self.purposes.drain(..)) {

@@ -1,6 +1,7 @@
 //! Sending frames and long transfers to the inboxes of the processes on this host.
 
 use std::collections::VecDeque;
+use std::mem;
 
 use super::Completion;
 use super::inbox::{Inbox, Position};
@@ -25,8 +26,10 @@ struct Outbox {
     backlog: VecDeque<Parcel>,
     /// The slots used with the last frame written, until the neighbour is known to have read it.
     unread: Option<u32>,
-    /// How far the neighbour had read at the last nudge, and whether it was woken there.
-    stood_at: Option<(u32, bool)>,
+    /// How far the neighbour had read when a nudge last found it away from its inbox.
+    stood_at: Option<u32>,
+    /// Whether it has been woken since it stopped there.
+    is_woken: bool,
 }
 
 impl Outbox {
@@ -79,10 +82,11 @@ impl Outbox {
             self.stood_at = None;
             return true;
         }
-        if self.stood_at == Some((read, false)) {
+        if self.stood_at.replace(read) != Some(read) {
+            self.is_woken = false;
+        } else if !mem::replace(&mut self.is_woken, true) {
             self.doorbell.ring();
         }
-        self.stood_at = Some((read, self.stood_at.is_some_and(|(before, _)| before == read)));
         true
     }
 }
@@ -104,9 +108,16 @@ impl Neighbours {
     ) -> Self {
         let mut outboxes = RecentMap::default();
         for (address, inbox, doorbell) in neighbours {
-            let (consumed, backlog, unread, stood_at) = Default::default();
-            outboxes
-                .insert(address, Outbox { inbox, doorbell, consumed, backlog, unread, stood_at });
+            let outbox = Outbox {
+                inbox,
+                doorbell,
+                consumed: Position::default(),
+                backlog: VecDeque::new(),
+                unread: None,
+                stood_at: None,
+                is_woken: false,
+            };
+            outboxes.insert(address, outbox);
         }
         Self { own, outboxes, blocked: Vec::new(), watched: Vec::new(), sent: Vec::new() }
     }

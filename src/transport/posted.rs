@@ -136,7 +136,7 @@ impl Posted {
         unsafe { checked!(PMPI_Start(&mut receive.request)) }
     }
 
-    /// Ends and frees every request. Nothing else may be called afterwards.
+    /// Ends and frees every request. No poll may follow.
     pub fn halt(&mut self) -> Result<()> {
         self.haste.end();
         let mut active = vec![self.decoy];

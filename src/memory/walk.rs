@@ -1,0 +1,138 @@
+//! Memory of any shape, handed out span by span.
+
+use super::cursor::{Cursor, at_most};
+use super::layout::{Run, Shape};
+use super::span::Span;
+
+#[derive(Clone)]
+pub struct Walk<'a, const WRITABLE: bool> {
+    base: *const u8,
+    cursor: Cursor<'a>,
+}
+
+impl<'a, const WRITABLE: bool> Walk<'a, WRITABLE> {
+    /// # Safety
+    /// `shape` must have been measured, and [`Span::new`] must be allowed for all of it.
+    #[inline(always)]
+    pub unsafe fn new(base: *const u8, shape: Shape<'a>) -> Self {
+        Self { base, cursor: Cursor::new(shape, 0) }
+    }
+
+    /// # Safety
+    /// As for [`new`](Self::new), for the rest of the cursor's shape.
+    #[inline(always)]
+    pub unsafe fn at(base: *const u8, cursor: Cursor<'a>) -> Self {
+        Self { base, cursor }
+    }
+
+    /// The length of the next block, of which there must be one.
+    #[inline(always)]
+    pub fn block_len(&self) -> usize {
+        self.cursor.block_len().expect("the lengths were checked")
+    }
+
+    /// The next `count` blocks of `len` bytes, as [`Cursor::blocks_of`] allows.
+    #[inline(always)]
+    pub fn take(&mut self, len: usize, count: usize) -> Span<'static, WRITABLE> {
+        // SAFETY: the cursor yields only blocks of the shape.
+        unsafe { Span::new(self.base, self.cursor.take(len, count)) }
+    }
+
+    /// Gives `visit` the whole runs that come next and fit `room`, each with the bytes before it.
+    /// Returns the bytes of all.
+    #[inline(always)]
+    fn whole_runs(
+        &mut self,
+        room: usize,
+        mut visit: impl FnMut(Span<'static, WRITABLE>, usize),
+    ) -> usize {
+        let (base, mut done) = (self.base, 0);
+        self.cursor.take_runs_while(
+            #[inline(always)]
+            |run| {
+                let fits = run.len * run.count <= room - done;
+                if fits {
+                    // SAFETY: the cursor yields only blocks of the shape.
+                    visit(unsafe { Span::new(base, run) }, done);
+                    done += run.len * run.count;
+                }
+                fits
+            },
+        );
+        done
+    }
+
+    /// Gives the next `bytes` bytes to `visit`.
+    #[inline(always)]
+    pub fn spans(&mut self, mut bytes: usize, mut visit: impl FnMut(Span<'static, WRITABLE>)) {
+        while bytes > 0 {
+            let run = self.cursor.take_bytes(bytes).expect("the lengths were checked");
+            bytes -= run.len * run.count;
+            // SAFETY: the cursor yields only blocks of the shape.
+            visit(unsafe { Span::new(self.base, run) });
+            if bytes > 0 {
+                bytes -= self.whole_runs(
+                    bytes,
+                    #[inline(always)]
+                    |span, _| visit(span),
+                );
+            }
+        }
+    }
+
+    /// [`whole_runs`](Self::whole_runs), each paired with the next bytes of the block that `other`
+    /// is at.
+    #[inline(always)]
+    fn runs_against_block<const OTHER: bool>(
+        &mut self,
+        other: &mut Walk<'_, OTHER>,
+        bytes: usize,
+        visit: impl Fn(Span<'static, WRITABLE>, Span<'static, OTHER>),
+    ) -> usize {
+        let (base, start) = (other.base, other.cursor.offset());
+        let done = self.whole_runs(
+            bytes.min(other.block_len()),
+            #[inline(always)]
+            |span, before| {
+                let run = Run { offset: start.wrapping_add_unsigned(before), ..span.packed_run() };
+                // SAFETY: these bytes lie within the block.
+                visit(span, unsafe { Span::new(base, run) });
+            },
+        );
+        if done > 0 {
+            other.take(done, 1);
+        }
+        done
+    }
+
+    /// Gives the next `bytes` bytes of both walks to `visit`, in spans with equal blocks.
+    #[inline(always)]
+    pub fn zip<const OTHER: bool>(
+        &mut self,
+        other: &mut Walk<'_, OTHER>,
+        mut bytes: usize,
+        visit: impl Fn(Span<'static, WRITABLE>, Span<'static, OTHER>),
+    ) {
+        while bytes > 0 {
+            let (ours, theirs) = (self.block_len(), other.block_len());
+            let mut done = if ours <= theirs {
+                self.runs_against_block(other, bytes, &visit)
+            } else {
+                other.runs_against_block(
+                    self,
+                    bytes,
+                    #[inline(always)]
+                    |theirs, ours| visit(ours, theirs),
+                )
+            };
+            if done == 0 {
+                let len = ours.min(theirs).min(bytes);
+                let count = self.cursor.blocks_of(len).min(other.cursor.blocks_of(len));
+                let count = at_most(count, len, bytes);
+                visit(self.take(len, count), other.take(len, count));
+                done = len * count;
+            }
+            bytes -= done;
+        }
+    }
+}
