@@ -11,7 +11,7 @@ use mpi::ffi::{self, MPI_Comm};
 
 use crate::failure::{Failure, Outcome, class, contain};
 use crate::host::{self, SUCCESS, any_rank, check, family, next, output};
-use crate::{datatype, groups, lock, log, polling};
+use crate::{datatype, groups, lock, log, polling, requests};
 
 /// Null or leaked, so that any thread can use it without a lock.
 static RUNTIME: AtomicPtr<Runtime> = AtomicPtr::new(null_mut());
@@ -90,6 +90,7 @@ fn stop_if_unused() -> Outcome {
     RUNTIME.store(null_mut(), Ordering::Release);
     #[cfg(not(open_mpi))]
     polling::marks::forget_all()?;
+    requests::forget_all();
     datatype::forget_all()
 }
 

@@ -11,8 +11,9 @@ use crate::sync::{AtomicU64, thread};
 
 /// The local completion of the operations issued to one rank before the request was made.
 ///
-/// It is plain data, to be used with the window that made it.
-#[derive(Clone, Copy, Debug)]
+/// It is plain data, to be used with the window that made it. Of two that are equal, a test or
+/// wait that begins after both were made answers for both.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Request {
     rank: i32,
     generation: u32,

@@ -1,12 +1,11 @@
 //! The C functions that complete or free requests.
 
 use std::ffi::c_int;
-use std::sync::atomic::Ordering::Relaxed;
 
 use mpi::ffi::{MPI_Request, MPI_Status};
 
-use super::completion::{Need, Requests};
-use super::{ANY_UNFINISHED, complete};
+use super::Request;
+use super::completion::{Kind, Requests};
 use crate::host::{SUCCESS, next};
 
 type Int = *mut c_int;
@@ -16,14 +15,14 @@ type Statuses = *mut MPI_Status;
 macro_rules! tests {
     ($(
         $(#[$attribute:meta])*
-        $name:ident = $host:ident($($arg:ident: $type:ty),+ $(,)?) on $first:expr, $count:expr;
+        $kind:ident $name:ident = $host:ident($($arg:ident: $type:ty),+ $(,)?) on $first:expr, $count:expr;
     )+) => {
         export! {
             $($(#[$attribute])* fn $name($($arg: $type),+) -> c_int {
                 // SAFETY: the caller's own arguments.
                 unsafe {
                     let requests = Requests::new(stringify!($name), $first, $count);
-                    requests.serve(Need::Nothing, move || next::$host($($arg),+), |_| SUCCESS)
+                    requests.serve(Kind::$kind, move || next::$host($($arg),+), |_| SUCCESS)
                 }
             })+
         }
@@ -31,29 +30,31 @@ macro_rules! tests {
 }
 
 tests! {
-    MPI_Test = PMPI_Test(request: *mut MPI_Request, flag: Int, status: Statuses) on request, 1;
-    MPI_Testall = PMPI_Testall(
+    TestAll MPI_Test = PMPI_Test(
+        request: *mut MPI_Request, flag: Int, status: Statuses,
+    ) on request, 1;
+    TestAll MPI_Testall = PMPI_Testall(
         count: c_int, requests: *mut MPI_Request, flag: Int, statuses: Statuses,
     ) on requests, count;
-    MPI_Testany = PMPI_Testany(
+    TestSome MPI_Testany = PMPI_Testany(
         count: c_int, requests: *mut MPI_Request, index: Int, flag: Int, status: Statuses,
     ) on requests, count;
-    MPI_Testsome = PMPI_Testsome(
+    TestSome MPI_Testsome = PMPI_Testsome(
         count: c_int, requests: *mut MPI_Request, done: Int, indices: Int, statuses: Statuses,
     ) on requests, count;
-    MPI_Request_get_status = PMPI_Request_get_status(
+    GetStatus MPI_Request_get_status = PMPI_Request_get_status(
         request: MPI_Request, flag: Int, status: Statuses,
     ) on &raw const request, 1;
     #[cfg(status_arrays)]
-    MPI_Request_get_status_all = PMPI_Request_get_status_all(
+    GetStatus MPI_Request_get_status_all = PMPI_Request_get_status_all(
         count: c_int, requests: *mut MPI_Request, flag: Int, statuses: Statuses,
     ) on requests, count;
     #[cfg(status_arrays)]
-    MPI_Request_get_status_any = PMPI_Request_get_status_any(
+    GetStatus MPI_Request_get_status_any = PMPI_Request_get_status_any(
         count: c_int, requests: *mut MPI_Request, index: Int, flag: Int, status: Statuses,
     ) on requests, count;
     #[cfg(status_arrays)]
-    MPI_Request_get_status_some = PMPI_Request_get_status_some(
+    GetStatus MPI_Request_get_status_some = PMPI_Request_get_status_some(
         count: c_int, requests: *mut MPI_Request, done: Int, indices: Int, statuses: Statuses,
     ) on requests, count;
 }
@@ -63,7 +64,7 @@ export! {
         // SAFETY: the caller's own arguments.
         unsafe {
             Requests::new("MPI_Wait", first, 1).serve(
-                Need::All,
+                Kind::WaitAll,
                 move || next::PMPI_Wait(first, status),
                 move |flag| next::PMPI_Test(first, flag, status),
             )
@@ -74,7 +75,7 @@ export! {
         // SAFETY: the caller's own arguments.
         unsafe {
             Requests::new("MPI_Waitall", first, count).serve(
-                Need::All,
+                Kind::WaitAll,
                 move || next::PMPI_Waitall(count, first, statuses),
                 move |flag| next::PMPI_Testall(count, first, flag, statuses),
             )
@@ -85,7 +86,7 @@ export! {
         // SAFETY: the caller's own arguments.
         unsafe {
             Requests::new("MPI_Waitany", first, count).serve(
-                Need::One,
+                Kind::WaitSome,
                 move || next::PMPI_Waitany(count, first, index, status),
                 move |flag| next::PMPI_Testany(count, first, index, flag, status),
             )
@@ -98,7 +99,7 @@ export! {
         // SAFETY: the caller's own arguments; `done` is read only if the host has written it.
         unsafe {
             Requests::new("MPI_Waitsome", first, count).serve(
-                Need::One,
+                Kind::WaitSome,
                 move || next::PMPI_Waitsome(count, first, done, indices, statuses),
                 move |flag| {
                     let code = next::PMPI_Testsome(count, first, done, indices, statuses);
@@ -113,8 +114,12 @@ export! {
     fn MPI_Request_free(request: *mut MPI_Request) -> c_int {
         // SAFETY: the caller's own argument.
         unsafe {
-            if ANY_UNFINISHED.load(Relaxed) && !request.is_null() {
-                complete(*request);
+            if Request::any_exists()
+                && let Some(place) = request.as_mut()
+                && let Some(ours) = Request::of(*place)
+            {
+                ours.recycle(place);
+                return SUCCESS;
             }
             next::PMPI_Request_free(request)
         }

@@ -1,117 +1,120 @@
 //! What a wait or test call does before, and between, the host's own.
 
 use std::ffi::c_int;
-use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex};
 
 use farside::raw::{self, Runtime};
 use mpi::ffi::MPI_Request;
 use smallvec::SmallVec;
 
-use super::{ANY_UNFINISHED, Operation, UNFINISHED, complete};
-use crate::failure::contain;
-use crate::host::{Handle, SUCCESS};
+use super::Request;
+use crate::failure::{Failure, contain};
+use crate::host;
+use crate::window::Window;
 use crate::{lifecycle, lock, polling};
 
-/// What a call needs of its requests before it returns.
+/// What a call does with its requests. The calls on one request count as those on all.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Need {
-    Nothing,
-    One,
-    All,
+pub enum Kind {
+    GetStatus,
+    TestSome,
+    TestAll,
+    WaitSome,
+    WaitAll,
 }
+
+/// Held by the calls that get a status, which several threads may make on one request.
+static ASKING: Mutex<()> = Mutex::new(());
 
 /// The requests that a call was given.
 #[derive(Clone, Copy)]
 pub struct Requests {
     call: &'static str,
-    first: *const MPI_Request,
+    first: *mut MPI_Request,
     count: c_int,
 }
 
 impl Requests {
     /// # Safety
-    /// Unless it is null, `first` points to `count` requests for as long as this is used.
+    /// Unless it is null, `first` points to `count` requests for as long as this is used. They are
+    /// writable, except for [`Kind::GetStatus`].
     #[inline(always)]
     pub unsafe fn new(call: &'static str, first: *const MPI_Request, count: c_int) -> Self {
-        Self { call, first, count }
+        Self { call, first: first.cast_mut(), count }
     }
 
     /// Serves a call that the host does in `call`. If that blocks, `test` is its other form.
     #[inline(always)]
     pub fn serve(
         self,
-        need: Need,
+        kind: Kind,
         call: impl FnOnce() -> c_int,
         test: impl FnMut(&mut c_int) -> c_int,
     ) -> c_int {
         let runtime = polling::needed();
-        if !ANY_UNFINISHED.load(Relaxed) && runtime.is_none() {
+        if runtime.is_none() && !self.has_ours() {
             return call();
         }
-        self.serve_with_engine(need, runtime, call, test)
+        self.serve_with_engine(kind, runtime, call, test)
     }
 
     #[inline(never)]
     fn serve_with_engine(
         self,
-        need: Need,
+        kind: Kind,
         polled: Option<&'static Runtime>,
         call: impl FnOnce() -> c_int,
         mut test: impl FnMut(&mut c_int) -> c_int,
     ) -> c_int {
-        let mut ours = Ours { call: self.call, unfinished: self.unfinished(), code: SUCCESS };
-        // This sends each operation off, so that the waits overlap.
-        ours.advance(if need == Need::Nothing { Effort::Turn } else { Effort::Look });
-        if need == Need::All {
-            ours.advance(Effort::Wait);
+        let mut ours = Ours { requests: SmallVec::new(), failures: Vec::new() };
+        if self.has_ours() {
+            ours.begin(self, kind);
         }
-        let first = ours.unfinished.first().map(|(_, operation)| operation.clone());
-        let runtime = match (&first, need) {
-            (None, _) => polled,
-            // It has just had its turn.
-            (Some(_), Need::Nothing) => None,
-            (Some(_), _) => lifecycle::running(),
-        };
+        let blocks = matches!(kind, Kind::WaitSome | Kind::WaitAll);
+        let first = ours.requests.first().filter(|_| blocks).map(|&(_, request)| request);
+        let runtime =
+            if ours.requests.is_empty() { polled } else { first.and(lifecycle::running()) };
         let code = match runtime {
             None => call(),
-            Some(runtime) if need == Need::Nothing => {
+            Some(runtime) if !blocks => {
                 runtime.poll();
                 call()
             }
             Some(runtime) => {
-                let stall = first.map(|first| move || first.describe_stall(self.call));
+                let stall = first.map(|first| first.stall_report(self.call));
                 polling::until(runtime, stall.as_ref().map(|stall| stall as _), |flag| {
                     ours.advance(Effort::Look);
+                    ours.hand_over_finished();
                     test(flag)
                 })
             }
         };
-        if ours.code == SUCCESS { code } else { ours.code }
+        let raise = |_, (window, failure): (Arc<Window>, _)| window.raise(failure, self.call);
+        ours.failures.into_iter().fold(code, raise)
     }
 
-    /// The unfinished ones of ours among them. The host reports bad arguments.
-    fn unfinished(self) -> Unfinished {
-        if !ANY_UNFINISHED.load(Relaxed) || self.first.is_null() || self.count < 0 {
-            return Unfinished::new();
+    /// None if the arguments are bad, which the host reports.
+    #[inline(always)]
+    fn handles(&self) -> &[MPI_Request] {
+        if self.first.is_null() || self.count < 0 {
+            return &[];
         }
         // SAFETY: the promise given to `new`.
-        let requests = unsafe { std::slice::from_raw_parts(self.first, self.count as usize) };
-        let unfinished = lock(&UNFINISHED);
-        let find =
-            |&request: &MPI_Request| Some((request, unfinished.get(&request.bits())?.clone()));
-        requests.iter().filter_map(find).collect()
+        unsafe { std::slice::from_raw_parts(self.first, self.count as usize) }
+    }
+
+    #[inline(always)]
+    fn has_ours(self) -> bool {
+        Request::any_exists() && self.handles().iter().any(|&handle| Request::of(handle).is_some())
     }
 }
 
-type Unfinished = SmallVec<[(MPI_Request, Arc<Operation>); 4]>;
-
-/// The operations among a call's requests.
+/// Ours among a call's requests.
 struct Ours {
-    call: &'static str,
-    unfinished: Unfinished,
-    /// That of the last one to fail.
-    code: c_int,
+    /// Those that are still ours, each with its index.
+    requests: SmallVec<[(usize, &'static Request); 4]>,
+    /// Raised when the call is over, as an error handler may do anything.
+    failures: Vec<(Arc<Window>, Failure)>,
 }
 
 /// How far to go for an unfinished operation.
@@ -124,40 +127,106 @@ enum Effort {
 }
 
 impl Ours {
-    /// Completes the requests of those that have finished or failed.
-    fn advance(&mut self, mut effort: Effort) {
-        self.unfinished.retain(|(request, operation)| {
-            match contain(|| Ok(operation.has_finished(effort)?)) {
-                Ok(false) => {
-                    effort = Effort::Look;
-                    return true;
-                }
-                Ok(true) => {}
-                Err(failure) => self.code = operation.window.raise(failure, self.call),
+    /// Does all that comes before the host's call.
+    fn begin(&mut self, given: Requests, kind: Kind) {
+        let _turn = (kind == Kind::GetStatus).then(|| lock(&ASKING));
+        let mut has_others = false;
+        self.requests.reserve(given.handles().len());
+        for (index, &handle) in given.handles().iter().enumerate() {
+            match Request::of(handle) {
+                Some(request) => self.requests.push((index, request)),
+                None => has_others |= handle != host::REQUEST_NULL,
             }
-            complete(*request);
-            false
+        }
+        match kind {
+            Kind::WaitAll => {
+                // This sends each operation off, so that the waits overlap.
+                if self.requests.len() > 1 {
+                    self.advance(Effort::Look);
+                }
+                self.advance(Effort::Wait);
+            }
+            Kind::WaitSome => self.advance(Effort::Look),
+            _ => self.advance(Effort::Turn),
+        }
+        match kind {
+            Kind::TestAll if !self.requests.iter().all(|(_, request)| request.has_finished()) => {}
+            Kind::TestAll if !has_others => self.recycle(given),
+            Kind::WaitAll => self.recycle(given),
+            _ => self.hand_over_finished(),
+        }
+    }
+
+    /// Marks those that have finished or failed.
+    fn advance(&mut self, mut effort: Effort) {
+        for run in self.requests.chunk_by(|(_, a), (_, b)| Arc::ptr_eq(&a.window, &b.window)) {
+            let window = &run[0].1.window;
+            let mut fail = |failure| self.failures.push((Arc::clone(window), failure));
+            let advanced = window.while_open(|engine| {
+                // Equal requests, as those of a burst to one rank are, need only one answer.
+                let (mut asked, mut answer) = (None, None);
+                for (_, request) in run {
+                    if request.completion.get() != asked {
+                        asked = request.completion.get();
+                        answer = asked.and_then(|asked| effort.spend(engine, asked, &mut fail));
+                    }
+                    request.completion.set(answer);
+                }
+            });
+            // If the window is gone, the end of their epoch has finished them.
+            if advanced.is_none() {
+                run.iter().for_each(|(_, request)| request.completion.set(None));
+            }
+        }
+    }
+
+    fn recycle(&mut self, given: Requests) {
+        for &(index, request) in &self.requests {
+            // SAFETY: the promise given to `Requests::new`.
+            request.recycle(unsafe { &mut *given.first.add(index) });
+        }
+        self.requests.clear();
+    }
+
+    fn hand_over_finished(&mut self) {
+        self.requests.retain(|(_, request)| {
+            let has_finished = request.has_finished();
+            if has_finished {
+                request.hand_over();
+            }
+            !has_finished
         });
     }
 }
 
-impl Operation {
-    fn has_finished(&self, effort: Effort) -> farside::Result<bool> {
-        let ask = |engine: &raw::Window| {
-            let completion = &mut *lock(&self.completion);
-            match effort {
-                Effort::Look => engine.test_without_turn(completion),
-                Effort::Turn => engine.test(completion),
-                Effort::Wait => engine.wait(*completion).map(|()| true),
-            }
-        };
-        // If its window is gone, the end of its epoch has finished it.
-        self.window.while_open(ask).unwrap_or(Ok(true))
+impl Effort {
+    /// What is left of `completion` afterwards.
+    fn spend(
+        &mut self,
+        engine: &raw::Window,
+        mut completion: raw::Request,
+        fail: impl FnOnce(Failure),
+    ) -> Option<raw::Request> {
+        let has_finished = contain(|| match self {
+            Self::Look => Ok(engine.test_without_turn(&mut completion)?),
+            Self::Turn => Ok(engine.test(&mut completion)?),
+            Self::Wait => Ok(engine.wait(completion).map(|()| true)?),
+        });
+        if has_finished.map_err(fail) != Ok(false) {
+            return None;
+        }
+        *self = Self::Look;
+        Some(completion)
     }
+}
 
-    fn describe_stall(&self, call: &str) -> String {
-        let completion = *lock(&self.completion);
-        let describe = |engine: &raw::Window| engine.describe_stall(call, completion);
-        self.window.while_open(describe).unwrap_or_else(|| format!("{call} waits for the host"))
+impl Request {
+    /// Describes what `call` waits for, even when the request is no longer ours.
+    fn stall_report(&self, call: &'static str) -> impl Fn() -> String + use<> {
+        let (window, completion) = (Arc::clone(&self.window), self.completion.get());
+        move || {
+            let describe = |asked| window.while_open(|engine| engine.describe_stall(call, asked));
+            completion.and_then(describe).unwrap_or_else(|| format!("{call} waits for the host"))
+        }
     }
 }

@@ -1,84 +1,143 @@
 //! The requests of `MPI_Rput` and its kin.
 //!
 //! Every request is one of the host's, so the host itself deals with mixed arrays and statuses.
-//! That of an unfinished operation is a generalised request. Each wait and test call first
-//! completes those among its arguments that have finished, and then goes on to the host.
+//! That of an unfinished operation is a generalised request. Each wait and test call first ends
+//! those among its arguments that have finished, in one of two ways, and then goes on to the host:
+//!
+//! - If the call is sure to free the request, its window keeps it for another operation, and the
+//!   host sees `MPI_REQUEST_NULL`. That saves making one, which costs many times the operation.
+//! - Otherwise the host is told that it is complete, and it is no longer ours.
 
 mod calls;
 mod completion;
 
+use std::cell::Cell;
 use std::ffi::{c_int, c_void};
 use std::ptr::null_mut;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use farside::raw;
 use mpi::ffi::{self, MPI_Request, MPI_Status};
-use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use crate::failure::Outcome;
-use crate::host::{self, Handle, SUCCESS, output};
-use crate::lock;
+use crate::handle_map::HandleMap;
+use crate::host::{self, Handle, SUCCESS, next, output};
 use crate::window::Window;
 
-struct Operation {
+/// A generalised request that is not complete for the host: one in use, or a window's spare.
+pub struct Request {
+    handle: MPI_Request,
     window: Arc<Window>,
-    /// Each test may update it.
-    completion: Mutex<raw::Request>,
+    /// `None` once the operation has finished.
+    completion: Cell<Option<raw::Request>>,
 }
 
-/// The generalised requests that are not complete. The engine's own tests come through here, so
-/// the lock is never held across a call to it.
-static UNFINISHED: Mutex<FxHashMap<usize, Arc<Operation>>> =
-    Mutex::new(FxHashMap::with_hasher(FxBuildHasher));
-/// Whether `UNFINISHED` has entries; written under its lock.
-static ANY_UNFINISHED: AtomicBool = AtomicBool::new(false);
+// SAFETY: the host's handles work on any thread.
+unsafe impl Send for Request {}
+// SAFETY: MPI lets one call at a time complete a request, and those that only ask take turns.
+unsafe impl Sync for Request {}
+
+static OURS: HandleMap<Request, { 1 << 16 }> = HandleMap::new();
+/// The number of entries in `OURS`.
+static COUNT: AtomicUsize = AtomicUsize::new(0);
 
 /// The request for an operation that has just been issued to `rank`.
+#[inline(always)]
 pub fn for_operation(window: &Window, rank: c_int) -> Outcome<MPI_Request> {
-    extern "C" fn query(_: *mut c_void, status: *mut MPI_Status) -> c_int {
-        // SAFETY: the host passes a status to fill.
-        unsafe {
-            ((*status).MPI_SOURCE, (*status).MPI_TAG) = (ffi::MPI_ANY_SOURCE, ffi::MPI_ANY_TAG);
-            ffi::PMPI_Status_set_elements(status, host::BYTE, 0);
-            ffi::PMPI_Status_set_cancelled(status, 0)
-        }
-    }
-    extern "C" fn free(_: *mut c_void) -> c_int {
-        SUCCESS
-    }
-    extern "C" fn cancel(_: *mut c_void, _: c_int) -> c_int {
-        SUCCESS
-    }
-
     let completion = (rank != ffi::MPI_PROC_NULL).then(|| window.engine().request(rank)).flatten();
-    let Some(completion) = completion else {
+    if completion.is_none() {
         // The cheapest request that is complete from the start, and it needs no communicator.
         let mut message = host::MESSAGE_NO_PROC;
         // SAFETY: nothing is received.
         return output(|request| unsafe {
             ffi::PMPI_Imrecv(null_mut(), 0, host::BYTE, &mut message, request)
         });
-    };
-    // SAFETY: the callbacks have the right signatures and use no state.
-    let request = output(|request| unsafe {
-        ffi::PMPI_Grequest_start(Some(query), Some(free), Some(cancel), null_mut(), request)
-    })?;
-    let operation = Arc::new(Operation { window: window.share(), completion: completion.into() });
-    let mut unfinished = lock(&UNFINISHED);
-    unfinished.insert(request.bits(), operation);
-    ANY_UNFINISHED.store(true, Relaxed);
-    Ok(request)
+    }
+    let request = window.spare_requests.take().map_or_else(|| Request::new(window), Ok)?;
+    request.completion.set(completion);
+    Ok(request.handle)
 }
 
-/// Tells the host that `request` is complete, if it is an unfinished one of ours.
-fn complete(request: MPI_Request) {
-    let mut unfinished = lock(&UNFINISHED);
-    let operation = unfinished.remove(&request.bits());
-    ANY_UNFINISHED.store(!unfinished.is_empty(), Relaxed);
-    drop(unfinished);
-    if operation.is_some() {
-        // SAFETY: the request is ours, and only one thread can have removed it.
-        unsafe { ffi::PMPI_Grequest_complete(request) };
+/// Frees the spare requests of a window that is being freed.
+pub fn free_spares(window: &Window) {
+    window.spare_requests.close().into_iter().for_each(Request::free);
+}
+
+/// Forgets the requests of windows that outlive MPI: a later session may use the handles anew.
+pub fn forget_all() {
+    if COUNT.swap(0, Relaxed) != 0 {
+        // SAFETY: no other call runs while MPI shuts down.
+        unsafe { OURS.clear() };
+    }
+}
+
+impl Request {
+    #[inline(never)]
+    fn new(window: &Window) -> Outcome<&'static Self> {
+        extern "C" fn query(_: *mut c_void, status: *mut MPI_Status) -> c_int {
+            // SAFETY: the host passes a status to fill.
+            unsafe {
+                (*status).MPI_SOURCE = ffi::MPI_ANY_SOURCE;
+                (*status).MPI_TAG = ffi::MPI_ANY_TAG;
+                ffi::PMPI_Status_set_elements(status, host::BYTE, 0);
+                ffi::PMPI_Status_set_cancelled(status, 0)
+            }
+        }
+        extern "C" fn free(_: *mut c_void) -> c_int {
+            SUCCESS
+        }
+        extern "C" fn cancel(_: *mut c_void, _: c_int) -> c_int {
+            SUCCESS
+        }
+        // SAFETY: the callbacks have the right signatures and use no state.
+        let handle = output(|request| unsafe {
+            ffi::PMPI_Grequest_start(Some(query), Some(free), Some(cancel), null_mut(), request)
+        })?;
+        COUNT.fetch_add(1, Relaxed);
+        let request = Self { handle, window: window.share(), completion: None.into() };
+        Ok(OURS.insert(handle.bits(), request).0)
+    }
+
+    #[inline(always)]
+    fn any_exists() -> bool {
+        COUNT.load(Relaxed) != 0
+    }
+
+    /// Ours behind a caller's handle; valid until it is recycled or handed over.
+    #[inline(always)]
+    fn of(handle: MPI_Request) -> Option<&'static Self> {
+        OURS.get(handle.bits())
+    }
+
+    fn has_finished(&self) -> bool {
+        self.completion.get().is_none()
+    }
+
+    /// Takes the request back from the program, whose handle is at `place`.
+    #[inline]
+    fn recycle(&'static self, place: &mut MPI_Request) {
+        *place = host::REQUEST_NULL;
+        if !self.window.spare_requests.give(self) {
+            self.free();
+        }
+    }
+
+    /// Makes it a complete request of the host's.
+    fn hand_over(&'static self) -> MPI_Request {
+        // The window may go with its last request, and call the host, so not under the map's lock.
+        let (handle, _window) = (self.handle, Arc::clone(&self.window));
+        COUNT.fetch_sub(1, Relaxed);
+        // SAFETY: only this call has the request, and it is not complete yet.
+        unsafe {
+            OURS.remove(handle.bits());
+            ffi::PMPI_Grequest_complete(handle);
+        }
+        handle
+    }
+
+    fn free(&'static self) {
+        // SAFETY: the program does not have the request.
+        unsafe { next::PMPI_Request_free(&mut self.hand_over()) };
     }
 }

@@ -15,7 +15,7 @@ use super::{State, Window, handles, serve};
 use crate::arguments::{Out, byte_count, null_argument};
 use crate::failure::{Failure, Outcome, class, contain};
 use crate::host::{self, SUCCESS, check, info, output};
-use crate::lifecycle;
+use crate::{lifecycle, requests};
 
 /// The memory that a call asks for, with the argument that gives or takes its address.
 #[derive(Clone, Copy)]
@@ -103,6 +103,7 @@ impl Creation {
             // SAFETY: `comm` is the caller's.
             group: output(|group| unsafe { ffi::PMPI_Comm_group(self.comm, group) })?,
             state: Mutex::new(State { hints, ..State::default() }),
+            spare_requests: Default::default(),
         });
         self.win.set(handle)
     }
@@ -164,6 +165,7 @@ export! {
             window.delete_attributes()?;
             let engine = window.close();
             is_closed = true;
+            requests::free_spares(window);
             win.set(host::WIN_NULL)?;
             engine.free()?;
             // SAFETY: the window held this reference. The call is our own, in `groups`.

@@ -21,6 +21,7 @@ use self::errhandlers::Errhandler;
 use self::hints::Hints;
 use crate::failure::{Failure, Outcome, class, contain};
 use crate::host::{self, SUCCESS};
+use crate::requests::Request;
 
 #[repr(C)]
 pub struct Window {
@@ -32,6 +33,7 @@ pub struct Window {
     group: MPI_Group,
     predefined: Predefined,
     state: Mutex<State>,
+    pub spare_requests: raw::Pool<&'static Request>,
 }
 
 /// What the program can change. Callbacks run without its lock.

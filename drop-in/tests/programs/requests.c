@@ -86,6 +86,59 @@ static void tested_in_a_stream(MPI_Win win) {
     MPI_Win_unlock_all(win);
 }
 
+/* Bursts to two windows and all ranks, whose handles are used again round after round. */
+static void bursts(MPI_Win win) {
+    enum { BURST = 600 };
+    static MPI_Request requests[BURST];
+    static MPI_Status statuses[BURST];
+    int *memory, done;
+    MPI_Win wins[2] = {win, allocate(BURST * sizeof(int), MPI_COMM_WORLD, &memory)};
+    for (int k = 0; k < BURST; k++) memory[k] = rank + k;
+    MPI_Barrier(MPI_COMM_WORLD);
+    for (int k = 0; k < 2; k++) MPI_Win_lock_all(0, wins[k]);
+    for (int round = 0; round < 24; round++) {
+        int run = round < 12 ? 50 : 1, way = round % 4;
+        for (int k = 0; k < BURST; k++) {
+            int target = round % 3 ? k / run % size : right;
+            got[k] = -1, source[k] = target + k, statuses[k].MPI_TAG = 7;
+            MPI_Rget(&got[k], 1, MPI_INT, target, k * sizeof(int), 1, MPI_INT,
+                     wins[k / (3 * run) % 2], &requests[k]);
+        }
+        if (way == 0) MPI_Waitall(BURST, requests, statuses);
+        for (done = way != 1; !done;) {
+            MPI_Testall(BURST, requests, &done, statuses);
+            for (int k = 0; k < BURST; k++) CHECK(done || requests[k] != MPI_REQUEST_NULL);
+        }
+        for (int k = BURST - 1; k >= 0; k--) {
+            int index = k;
+            if (way == 2) MPI_Wait(&requests[k], &statuses[k]);
+            if (way == 3) MPI_Waitany(BURST, requests, &index, &statuses[k]);
+            CHECK_THAT(got[index] == source[index], "round %d", round);
+            CHECK(requests[index] == MPI_REQUEST_NULL);
+            MPI_Test_cancelled(&statuses[k], &done);
+            CHECK(!done);
+        }
+    }
+    for (int k = 0; k < 2; k++) MPI_Win_unlock_all(wins[k]);
+    MPI_Win_free(&wins[1]);
+}
+
+/* A test of all that a message holds up leaves a finished operation's request active. */
+static void held_up_by_a_message(MPI_Win win) {
+    MPI_Request requests[2];
+    int word = -1, done, index;
+    MPI_Win_lock_all(0, win);
+    MPI_Rget(&word, 1, MPI_INT, right, 0, 1, MPI_INT, win, &requests[0]);
+    MPI_Irecv(NULL, 0, MPI_INT, rank, 8, MPI_COMM_WORLD, &requests[1]);
+    MPI_Win_unlock_all(win);
+    MPI_Testall(2, requests, &done, MPI_STATUSES_IGNORE);
+    CHECK(!done && requests[0] != MPI_REQUEST_NULL);
+    MPI_Waitany(2, requests, &index, MPI_STATUS_IGNORE);
+    CHECK(index == 0 && word == right);
+    MPI_Send(NULL, 0, MPI_INT, rank, 8, MPI_COMM_WORLD);
+    MPI_Wait(&requests[1], MPI_STATUS_IGNORE);
+}
+
 /* One request is freed early, one outlives its epoch, and one its window. */
 static void lifetimes(MPI_Win win) {
     MPI_Request requests[3];
@@ -110,6 +163,8 @@ int main(void) {
     MPI_Barrier(MPI_COMM_WORLD);
     for (int way = 0; way < WAYS; way++) mixed(way, win, memory);
     tested_in_a_stream(win);
+    bursts(win);
+    held_up_by_a_message(win);
     lifetimes(win);
     return end();
 }
