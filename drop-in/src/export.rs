@@ -40,13 +40,16 @@ macro_rules! export {
 /// the whole call and gives true, or does nothing. Each call becomes three functions with the same
 /// arguments, so that one can jump to the next and none saves registers for a later one's sake:
 ///
-/// 1. The exported one tries the shortcut for mapped peers, which calls nothing.
+/// 1. The exported one tries the shortcut for mapped peers.
 /// 2. `to_any_peer` tries it for all peers.
 /// 3. `in_full` runs the body, which handles every case and reports errors.
+///
+/// A call that meets the condition after `unless` goes straight to the last. The others must not
+/// all share the value of an argument, or the compiler drops that and calls where it should jump.
 macro_rules! export_with_shortcut {
     ($(
         fn $name:ident($($arg:ident: $type:ty),* $(,)?) on $win:ident $body:block
-        shortcut |$engine:ident, $routes:pat_param| $shortcut:block
+        shortcut |$engine:ident, $routes:pat_param| $shortcut:block $(unless $is_hopeless:expr;)?
     )+) => {$(
         export! {
             fn $name($($arg: $type),*) -> ::std::ffi::c_int {
@@ -70,6 +73,9 @@ macro_rules! export_with_shortcut {
                 #[inline(never)]
                 extern "C" fn in_full($($arg: $type),*) -> c_int {
                     serve($win, stringify!($name), #[inline(always)] move |$win| $body)
+                }
+                if false $(|| $is_hopeless)? {
+                    return in_full($($arg),*);
                 }
                 match engine_of($win).filter(|engine| engine.has_mapped_peers()) {
                     Some(engine) if shortcut(engine, Routes::Mapped, $($arg),*) => SUCCESS,

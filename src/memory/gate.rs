@@ -58,7 +58,7 @@ impl Exclusive {
 
 impl Gate {
     /// Runs `update` with every other atomic kept out.
-    #[inline]
+    #[inline(always)]
     pub fn exclusive<R>(&self, party: &Party, update: impl FnOnce(&Exclusive) -> R) -> R {
         let _held = self.lock.lock();
         self.calm.store(0, Relaxed);
@@ -90,7 +90,8 @@ impl Gate {
         done
     }
 
-    /// Applies an update of one element if that takes one instruction. Returns whether it did.
+    /// Applies an update of one element if that takes no lock, and no call unless it `may_call`.
+    /// Returns whether it did.
     #[inline(always)]
     pub fn try_word(
         &self,
@@ -98,31 +99,33 @@ impl Gate {
         thread: &Thread,
         target: Sink<'_>,
         update: Update<'_>,
+        may_call: bool,
     ) -> bool {
         target.is_word()
             && self.pass(
                 own,
                 thread,
                 #[inline(always)]
-                || update.try_instruction(target),
+                || update.apply_atomically(target, may_call),
             )
     }
 
     /// Applies an update of one block.
     #[inline(always)]
     pub fn update(&self, party: &Party, thread: &Thread, target: Sink<'_>, update: Update<'_>) {
-        let atomically = || {
-            update.apply_atomically(target);
-            true
-        };
+        let atomically = || update.apply_atomically(target, true);
         if !(target.is_word() && update.is_one_element(target)) {
-            self.exclusive(party, |exclusive| exclusive.apply(target, update));
+            self.exclusive(
+                party,
+                #[inline(always)]
+                |exclusive| exclusive.apply(target, update),
+            );
         } else if !self.pass(party.own, thread, atomically) {
             let _held = self.lock.lock();
             if self.relaxed.load(Relaxed) {
-                update.apply_atomically(target)
+                atomically();
             } else {
-                update.apply_plainly(target)
+                update.apply_plainly(target);
             }
             let calm = self.calm.load(Relaxed).saturating_add(1);
             self.calm.store(calm, Relaxed);

@@ -18,18 +18,19 @@ pub enum Update<'a> {
     Swap { expected: Source<'a>, new: Source<'a>, old: Sink<'a> },
 }
 
-/// Evaluates `$body` with `$word` as the atomic that `$target` is, and `$int` as its integer type.
+/// Evaluates `$body` with `$word` as the atomic that `$target` is, with its type and its integer.
 macro_rules! on_word {
-    ($target:expr, |$word:ident: $int:ident| $body:expr) => {{
+    ($target:expr, |$word:ident: $type:ident, $int:ident| $body:expr) => {{
         assert!($target.is_word());
         match $target.as_block() {
-            (address, 8) => on_word!(@ address, $word, $int, $body, AtomicU64, u64),
-            (address, 4) => on_word!(@ address, $word, $int, $body, AtomicU32, u32),
-            (address, 2) => on_word!(@ address, $word, $int, $body, AtomicU16, u16),
-            (address, _) => on_word!(@ address, $word, $int, $body, AtomicU8, u8),
+            (address, 8) => on_word!(@ address, $word, $type, $int, $body, AtomicU64, u64),
+            (address, 4) => on_word!(@ address, $word, $type, $int, $body, AtomicU32, u32),
+            (address, 2) => on_word!(@ address, $word, $type, $int, $body, AtomicU16, u16),
+            (address, _) => on_word!(@ address, $word, $type, $int, $body, AtomicU8, u8),
         }
     }};
-    (@ $address:ident, $word:ident, $int:ident, $body:expr, $atomic:ident, $primitive:ty) => {{
+    (@ $address:ident, $word:ident, $type:ident, $int:ident, $body:expr, $atomic:ident, $primitive:ty) => {{
+        type $type = $atomic;
         type $int = $primitive;
         // SAFETY: the span is valid, and aligned for its length.
         let $word = unsafe { $atomic::from_ptr($address.cast()) };
@@ -76,10 +77,11 @@ impl Update<'_> {
         }
     }
 
-    /// Updates a word that is one element, if the CPU has an instruction for that.
+    /// Updates a word that is one element, in one instruction if the CPU has that, and else by
+    /// a call if it `may_call`. Returns whether it did.
     #[inline(always)]
-    pub(super) fn try_instruction(self, target: Sink<'_>) -> bool {
-        on_word!(target, |word: Int| {
+    pub(super) fn apply_atomically(self, target: Sink<'_>, may_call: bool) -> bool {
+        on_word!(target, |word: Word, Int| {
             let value = |source| Int::from_ne_bytes(read(source));
             let (previous, old) = match self {
                 Self::Combine { kernel, operand, old } => match kernel.op() {
@@ -88,7 +90,24 @@ impl Update<'_> {
                     }
                     Op::NoOp => (word.load(SeqCst), old),
                     Op::Replace => (word.swap(value(operand), SeqCst), old),
-                    _ => return false,
+                    _ if !may_call => return false,
+                    _ => {
+                        // Cold only so that the other arms keep their registers.
+                        #[cold]
+                        #[inline(never)]
+                        fn by_swapping(word: &Word, kernel: Kernel, operand: Int) -> Int {
+                            let combined = |value: Int| {
+                                let mut value = value.to_ne_bytes();
+                                let operand = operand.to_ne_bytes();
+                                kernel.apply(Sink::of(&mut value), Source::of(&operand));
+                                Some(Int::from_ne_bytes(value))
+                            };
+                            let (Ok(previous) | Err(previous)) =
+                                word.fetch_update(SeqCst, Relaxed, combined);
+                            previous
+                        }
+                        (by_swapping(word, kernel, value(operand)), old)
+                    }
                 },
                 Self::Swap { expected, new, old } => {
                     let (Ok(previous) | Err(previous)) =
@@ -101,25 +120,5 @@ impl Update<'_> {
             }
             true
         })
-    }
-
-    /// Updates a word that is one element, with a compare-and-swap loop if need be.
-    #[inline(always)]
-    pub(super) fn apply_atomically(self, target: Sink<'_>) {
-        if let (false, Self::Combine { kernel, operand, old }) =
-            (self.try_instruction(target), self)
-        {
-            on_word!(target, |word: Int| {
-                let combined = |value: Int| {
-                    let mut value = value.to_ne_bytes();
-                    kernel.apply(Sink::of(&mut value), operand);
-                    Some(Int::from_ne_bytes(value))
-                };
-                let (Ok(previous) | Err(previous)) = word.fetch_update(SeqCst, Relaxed, combined);
-                if let Some(old) = old {
-                    old.fill_from(&previous.to_ne_bytes());
-                }
-            });
-        }
     }
 }

@@ -1,8 +1,8 @@
 //! The short paths: contiguous bytes in range of a peer that is open.
 //!
 //! A mapped operation takes a few nanoseconds, so every call and spilled register shows. `at_once`
-//! is inlined into the caller and handles what needs neither; `contiguous_slowly` takes over from
-//! there, and leaves errors and long operations to `shaped`.
+//! for a word, and `try_block` for other lengths, are inlined into the caller; `contiguous_slowly`
+//! takes over from there, and leaves errors and long operations to `shaped`.
 
 use std::ptr;
 
@@ -13,8 +13,8 @@ use super::shaped::{ATOMIC_STRETCH, Operation};
 use super::{Input, Output, Routes, Target, Window};
 use crate::error::Result;
 use crate::memory::{MAX_SWAP_BYTES, Run, Shape, Sink, Source, Update};
-use crate::protocol::Item;
 use crate::protocol::wire::Action;
+use crate::protocol::{Item, Link};
 use crate::sync::{Thread, thread};
 
 /// The buffers of an operation on `len` bytes. Those that its action has no use for are ignored.
@@ -40,6 +40,24 @@ impl Contiguous {
     #[inline(always)]
     pub fn new(len: usize, input: *const u8, output: *mut u8) -> Self {
         Self { len, input, output, expected: ptr::null() }
+    }
+
+    /// Whether `action` takes the buffers as one element of 4 or 8 bytes.
+    #[inline(always)]
+    fn is_word(self, action: Action) -> bool {
+        matches!(self.len, 4 | 8) && self.element_size(action) == self.len
+    }
+
+    /// Whether they hold whole elements, and few enough to apply in one go.
+    #[inline(always)]
+    fn is_one_piece(self, action: Action) -> bool {
+        let size = self.element_size(action);
+        self.len == size || (self.len <= ATOMIC_STRETCH && self.len.is_multiple_of(size))
+    }
+
+    #[inline(always)]
+    fn element_size(self, action: Action) -> usize {
+        action.kernel().map_or(self.len, |kernel| kernel.element().size())
     }
 
     /// # Safety
@@ -70,6 +88,22 @@ impl Spans {
         if action.fetches() {
             item.expect(self.output);
         }
+    }
+
+    /// Adds the operation to the link's last record if it can, and returns whether it did.
+    #[inline(always)]
+    fn try_join(self, link: &Link, thread: &'static Thread, action: Action, run: Run) -> bool {
+        let has_joined = link.try_join(
+            thread,
+            action,
+            run,
+            #[inline(always)]
+            |item| self.fill(action, item),
+        );
+        if has_joined {
+            thread.sent.count(run.len);
+        }
+        has_joined
     }
 
     /// The atomic that `action` is, if it is one.
@@ -112,7 +146,12 @@ impl Window {
         let Contiguous { len, input, output, expected } = buffers;
         // SAFETY: the caller's promise.
         unsafe {
-            if self.try_contiguous(Routes::Any, action(), rank, displacement, buffers) {
+            let is_done = if buffers.is_word(action()) {
+                self.try_contiguous(Routes::Any, action(), rank, displacement, buffers)
+            } else {
+                self.try_block(action(), rank, displacement, buffers)
+            };
+            if is_done {
                 return Ok(());
             }
             self.contiguous_slowly(action, rank, displacement, len, input, output, expected)
@@ -149,7 +188,7 @@ impl Window {
         }
     }
 
-    /// Does an operation on one word if that needs no lock, wait or call. Returns whether it did.
+    /// Does an operation on one word if that needs no lock and sends nothing. Returns whether it did.
     ///
     /// # Safety
     /// As for the operation.
@@ -171,13 +210,13 @@ impl Window {
         }
         let Some(offset) = peer.word_offset(displacement, len) else { return false };
         let Some(thread) = thread::registered() else { return false };
-        if action.kernel().is_some_and(|kernel| kernel.element().size() != len) {
+        if !buffers.is_word(action) {
             return false;
         }
         // SAFETY: the caller's promise.
         let spans = unsafe { buffers.spans() };
         match &peer.route {
-            Route::Remote(_) if matches!(routes, Routes::Mapped) => return false,
+            Route::Remote(_) if matches!(routes, Routes::Mapped) => false,
             Route::Mapped(mapped) => {
                 // SAFETY: the peer has checked the range.
                 let target = unsafe { mapped.block(offset, len) };
@@ -189,25 +228,51 @@ impl Window {
                             thread,
                             target,
                             update,
+                            // A call would cost remote peers registers.
+                            routes == Routes::Mapped,
                         ) => {}
                     Some(_) => return false,
                 }
                 thread.mapped.count(len);
+                true
+            }
+            Route::Remote(link) => spans.try_join(link, thread, action, Run::block(offset, len)),
+        }
+    }
+
+    /// Does an operation of any length on a peer that is open, if that sends nothing. Returns
+    /// whether it did.
+    ///
+    /// # Safety
+    /// As for the operation.
+    #[inline(always)]
+    unsafe fn try_block(
+        &self,
+        action: Action,
+        rank: i32,
+        displacement: isize,
+        buffers: Contiguous,
+    ) -> bool {
+        let len = buffers.len;
+        let Some(peer) = self.peers.get(rank as u32 as usize) else { return false };
+        if !peer.access.is_open() || !buffers.is_one_piece(action) {
+            return false;
+        }
+        let Some(offset) = peer.offset(displacement, len) else { return false };
+        let Some(thread) = thread::registered() else { return false };
+        // SAFETY: the caller's promise.
+        let spans = unsafe { buffers.spans() };
+        match &peer.route {
+            Route::Mapped(mapped) => {
+                // SAFETY: the peer has checked the range.
+                let target = unsafe { mapped.block(offset, len) };
+                self.apply_block(mapped, thread, action, target, spans);
+                true
             }
             Route::Remote(link) => {
-                if !link.try_join(
-                    thread,
-                    action,
-                    Run::block(offset, len),
-                    #[inline(always)]
-                    |item| spans.fill(action, item),
-                ) {
-                    return false;
-                }
-                thread.sent.count(len);
+                len <= link.uncut() && spans.try_join(link, thread, action, Run::block(offset, len))
             }
         }
-        true
     }
 
     /// The buffers come one by one so that the caller need not put them together in memory.
@@ -227,12 +292,12 @@ impl Window {
         expected: *const u8,
     ) -> Result<()> {
         let (action, thread) = (action(), thread::current());
+        let buffers = Contiguous { len, input, output, expected };
         // SAFETY: the caller's promise.
-        let spans = unsafe { Contiguous { len, input, output, expected }.spans() };
+        let spans = unsafe { buffers.spans() };
         let peer = self.access(rank)?;
-        let size = action.kernel().map_or(len, |kernel| kernel.element().size());
-        let is_whole = len == size || (len <= ATOMIC_STRETCH && len.is_multiple_of(size));
-        match peer.offset(displacement, len).filter(|_| is_whole).zip(Some(&peer.route)) {
+        let offset = peer.offset(displacement, len).filter(|_| buffers.is_one_piece(action));
+        match offset.zip(Some(&peer.route)) {
             Some((offset, Route::Mapped(mapped))) => {
                 // SAFETY: the peer has checked the range.
                 self.apply_block(

@@ -19,6 +19,7 @@ macro_rules! operation {
     (
         $plain:ident, $with_request:ident, $count:ty =>
         $operation:ident($([$local:ident $local_count:ident $local_type:ident]),+ $(; $op:ident)?)
+        $(unless $is_hopeless:expr)?
     ) => {
         export_with_shortcut! {
             fn $plain(
@@ -33,7 +34,7 @@ macro_rules! operation {
                 $(let $local = Local::new($local, $local_count, $local_type);)+
                 let target = Remote::new(rank, displacement, count, datatype);
                 Shortcut { engine, routes, target }.$operation($($local),+ $(, $op)?) == Some(true)
-            }
+            } $(unless $is_hopeless;)?
         }
 
         export! {
@@ -61,8 +62,12 @@ macro_rules! for_each_count {
     };
 }
 
-for_each_count!(MPI_Put MPI_Rput, MPI_Put_c MPI_Rput_c => put([from from_count from_type]));
-for_each_count!(MPI_Get MPI_Rget, MPI_Get_c MPI_Rget_c => get([into into_count into_type]));
+for_each_count! {
+    MPI_Put MPI_Rput, MPI_Put_c MPI_Rput_c => put([from from_count from_type]) unless from_count > 1
+}
+for_each_count! {
+    MPI_Get MPI_Rget, MPI_Get_c MPI_Rget_c => get([into into_count into_type]) unless into_count > 1
+}
 for_each_count! {
     MPI_Accumulate MPI_Raccumulate, MPI_Accumulate_c MPI_Raccumulate_c =>
     accumulate([operand operand_count operand_type]; op)

@@ -105,6 +105,60 @@ static void absolute_addresses(void) {
     MPI_Type_free(&target);
 }
 
+/* Bursts of every short length, long enough for a thread to own its lane. */
+static void short_blocks(void) {
+    enum { LENGTHS = 70, BLOCKS = 12 * LENGTHS };
+    static unsigned char data[BLOCKS][LENGTHS], old[BLOCKS][LENGTHS], got[BLOCKS][LENGTHS];
+    unsigned char(*memory)[LENGTHS];
+    MPI_Datatype type = MPI_UNSIGNED_CHAR;
+    MPI_Win win = allocate(sizeof data, MPI_COMM_WORLD, &memory);
+    for (int k = 0; k < BLOCKS; k++)
+        for (int at = 0; at < LENGTHS; at++) data[k][at] = 1 + (k + at) % 80;
+    for (int step = 0; step < 4; step++) {
+        MPI_Win_fence(0, win);
+        for (int k = 0; k < BLOCKS; k++) {
+            int n = k % LENGTHS, at = k * LENGTHS;
+            if (step == 0) MPI_Put(data[k], n, type, right, at, n, type, win);
+            if (step == 1) MPI_Accumulate(data[k], n, type, right, at, n, type, MPI_SUM, win);
+            if (step == 2)
+                MPI_Get_accumulate(data[k], n, type, old[k], n, type, right, at, n, type, MPI_SUM,
+                                   win);
+            if (step == 3) MPI_Get(got[k], n, type, right, at, n, type, win);
+        }
+    }
+    MPI_Win_fence(MPI_MODE_NOSUCCEED, win);
+    for (int k = 0; k < BLOCKS; k++)
+        for (int at = 0; at < LENGTHS; at++) {
+            int sent = at < k % LENGTHS ? data[k][at] : 0;
+            CHECK(old[k][at] == 2 * sent && got[k][at] == 3 * sent && memory[k][at] == 3 * sent);
+        }
+    MPI_Win_free(&win);
+}
+
+/* So many single elements that they take no lock, from all ranks, in operations that most CPUs
+ * have no instruction for. */
+static void contended_words(void) {
+    enum { ROUNDS = 5000 };
+    struct words { double sum; float highest; unsigned bits; } *words;
+    MPI_Win win = allocate(sizeof *words, MPI_COMM_WORLD, &words);
+    double half = 0.5, old[ROUNDS + 1];
+    float values[ROUNDS + 1];
+    unsigned bit = 1u << rank;
+    MPI_Win_lock_all(0, win);
+    for (int k = 0; k <= ROUNDS; k++) {
+        values[k] = k % 100 + rank;
+        MPI_Fetch_and_op(&half, &old[k], MPI_DOUBLE, 0, 0, MPI_SUM, win);
+        MPI_Accumulate(&values[k], 1, MPI_FLOAT, 0, 8, 1, MPI_FLOAT, MPI_MAX, win);
+        MPI_Accumulate(&bit, 1, MPI_UNSIGNED, 0, 12, 1, MPI_UNSIGNED, MPI_BXOR, win);
+    }
+    MPI_Win_unlock_all(win);
+    MPI_Win_fence(MPI_MODE_NOSUCCEED, win);
+    for (int k = 0; k < ROUNDS; k++) CHECK(old[k] < old[k + 1]);
+    if (rank == 0) CHECK(words->sum == size * (ROUNDS + 1) * half && words->highest == 98 + size);
+    if (rank == 0) CHECK(words->bits == (1u << size) - 1);
+    MPI_Win_free(&win);
+}
+
 static void large_count_forms(void) {
 #if MPI_VERSION >= 4
     int *words, two[2] = {rank, 7}, old[2], got[2];
@@ -129,6 +183,8 @@ int main(void) {
     begin();
     for (int flavour = 0; flavour < FLAVOURS; flavour++) run_flavour(flavour);
     absolute_addresses();
+    short_blocks();
+    contended_words();
     large_count_forms();
     return end();
 }

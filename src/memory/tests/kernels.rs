@@ -77,7 +77,7 @@ fn check(random: &mut Rng, kernel: Kernel) {
         unsafe { (Sink::new(target.as_mut_ptr(), to), Source::new(operand.as_ptr(), from)) };
     let update = Update::Combine { kernel, operand, old: None };
     if each == 1 && count == 1 && sink.is_word() {
-        update.apply_atomically(sink);
+        assert!(update.apply_atomically(sink, true));
     } else {
         update.apply_plainly(sink);
     }
