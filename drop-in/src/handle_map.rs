@@ -115,7 +115,8 @@ impl<T> Node<T> {
     /// # Safety
     /// The map is locked for writing, and nobody uses the value any more.
     unsafe fn vacate(&self) {
-        if self.key.swap(VACANT, Relaxed) != VACANT {
+        if self.key.load(Relaxed) != VACANT {
+            self.key.store(VACANT, Relaxed);
             // SAFETY: the node had a value, which the caller says is unused.
             unsafe { (*self.value.get()).assume_init_drop() };
         }

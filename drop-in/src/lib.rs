@@ -2,8 +2,8 @@
 //!
 //! The library defines every MPI function that takes a window, under its `MPI_` and its `PMPI_`
 //! name, so the host never sees a window. It also wraps the few other calls that windows depend
-//! on: start-up, memory allocation, error handlers, the freeing of groups and the completion of
-//! requests.
+//! on: start-up, memory allocation, error handlers, the freeing of groups and datatypes, and the
+//! completion of requests.
 //!
 //! From the bottom up: `failure`, `arguments` and `host` know nothing of windows; `datatype` and
 //! `groups` translate the host's objects; `polling`, `lifecycle` and `reporting` look after the

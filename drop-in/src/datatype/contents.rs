@@ -3,6 +3,7 @@
 use std::ffi::c_int;
 
 use mpi::ffi::{self, MPI_Aint, MPI_Count, MPI_Datatype};
+use smallvec::SmallVec;
 
 use super::Datatype;
 use crate::failure::{Failure, Outcome, class};
@@ -46,12 +47,21 @@ impl Combiner {
     }
 }
 
+/// So many arguments need no allocation; enough for a subarray of three dimensions.
+const FEW: usize = 12;
+type List<T> = SmallVec<[T; FEW]>;
+
+#[inline(always)]
+fn filled<T: Copy>(value: T, len: usize) -> List<T> {
+    if len <= FEW { List::from_buf_and_len([value; FEW], len) } else { vec![value; len].into() }
+}
+
 pub struct Contents {
     pub combiner: Combiner,
     /// The constructor's numeric arguments in the order of its signature, arrays flattened.
-    pub numbers: Vec<isize>,
+    pub numbers: List<isize>,
     /// The types that it was given. Derived ones are references that this struct frees.
-    pub types: Vec<MPI_Datatype>,
+    pub types: List<MPI_Datatype>,
 }
 
 /// A combiner, and how many integers, addresses, large counts and types it was given.
@@ -80,12 +90,12 @@ impl Contents {
     pub fn of(handle: MPI_Datatype) -> Outcome<Self> {
         let (combiner, lengths) = envelope(handle)?;
         if combiner == Named {
-            return Ok(Self { combiner, numbers: Vec::new(), types: Vec::new() });
+            return Ok(Self { combiner, numbers: List::new(), types: List::new() });
         }
-        let mut integers: Vec<c_int> = vec![0; lengths[0]];
-        let mut addresses: Vec<MPI_Aint> = vec![0; lengths[1]];
-        let mut large: Vec<MPI_Count> = vec![0; lengths[2]];
-        let mut types = vec![host::DATATYPE_NULL; lengths[3]];
+        let mut integers: List<c_int> = filled(0, lengths[0]);
+        let mut addresses: List<MPI_Aint> = filled(0, lengths[1]);
+        let mut large: List<MPI_Count> = filled(0, lengths[2]);
+        let mut types = filled(host::DATATYPE_NULL, lengths[3]);
         let [ni, na, _nl, nt] = lengths.map(|length| length as _);
         let (i, a, _l) = (integers.as_mut_ptr(), addresses.as_mut_ptr(), large.as_mut_ptr());
         let t = types.as_mut_ptr();
@@ -103,11 +113,14 @@ impl Contents {
             _ => integers.len(),
         };
         let (before, after) = integers.split_at(split);
-        let numbers = (before.iter().map(|&integer| integer as isize))
+        let mut numbers = filled(0, lengths[..3].iter().sum());
+        let places = &mut numbers[..];
+        (before.iter().map(|&integer| integer as isize))
             .chain(addresses.iter().map(|&address| address as isize))
             .chain(large.iter().map(|&count| count as isize))
             .chain(after.iter().map(|&integer| integer as isize))
-            .collect();
+            .enumerate()
+            .for_each(|(index, number)| places[index] = number);
         Ok(Self { combiner, numbers, types })
     }
 }

@@ -2,6 +2,7 @@
 //!
 //! The host gives each type's extent, so only the order and places of the bytes are worked out.
 
+use farside::raw::Run;
 use mpi::ffi::MPI_Datatype;
 
 use super::Datatype;
@@ -25,9 +26,7 @@ pub fn decode(contents: &Contents) -> Outcome<Datatype> {
             |distance: isize| distance.wrapping_mul(if in_extents { part.extent } else { 1 });
         match contents.combiner {
             Contiguous => blocks(part, [(0, numbers[0])]),
-            Vector | Hvector => {
-                repeat(&blocks(part, [(0, numbers[1])])?, 0, numbers[0], bytes(numbers[2]))
-            }
+            Vector | Hvector => vector(part, numbers[0], numbers[1], bytes(numbers[2])),
             Indexed | Hindexed => {
                 let (lengths, offsets) = numbers[1..].split_at(numbers[0] as usize);
                 blocks(part, offsets.iter().zip(lengths).map(|(&at, &length)| (bytes(at), length)))
@@ -57,6 +56,18 @@ fn blocks(part: &Datatype, blocks: impl IntoIterator<Item = (isize, isize)>) -> 
     for (offset, length) in blocks {
         whole.append(part, offset, length as usize, part.extent)?;
     }
+    Ok(whole)
+}
+
+/// `count` blocks of `length` adjacent items of `part`, `stride` bytes apart.
+fn vector(part: &Datatype, count: isize, length: isize, stride: isize) -> Outcome<Datatype> {
+    if part.dense_size == 0 {
+        return repeat(&blocks(part, [(0, length)])?, 0, count, stride);
+    }
+    // Programs make such types for a single call, so this does without the type of one block.
+    let mut whole = Datatype { element: part.element, ..Datatype::default() };
+    let len = part.dense_size * length as usize;
+    whole.layout.push(Run { offset: 0, len, count: count as usize, stride })?;
     Ok(whole)
 }
 

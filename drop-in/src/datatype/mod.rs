@@ -2,11 +2,8 @@
 
 mod contents;
 mod derived;
+mod freeing;
 mod predefined;
-
-use std::ffi::{c_int, c_void};
-use std::ptr::null_mut;
-use std::sync::Mutex;
 
 use farside::raw::{Element, Layout, Run, Shape};
 use mpi::ffi::{self, MPI_Datatype};
@@ -14,12 +11,9 @@ use mpi::ffi::{self, MPI_Datatype};
 use self::contents::Contents;
 use crate::failure::{Failure, Outcome, class};
 use crate::handle_map::HandleMap;
-use crate::host::{self, Handle, SUCCESS, check, output};
-use crate::lock;
+use crate::host::{self, Handle, output};
 
 static KNOWN: HandleMap<Datatype, { 1 << 14 }> = HandleMap::new();
-/// The key of the attribute whose deletion says that a type is gone and its handle free for reuse.
-static WATCH_KEY: Mutex<Option<c_int>> = Mutex::new(None);
 
 /// Where the bytes of one item of a datatype lie, and what they hold.
 #[derive(Default)]
@@ -60,10 +54,10 @@ impl Datatype {
         if handle == host::DATATYPE_NULL || handle.bits() == 0 {
             return Err(Failure::new(class::TYPE, "the datatype is MPI_DATATYPE_NULL"));
         }
-        let (datatype, is_new) = KNOWN.insert(handle.bits(), Self::decode(handle)?);
-        if is_new && !datatype.is_predefined {
-            // SAFETY: `handle` is the caller's live type.
-            check(unsafe { ffi::PMPI_Type_set_attr(handle, watch_key()?, null_mut()) })?;
+        let (datatype, _is_new) = KNOWN.insert(handle.bits(), Self::decode(handle)?);
+        #[cfg(not(open_mpi))]
+        if _is_new && !datatype.is_predefined {
+            freeing::watch(handle)?;
         }
         Ok(datatype)
     }
@@ -132,28 +126,11 @@ impl Datatype {
     }
 }
 
-fn watch_key() -> Outcome<c_int> {
-    extern "C" fn freed(handle: MPI_Datatype, _: c_int, _: *mut c_void, _: *mut c_void) -> c_int {
-        // SAFETY: no call uses a freed type, and operations do not keep their layouts.
-        unsafe { KNOWN.remove(handle.bits()) };
-        SUCCESS
-    }
-    let mut watch_key = lock(&WATCH_KEY);
-    if let Some(key) = *watch_key {
-        return Ok(key);
-    }
-    let copy = host::TYPE_NULL_COPY_FN;
-    // SAFETY: both callbacks have the right signature.
-    let key =
-        output(|key| unsafe { ffi::PMPI_Type_create_keyval(copy, Some(freed), key, null_mut()) })?;
-    Ok(*watch_key.insert(key))
-}
-
 /// Forgets every type as MPI shuts down: a later session may use the handles anew.
 pub fn forget_all() -> Outcome {
     // SAFETY: no other call runs while MPI shuts down.
     unsafe { KNOWN.clear() };
-    let key = lock(&WATCH_KEY).take();
-    // SAFETY: the key is ours, and MPI still works.
-    key.map_or(Ok(()), |mut key| check(unsafe { ffi::PMPI_Type_free_keyval(&mut key) }))
+    #[cfg(not(open_mpi))]
+    freeing::stop_watching()?;
+    Ok(())
 }

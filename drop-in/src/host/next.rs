@@ -58,6 +58,8 @@ host_functions! {
     #[cfg(sessions)]
     fn PMPI_Session_finalize(session: *mut MPI_Session) -> c_int;
 
+    #[cfg(open_mpi)]
+    fn PMPI_Type_free(datatype: *mut MPI_Datatype) -> c_int;
     fn PMPI_Group_free(group: *mut MPI_Group) -> c_int;
     fn PMPI_Error_string(code: c_int, text: *mut c_char, len: Int) -> c_int;
     fn PMPI_Errhandler_free(handler: *mut MPI_Errhandler) -> c_int;
