@@ -24,7 +24,9 @@ type List = SmallVec<[Entry; LIST_ENTRIES]>;
 /// together with their entries. Returns the block that the list scatters, unless it stays empty.
 #[inline(always)]
 fn take_list(target: &mut Cursor<'_>, bytes: usize, piece: usize, list: &mut List) -> Option<Run> {
-    if !target.has_more_runs() {
+    // A run that covers everything stays one, which a dynamic window accepts or refuses whole.
+    let covers_all = |len| len * target.blocks_of(len) >= bytes;
+    if !target.has_more_runs() || target.block_len().is_some_and(covers_all) {
         return None;
     }
     let mut whole = Run::block(target.offset(), 0);

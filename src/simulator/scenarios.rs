@@ -3,7 +3,7 @@
 use super::job::Job;
 use super::scheduler::pause;
 use crate::error::Error;
-use crate::raw::{Flavor, Input, LockKind, Output, Run, Shape, Target, Window};
+use crate::raw::{Flavor, Input, Layout, LockKind, Output, Run, Shape, Target, Window};
 use crate::testing::{Blueprint, for_each_seed, get, put};
 
 #[test]
@@ -131,5 +131,19 @@ fn a_refused_put_that_ends_within_a_block_writes_nothing() {
         let shape = Shape::Strided(Run { offset: 0, len: 8, count: 2, stride: 600 });
         // SAFETY: so short a put has read its buffer when it returns.
         unsafe { window.put(from, Target { rank: 1, displacement, shape }) }
+    });
+}
+
+/// Its two blocks are one run, which the target can refuse whole, though the layout has more.
+#[test]
+fn a_refused_put_into_the_start_of_an_irregular_layout_writes_nothing() {
+    writes_nothing(1, |window, base| {
+        let mut layout = Layout::default();
+        layout.push(Run { offset: 0, len: 1, count: 2, stride: 1000 })?;
+        layout.push(Run::block(5, 3))?;
+        let shape = Shape::Repeated { layout: &layout, count: 1, extent: 0 };
+        let from = Input { base: b"ab".as_ptr(), shape: Shape::Bytes(2) };
+        // SAFETY: the bytes last for ever.
+        unsafe { window.put(from, Target { rank: 1, displacement: base, shape }) }
     });
 }
