@@ -29,7 +29,10 @@ macro_rules! on_word {
             (address, _) => on_word!(@ address, $word, $type, $int, $body, AtomicU8, u8),
         }
     }};
-    (@ $address:ident, $word:ident, $type:ident, $int:ident, $body:expr, $atomic:ident, $primitive:ty) => {{
+    (
+        @ $address:ident, $word:ident, $type:ident, $int:ident, $body:expr,
+        $atomic:ident, $primitive:ty
+    ) => {{
         type $type = $atomic;
         type $int = $primitive;
         // SAFETY: the span is valid, and aligned for its length.

@@ -3,6 +3,8 @@
 //! A mapped operation takes a few nanoseconds, so every call and spilled register shows. `at_once`
 //! for a word, and `try_block` for other lengths, are inlined into the caller; `contiguous_slowly`
 //! takes over from there, and leaves errors and long operations to `shaped`.
+//!
+//! Debug builds inline none of them, as each copy would add many kilobytes to its caller's stack.
 
 use std::ptr;
 
@@ -135,7 +137,7 @@ impl Window {
     ///
     /// # Safety
     /// As for the operation.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) unsafe fn contiguous(
         &self,
         action: impl Fn() -> Action,
@@ -162,7 +164,7 @@ impl Window {
     ///
     /// # Safety
     /// As for the operation.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) unsafe fn try_contiguous(
         &self,
         routes: Routes,
@@ -188,11 +190,11 @@ impl Window {
         }
     }
 
-    /// Does an operation on one word if that needs no lock and sends nothing. Returns whether it did.
+    /// Does an operation on one word if that takes no lock or message. Returns whether it did.
     ///
     /// # Safety
     /// As for the operation.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     unsafe fn at_once(
         &self,
         routes: Routes,
@@ -245,7 +247,7 @@ impl Window {
     ///
     /// # Safety
     /// As for the operation.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     unsafe fn try_block(
         &self,
         action: Action,
@@ -341,7 +343,7 @@ impl Window {
         }
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn apply_block(
         &self,
         mapped: &Mapped,

@@ -177,7 +177,7 @@ impl Window {
         unsafe { self.contiguous(|| Action::Swap, rank, displacement, buffers) }
     }
 
-    /// Does an operation on 4 or 8 `bytes` if that takes no lock or message, and returns whether it did.
+    /// Does an operation on 4 or 8 `bytes` if that takes no lock or message. Says whether it did.
     ///
     /// The other methods start with this. It is for a binding whose own entry points must be as
     /// lean: they try it, and on `false` jump to a function that checks and does everything.

@@ -15,7 +15,8 @@ type Statuses = *mut MPI_Status;
 macro_rules! tests {
     ($(
         $(#[$attribute:meta])*
-        $kind:ident $name:ident = $host:ident($($arg:ident: $type:ty),+ $(,)?) on $first:expr, $count:expr;
+        $kind:ident $name:ident = $host:ident($($arg:ident: $type:ty),+ $(,)?)
+        on $first:expr, $count:expr;
     )+) => {
         export! {
             $($(#[$attribute])* fn $name($($arg: $type),+) -> c_int {
