@@ -28,17 +28,21 @@ static HOST: LazyLock<Option<(SetFlags, c_int)>> = LazyLock::new(|| {
     Some((set, usual))
 });
 
-#[derive(Default)]
 pub struct Haste {
+    host: Option<(SetFlags, c_int)>,
     polls_left: u32,
 }
 
 impl Haste {
+    pub fn new() -> Self {
+        Self { host: *HOST, polls_left: 0 }
+    }
+
     /// A frame has come or gone, so another is likely.
     #[inline]
     pub fn renew(&mut self) {
         if self.polls_left == 0 {
-            HOST.inspect(|(set, _)| _ = set(ONE_PASS));
+            self.host.inspect(|(set, _)| _ = set(ONE_PASS));
         }
         self.polls_left = POLLS;
     }
@@ -55,7 +59,34 @@ impl Haste {
     #[inline]
     pub fn end(&mut self) {
         if mem::take(&mut self.polls_left) > 0 {
-            HOST.inspect(|&(set, usual)| _ = set(usual));
+            self.host.inspect(|&(set, usual)| _ = set(usual));
         }
+    }
+}
+
+#[cfg(all(test, not(loom)))]
+mod tests {
+    use std::sync::atomic::{AtomicI32, Ordering::Relaxed};
+
+    use super::*;
+
+    #[test]
+    fn the_hosts_flags_come_back_once_frames_stop() {
+        const USUAL: c_int = 0x02;
+        static FLAGS: AtomicI32 = AtomicI32::new(USUAL);
+        extern "C" fn set(flags: c_int) -> c_int {
+            FLAGS.swap(flags, Relaxed)
+        }
+        let mut haste = Haste { host: Some((set, USUAL)), polls_left: 0 };
+        for _ in 0..2 {
+            haste.renew();
+            (1..POLLS).for_each(|_| haste.wane());
+            assert_eq!(FLAGS.load(Relaxed), ONE_PASS);
+        }
+        haste.wane();
+        assert_eq!(FLAGS.load(Relaxed), USUAL);
+        haste.renew();
+        haste.end();
+        assert_eq!(FLAGS.load(Relaxed), USUAL);
     }
 }

@@ -73,7 +73,7 @@ impl Posted {
             is_complete: hook::is_complete(),
             // SAFETY: a receive of nothing needs no buffer.
             decoy: unsafe { post(comm, ptr::null_mut(), 0, ffi::RSMPI_PROC_NULL) }?,
-            haste: Haste::default(),
+            haste: Haste::new(),
         })
     }
 
