@@ -10,7 +10,7 @@ const STRETCH: usize = 256 << 10;
 const FEW: usize = 4;
 pub(super) const SHORT: usize = 32;
 
-const LINE: usize = 64;
+pub(super) const LINE: usize = 64;
 /// What a set of the first cache holds, at the least.
 const WAYS: usize = 8;
 /// Addresses this far apart share a set.

@@ -6,10 +6,15 @@ use std::ops::{Add, Mul, Sub};
 use half::f16;
 use multiversion::multiversion;
 
-use super::blocks::{Blocks, SHORT};
+use super::blocks::{Blocks, LINE, SHORT};
 use super::span::{Sink, Source};
 use super::{Element, Op};
 use crate::error::{Error, Result};
+
+/// Blocks from this length on are combined in steps, each of which asks for lines so far ahead.
+const LONG: usize = 32 << 10;
+const STEP: usize = 512;
+const AHEAD: usize = 1024;
 
 /// An operation together with an element type that it is defined on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -145,6 +150,35 @@ unsafe fn combine_block<T>(
     }
 }
 
+/// The CPU stops fetching ahead at the end of each page, so this loop does it too.
+#[inline(always)]
+unsafe fn combine_long_block<T>(
+    to: *mut u8,
+    from: *const u8,
+    len: usize,
+    combine: impl Fn(T, T) -> T + Copy,
+) {
+    let step = STEP - STEP % size_of::<T>();
+    for at in (0..len).step_by(step) {
+        for ahead in (AHEAD..AHEAD + STEP).step_by(LINE) {
+            prefetch(to.wrapping_add(at + ahead));
+            prefetch(from.wrapping_add(at + ahead));
+        }
+        let elements = step.min(len - at) / size_of::<T>();
+        // SAFETY: the elements lie within the block.
+        unsafe { combine_block(to.add(at), from.add(at), elements, combine) }
+    }
+}
+
+#[inline(always)]
+fn prefetch(_line: *const u8) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch never faults, and every x86-64 CPU has it.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch(_line.cast(), std::arch::x86_64::_MM_HINT_T0);
+    }
+}
+
 /// For blocks that are few and short.
 #[inline(always)]
 unsafe fn combine_few<T>(blocks: &Blocks, combine: impl Fn(T, T) -> T + Copy) {
@@ -163,6 +197,10 @@ unsafe fn combine_each<T>(blocks: &Blocks, combine: impl Fn(T, T) -> T + Copy) {
     unsafe {
         match blocks.len / size_of::<T>() {
             1 => blocks.each(|to, from| combine_one(to, from, combine)),
+            _ if blocks.len >= LONG => blocks.each(
+                #[inline(always)]
+                |to, from| combine_long_block(to, from, blocks.len, combine),
+            ),
             elements => blocks.each(
                 #[inline(always)]
                 |to, from| combine_block(to, from, elements, combine),

@@ -61,11 +61,9 @@ fn memory(
     (bytes, run, starts)
 }
 
-fn check(random: &mut Rng, kernel: Kernel) {
+/// Checks `count` blocks of `each` elements.
+fn check(random: &mut Rng, kernel: Kernel, each: usize, count: usize) {
     let (element, size) = (kernel.element(), kernel.element().size());
-    // One word, a few elements, and enough for the widest vectors and their remainder.
-    let each = [1, 1, random.usize(2..8), random.usize(1..600) / size + 1][random.usize(..4)];
-    let count = [1, 1, 3][random.usize(..3)];
     let (mut target, to, targets) = memory(random, element, each, count);
     let (operand, from, operands) = memory(random, element, each, count);
     let mut expected = target.clone();
@@ -97,6 +95,23 @@ fn check(random: &mut Rng, kernel: Kernel) {
 fn every_kernel_agrees_with_the_reference() {
     for_each_seed(60, |seed| {
         let random = &mut Rng::with_seed(seed);
-        kernels().for_each(|kernel| check(random, kernel));
+        for kernel in kernels() {
+            // One word, a few elements, and enough for the widest vectors and their remainder.
+            let many = random.usize(1..600) / kernel.element().size() + 1;
+            let each = [1, 1, random.usize(2..8), many][random.usize(..4)];
+            let count = [1, 1, 3][random.usize(..3)];
+            check(random, kernel, each, count);
+        }
+    });
+}
+
+#[test]
+fn every_kernel_agrees_with_the_reference_on_a_long_block() {
+    for_each_seed(1, |seed| {
+        let random = &mut Rng::with_seed(seed);
+        for kernel in kernels() {
+            let each = random.usize(33_000..34_000) / kernel.element().size();
+            check(random, kernel, each, 1);
+        }
     });
 }
