@@ -12,7 +12,7 @@ use super::{Element, Op};
 use crate::error::{Error, Result};
 
 /// Blocks from this length on are combined in steps, each of which asks for lines so far ahead.
-const LONG: usize = 32 << 10;
+pub const PREFETCHED_BLOCK: usize = 128 << 10;
 const STEP: usize = 512;
 const AHEAD: usize = 1024;
 
@@ -197,7 +197,7 @@ unsafe fn combine_each<T>(blocks: &Blocks, combine: impl Fn(T, T) -> T + Copy) {
     unsafe {
         match blocks.len / size_of::<T>() {
             1 => blocks.each(|to, from| combine_one(to, from, combine)),
-            _ if blocks.len >= LONG => blocks.each(
+            _ if blocks.len >= PREFETCHED_BLOCK => blocks.each(
                 #[inline(always)]
                 |to, from| combine_long_block(to, from, blocks.len, combine),
             ),

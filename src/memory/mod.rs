@@ -30,6 +30,7 @@ pub(crate) use exposed::{Exposed, View};
 pub(crate) use gate::Gate;
 pub(crate) use gate::Party;
 pub use kernel::Kernel;
+pub(crate) use kernel::PREFETCHED_BLOCK;
 pub(crate) use layout::Measure;
 pub use layout::{Layout, Run, Shape};
 pub(crate) use presence::{Doorbell, Presence};

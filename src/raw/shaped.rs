@@ -10,12 +10,15 @@ use super::pieces::is_one_item;
 use super::port::Remote;
 use super::{Flavor, Input, Output, Target, Window};
 use crate::error::{Error, Result};
-use crate::memory::{Cursor, Measure, Shape, Update, Walk};
+use crate::memory::{Cursor, Measure, PREFETCHED_BLOCK, Shape, Update, Walk};
 use crate::protocol::wire::Action;
 use crate::sync::thread;
 
 /// A long accumulate lets other atomics in after this many bytes.
 pub(super) const ATOMIC_STRETCH: usize = 64 << 10;
+/// Up to this length it goes in stretches that prefetch. Longer ones come from main memory, where
+/// that makes them slower.
+const CACHED: usize = 4 << 20;
 
 pub(super) struct Operation<'a> {
     pub action: Action,
@@ -182,11 +185,12 @@ impl Window {
                 (None, output) => fetch(memory, output.as_mut().expect("a get has one"), total),
             };
         };
+        let stretch = if total <= CACHED { PREFETCHED_BLOCK } else { ATOMIC_STRETCH };
         while total > 0 {
             // Where the operand is the shorter, the rest is only read.
             let mut input = input.as_mut().filter(|_| carried > 0);
             let left = if input.is_some() { carried } else { total };
-            let bytes = left.min(whole_elements(action, ATOMIC_STRETCH));
+            let bytes = left.min(whole_elements(action, stretch));
             mapped.control.header.gate.exclusive(&self.site().party, |exclusive| {
                 match (output.as_mut(), &input) {
                     (Some(output), None) => fetch(memory, output, bytes),
