@@ -15,6 +15,8 @@ use crate::transport::{Completion, Effort, Slot, Transport};
 struct Loopback {
     target: Endpoint,
     replies: VecDeque<Vec<u8>>,
+    /// What the endpoint serves, kept alive whether the model looks at it or not.
+    _memory: Arc<Guarded>,
 }
 
 impl Transport for Loopback {
@@ -57,6 +59,7 @@ pub fn two_ranks(per_host: u32) -> (Process, Part, Arc<Site>, Arc<Guarded>) {
     let (Part { site, memory, .. }, own) = (parts.remove(1), parts.remove(0));
     let mut target = Endpoint::new(TINY, Arc::new(Tags::new(1)));
     target.register(site.clone()).unwrap();
-    let process = Process::new(Loopback { target, replies: VecDeque::new() }, TINY, 1, yield_now);
+    let loopback = Loopback { target, replies: VecDeque::new(), _memory: memory.clone() };
+    let process = Process::new(loopback, TINY, 1, yield_now);
     (process, own, site, memory)
 }
