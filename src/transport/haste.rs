@@ -1,7 +1,7 @@
 //! Has Open MPI hand over a frame as soon as it has read it from a socket.
 //!
 //! Its progress loop reads until a poll of all sockets finds nothing, so every message waits for
-//! one more system call: a fifth of a round trip in all. While frames come and go, the loop is set
+//! one more system call: a tenth of a round trip in all. While frames come and go, the loop is set
 //! to return after one pass, as it does during `MPI_Init`. At other times it is left as it was,
 //! for programs that move long messages with few calls of `MPI_Test`.
 
