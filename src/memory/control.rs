@@ -5,7 +5,7 @@ use std::{ptr, slice};
 use crossbeam_utils::CachePadded;
 
 use super::Block;
-use super::gate::Gate;
+use super::Gate;
 use crate::error::Result;
 use crate::sync::{AtomicU32, AtomicU64, TicketLock};
 

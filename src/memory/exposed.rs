@@ -5,8 +5,8 @@ use std::ops::Range;
 use std::ptr;
 use std::sync::{PoisonError, RwLock, RwLockReadGuard};
 
-use super::layout::Run;
-use super::span::Sink;
+use super::Run;
+use super::Sink;
 
 /// The start and end of each attached region. Empty ones count, but hold no byte.
 type Regions = BTreeMap<usize, usize>;

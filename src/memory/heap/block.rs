@@ -3,7 +3,7 @@
 use std::alloc::{self, Layout};
 use std::ptr;
 
-use super::heap::{self, Location};
+use super::arenas::{self as heap, Location};
 use crate::error::{Error, Result};
 use crate::trace::event;
 

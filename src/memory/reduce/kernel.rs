@@ -6,10 +6,10 @@ use std::ops::{Add, Mul, Sub};
 use half::f16;
 use multiversion::multiversion;
 
-use super::blocks::{Blocks, LINE, SHORT};
-use super::span::{Sink, Source};
 use super::{Element, Op};
 use crate::error::{Error, Result};
+use crate::memory::layout::{Blocks, LINE, SHORT};
+use crate::memory::{Sink, Source};
 
 /// Blocks from this length on are combined in steps, each of which asks for lines so far ahead.
 pub const PREFETCHED_BLOCK: usize = 128 << 10;

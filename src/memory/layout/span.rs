@@ -7,7 +7,7 @@ use std::marker::PhantomData;
 use std::ptr;
 
 use super::blocks::Blocks;
-use super::layout::Run;
+use super::shape::Run;
 
 /// `count` blocks of `len` bytes, `stride` apart, valid for `'a`.
 #[derive(Clone, Copy, Debug)]
@@ -80,7 +80,7 @@ impl<'a, const WRITABLE: bool> Span<'a, WRITABLE> {
 
     /// Consecutive bytes at offset zero, cut into blocks like this span's.
     #[inline(always)]
-    pub(super) fn packed_run(&self) -> Run {
+    pub(in crate::memory) fn packed_run(&self) -> Run {
         Run { offset: 0, len: self.len, count: self.count, stride: self.len as isize }
     }
 
@@ -160,7 +160,7 @@ impl<'a> Sink<'a> {
     }
 
     #[inline(always)]
-    pub(super) fn paired_with(self, source: Source<'_>) -> Blocks {
+    pub(in crate::memory) fn paired_with(self, source: Source<'_>) -> Blocks {
         let Self { start, len, count, stride, .. } = self;
         assert!(len == source.len && count == source.count, "the spans differ in shape");
         let (from, from_stride) = (source.start, source.stride);

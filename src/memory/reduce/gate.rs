@@ -11,9 +11,9 @@
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use super::Kernel;
-use super::presence::Presence;
-use super::span::Sink;
 use super::update::Update;
+use crate::memory::Presence;
+use crate::memory::Sink;
 use crate::sync::asymmetric::{self, Reach};
 use crate::sync::{AtomicBool, AtomicU32, IS_MODELLED, RawSpinLock, Thread};
 

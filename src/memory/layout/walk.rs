@@ -1,7 +1,7 @@
 //! Memory of any shape, handed out span by span.
 
 use super::cursor::{Cursor, at_most};
-use super::layout::{Run, Shape};
+use super::shape::{Run, Shape};
 use super::span::Span;
 
 #[derive(Clone)]

@@ -3,8 +3,8 @@
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64};
 
-use super::span::{Sink, Source};
 use super::{Kernel, Op};
+use crate::memory::{Sink, Source};
 
 /// The widest compare-and-swap.
 pub const MAX_SWAP_BYTES: usize = 16;

@@ -4,7 +4,7 @@ use std::slice;
 
 use fastrand::Rng;
 
-use crate::memory::ranges::FreeRanges;
+use super::ranges::FreeRanges;
 use crate::memory::{Block, heap};
 use crate::testing::for_each_seed;
 

@@ -8,9 +8,9 @@ use std::ptr;
 const STRETCH: usize = 256 << 10;
 
 const FEW: usize = 4;
-pub(super) const SHORT: usize = 32;
+pub(in crate::memory) const SHORT: usize = 32;
 
-pub(super) const LINE: usize = 64;
+pub(in crate::memory) const LINE: usize = 64;
 /// What a set of the first cache holds, at the least.
 const WAYS: usize = 8;
 /// Addresses this far apart share a set.
@@ -18,7 +18,7 @@ const SET_DISTANCE: usize = 4096;
 
 /// Two spans with blocks of equal number and length. `wide.c` has the same struct.
 #[repr(C)]
-pub(super) struct Blocks {
+pub(in crate::memory) struct Blocks {
     pub to: *mut u8,
     pub from: *const u8,
     pub to_stride: isize,

@@ -1,6 +1,6 @@
 //! Walking a shape in pieces.
 
-use super::layout::{Run, Shape};
+use super::shape::{Run, Shape};
 
 /// Walks a measured shape in pieces of the caller's choosing.
 #[derive(Clone)]

@@ -1,0 +1,10 @@
+//! Memory that the other processes of this host can map.
+
+mod arenas;
+mod block;
+mod ranges;
+#[cfg(all(test, not(loom)))]
+mod tests;
+
+pub use arenas::{Location, locate, map};
+pub use block::Block;

@@ -1,0 +1,4 @@
+//! Property tests of the kernels and their atomicity.
+
+mod gate;
+mod kernels;
