@@ -20,7 +20,7 @@ struct Loopback {
 }
 
 impl Transport for Loopback {
-    fn transmit(&mut self, output: Output, _: &mut Pool) -> Result<()> {
+    fn transmit(&mut self, output: Output, _: Effort, _: &mut Pool) -> Result<()> {
         let Output::Frame { frame, .. } = output else { unreachable!("nothing is long") };
         self.target.handle_frame(0, &frame)?;
         while let Some(Output::Frame { frame, .. }) = self.target.poll_output() {

@@ -26,7 +26,20 @@ const LINGER: Duration = Duration::from_micros(25);
 const LINGER_TURNS: u64 = 16;
 const SWEEP_INTERVAL: Duration = Duration::from_millis(2);
 
+/// Says when the background thread may call the host MPI library.
+///
+/// The host may run the program's callbacks in any call, and below `MPI_THREAD_MULTIPLE` only one
+/// thread may be in it. While the thread is kept out, it still serves the ranks of this host.
+pub trait HostAccess: Sync {
+    /// Whether the thread may call the host, from now until [`leave`](Self::leave). Never waits.
+    fn try_enter(&self) -> bool;
+
+    /// Follows each [`try_enter`](Self::try_enter) that has returned true.
+    fn leave(&self);
+}
+
 pub struct Background {
+    pub host_access: std::sync::OnceLock<&'static dyn HostAccess>,
     doorbell: &'static Doorbell,
     parked: AtomicBool,
     dismissed: AtomicBool,
@@ -36,8 +49,8 @@ pub struct Background {
 
 impl Background {
     pub(super) fn new(doorbell: &'static Doorbell) -> Self {
-        let (parked, dismissed, wakers, handle) = Default::default();
-        Self { doorbell, parked, dismissed, wakers, handle }
+        let (parked, dismissed, wakers, handle, host_access) = Default::default();
+        Self { host_access, doorbell, parked, dismissed, wakers, handle }
     }
 
     /// Call this after giving the thread something to do.
@@ -133,7 +146,7 @@ impl Progress {
                 swept = now;
                 self.release_closed(true);
             }
-            let worked = self.turn_all(thread, Effort::Quick, sweep) == Some(true);
+            let worked = self.poll_in_background(thread, sweep) == Some(true);
             let has_futures = !background.wakers.lock().is_empty();
             if (worked && !is_attended) || has_futures {
                 is_attended |= self.linger(thread, has_futures);
@@ -147,12 +160,24 @@ impl Progress {
         }
     }
 
+    fn poll_in_background(&self, thread: &'static Thread, sweep: Sweep) -> Option<bool> {
+        let Some(access) = self.background.host_access.get() else {
+            return self.turn_all(thread, Effort::Quick, sweep);
+        };
+        if self.has_only_neighbours() || !access.try_enter() {
+            return self.turn_all(thread, Effort::WithoutHost, sweep);
+        }
+        let worked = self.turn_all(thread, Effort::Quick, sweep);
+        access.leave();
+        worked
+    }
+
     /// Polls until work stops coming or the program polls too; with `once`, until the first work.
     /// Returns whether the program polls.
     fn linger(&self, thread: &'static Thread, once: bool) -> bool {
         let (mut last_work, mut turns) = (Instant::now(), self.turns());
         while last_work.elapsed() < LINGER && self.failure.get().is_none() {
-            let turned = self.turn_all(thread, Effort::Quick, Sweep::Sometimes);
+            let turned = self.poll_in_background(thread, Sweep::Sometimes);
             let by_others =
                 self.turns().saturating_sub(turns) > LINGER_TURNS * self.engines().count() as u64;
             turns = self.turns();

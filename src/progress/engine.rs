@@ -145,8 +145,9 @@ impl Engine {
         thread: &Thread,
         step: impl FnOnce(&mut Endpoint) -> Result<R>,
     ) -> Option<R> {
-        let result =
-            self.state.with(|state| self.guarded(state, thread, |state| step(&mut state.endpoint)));
+        let result = self.state.with(|state| {
+            self.guarded(state, thread, Effort::Quick, |state| step(&mut state.endpoint))
+        });
         self.trace();
         result
     }
@@ -173,7 +174,7 @@ impl Engine {
             state.transport.poll(effort, state.endpoint.pool(), report)?;
             let mut worked = false;
             while let Some(completion) = state.completions.pop_mut() {
-                state.handle(completion)?;
+                state.handle(completion, effort)?;
                 worked = true;
             }
             if sweeps {
@@ -181,7 +182,8 @@ impl Engine {
             }
             Ok(worked | (state.endpoint.has_lock_queues() && state.endpoint.poll_locks()?))
         };
-        let Some(worked) = self.state.try_with(|state| self.guarded(state, thread, turn)) else {
+        let Some(worked) = self.state.try_with(|state| self.guarded(state, thread, effort, turn))
+        else {
             return Turned::Taken;
         };
         self.trace();
@@ -195,6 +197,7 @@ impl Engine {
         &self,
         state: &mut State,
         thread: &Thread,
+        effort: Effort,
         step: impl FnOnce(&mut State) -> Result<R>,
     ) -> Option<R> {
         if state.failure.is_some() {
@@ -203,7 +206,7 @@ impl Engine {
         thread.in_engine.set(1);
         let whole = AssertUnwindSafe(|| {
             let outcome = match step(state) {
-                Ok(result) => state.transmit().map(|()| result),
+                Ok(result) => state.transmit(effort).map(|()| result),
                 Err(error) => Err(error),
             };
             outcome.map_err(|error| state.failure = Some(error)).ok()
@@ -232,12 +235,14 @@ impl Engine {
         self.state.with(|state| state.failure.clone()).expect("it has failed")
     }
 
+    /// Gives the notes to the subscriber. This may run in the host's progress loop, which the
+    /// engine's holder may be waiting to enter, so a taken engine leaves them to that holder.
     #[inline(always)]
     fn trace(&self) {
         #[cold]
         fn emit(engine: &Engine) {
             for Note { direction, peer, window, kind, bytes } in
-                engine.state.with(|state| mem::take(&mut state.notes))
+                engine.state.try_with(|state| mem::take(&mut state.notes)).unwrap_or_default()
             {
                 event!(TRACE, %window, peer, kind, bytes, "frame {direction}");
             }
@@ -276,7 +281,7 @@ impl Engine {
 
 impl State {
     #[inline(always)]
-    fn handle(&mut self, completion: Completion) -> Result<()> {
+    fn handle(&mut self, completion: Completion, effort: Effort) -> Result<()> {
         match completion {
             Completion::Frame { from, slot } => {
                 self.traffic.frames_received += 1;
@@ -284,7 +289,7 @@ impl State {
                 note(&mut self.notes, "received", from, frame);
                 self.endpoint.handle_frame(from, frame)?;
                 // The answer first: recycling can wait.
-                self.transmit()?;
+                self.transmit(effort)?;
                 self.transport.recycle(slot)
             }
             Completion::Transferred(transfer) => self.endpoint.handle_transferred(transfer),
@@ -292,7 +297,7 @@ impl State {
     }
 
     #[inline(always)]
-    fn transmit(&mut self) -> Result<()> {
+    fn transmit(&mut self, effort: Effort) -> Result<()> {
         while let Some(output) = self.endpoint.poll_output() {
             match &output {
                 Output::Frame { to, frame } => {
@@ -302,7 +307,7 @@ impl State {
                 Output::Send(..) => self.traffic.long_sent += 1,
                 Output::Receive(..) | Output::Discard(..) => {}
             }
-            self.transport.transmit(output, self.endpoint.pool())?;
+            self.transport.transmit(output, effort, self.endpoint.pool())?;
         }
         Ok(())
     }

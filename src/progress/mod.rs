@@ -13,7 +13,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Release};
 use std::time::{Duration, Instant};
 
-pub use background::Background;
+pub use background::{Background, HostAccess};
 pub use closed::Closed;
 pub use company::Company;
 pub use engine::Engine;

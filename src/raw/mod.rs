@@ -44,4 +44,5 @@ pub use window::{Flavor, Segment, Window};
 pub(crate) use {peer::Extents, peer::Wiring, port::Shared, window::Parts};
 
 pub use crate::memory::{Block, Element, Kernel, Layout, Run, SIGNALS, Shape};
+pub use crate::progress::HostAccess;
 pub use crate::sync::LockKind;

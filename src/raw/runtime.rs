@@ -10,7 +10,7 @@ use super::deferred::DeferredLocks;
 use super::port::Shared;
 use crate::error::{Error, Result};
 use crate::memory::Presence;
-use crate::progress::{Engine, Progress};
+use crate::progress::{Engine, HostAccess, Progress};
 use crate::protocol::{Ranks, Tags};
 use crate::settings::Settings;
 use crate::stats::Stats;
@@ -143,6 +143,12 @@ impl Runtime {
         carriers.push(carrier.clone());
         carriers.sort_by_key(|carrier| carrier.network.id);
         Ok(carrier)
+    }
+
+    /// Has the background thread ask `access` before it calls the host. Call this before the first
+    /// window is made; only the first call counts. Local.
+    pub fn restrict_thread(&self, access: &'static dyn HostAccess) {
+        self.progress().background.host_access.get_or_init(|| access);
     }
 
     /// Whether Farside runs inside the host's progress loop. Fixed from the start. Local.

@@ -141,7 +141,7 @@ impl SimulatedTransport {
 }
 
 impl Transport for SimulatedTransport {
-    fn transmit(&mut self, output: Output, pool: &mut Pool) -> Result<()> {
+    fn transmit(&mut self, output: Output, _: Effort, pool: &mut Pool) -> Result<()> {
         let network = &mut *self.network.lock();
         let (from, mailboxes) = (self.address, &mut network.mailboxes);
         let is_message = matches!(output, Output::Frame { .. } | Output::Send(..));

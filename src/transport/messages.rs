@@ -34,6 +34,8 @@ pub struct Messages {
     /// In step with `requests`.
     purposes: Vec<Purpose>,
     indices: Vec<c_int>,
+    /// Outputs of a thread that could not call the host, oldest first.
+    postponed: Vec<Output>,
     /// Set where the host forbids driving its progress from within its hook.
     is_complete: Option<IsComplete>,
 }
@@ -43,12 +45,13 @@ unsafe impl Send for Messages {}
 
 impl Messages {
     pub fn new(comm: Comm, frame_bytes: usize) -> Self {
-        let (requests, purposes, indices) = Default::default();
-        Self { comm, frame_bytes, requests, purposes, indices, is_complete: hook::is_complete() }
+        let (requests, purposes, indices, postponed) = Default::default();
+        let is_complete = hook::is_complete();
+        Self { comm, frame_bytes, requests, purposes, indices, postponed, is_complete }
     }
 
     pub fn is_idle(&self) -> bool {
-        self.requests.is_empty()
+        self.requests.is_empty() && self.postponed.is_empty()
     }
 
     fn send(&self, source: Source<'_>, to: Address, tag: u16) -> Result<MPI_Request> {
@@ -74,7 +77,21 @@ impl Messages {
         }
     }
 
+    /// Keeps `output` for the next thread that transmits or polls.
+    pub fn postpone(&mut self, output: Output) {
+        self.postponed.push(output);
+    }
+
+    fn start_postponed(&mut self, pool: &mut Pool) -> Result<()> {
+        mem::take(&mut self.postponed).into_iter().try_for_each(|output| self.start(output, pool))
+    }
+
     pub fn transmit(&mut self, output: Output, pool: &mut Pool) -> Result<()> {
+        self.start_postponed(pool)?;
+        self.start(output, pool)
+    }
+
+    fn start(&mut self, output: Output, pool: &mut Pool) -> Result<()> {
         match output {
             Output::Frame { to, frame } => {
                 let mut request = self.send(Source::of(&frame), to, Tags::FRAMES)?;
@@ -139,6 +156,7 @@ impl Messages {
         pool: &mut Pool,
         report: &mut dyn FnMut(Completion),
     ) -> Result<()> {
+        self.start_postponed(pool)?;
         if effort == Effort::Nested && self.is_complete.is_some() {
             for request in &mut self.requests {
                 // SAFETY: a valid request.
@@ -178,6 +196,7 @@ impl Messages {
 
     /// Ends every request.
     pub fn halt(&mut self) -> Result<()> {
+        self.postponed.clear();
         let mut active = Vec::new();
         for (mut request, purpose) in self.requests.drain(..).zip(self.purposes.drain(..)) {
             // SAFETY: valid requests; a frame's buffer is leaked, as MPI may go on reading it.

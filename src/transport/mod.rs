@@ -41,6 +41,8 @@ pub enum Completion {
 /// How much a poll may and should do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Effort {
+    /// Shared memory alone: this thread may not call the host MPI now.
+    WithoutHost,
     /// From inside the host's progress loop, which must not be entered again.
     Nested,
     /// Only where Farside's own messages can be.
@@ -53,7 +55,7 @@ pub enum Effort {
 /// What the engine needs of a network. The simulator brings its own.
 pub trait Transport: Send {
     /// Starts `output`. Never waits for a peer.
-    fn transmit(&mut self, output: Output, pool: &mut Pool) -> Result<()>;
+    fn transmit(&mut self, output: Output, effort: Effort, pool: &mut Pool) -> Result<()>;
 
     /// Reports what has completed; frames from one peer come in the order sent. Each frame is
     /// recycled, in the order reported, before the next poll.

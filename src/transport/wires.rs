@@ -53,9 +53,13 @@ fn read(inbox: &mut Reader, arrivals: &mut Arrivals, report: &mut dyn FnMut(Comp
 }
 
 impl Transport for Wires {
-    fn transmit(&mut self, output: Output, pool: &mut Pool) -> Result<()> {
+    fn transmit(&mut self, output: Output, effort: Effort, pool: &mut Pool) -> Result<()> {
         let peer = output.peer();
         if !self.neighbours.has(peer) {
+            if effort == Effort::WithoutHost {
+                self.messages.postpone(output);
+                return Ok(());
+            }
             self.posted.haste.renew();
             return self.messages.transmit(output, pool);
         }
@@ -82,6 +86,9 @@ impl Transport for Wires {
             if effort == Effort::Thorough {
                 self.neighbours.nudge();
             }
+        }
+        if effort == Effort::WithoutHost {
+            return Ok(());
         }
         if self.reaches_beyond_island || effort == Effort::Thorough {
             self.posted.poll(effort, report)?;
