@@ -1,11 +1,12 @@
 //! The synchronisation state of one rank's window, where its neighbours on the host can reach it.
 
-use std::{ptr, slice};
+use std::io;
+use std::ptr::{self, NonNull};
 
 use crossbeam_utils::CachePadded;
 
-use super::Block;
-use super::Gate;
+use super::heap::Location;
+use super::{Block, Gate, Held};
 use crate::error::Result;
 use crate::sync::{AtomicU32, AtomicU64, TicketLock};
 
@@ -39,23 +40,23 @@ pub struct Pair {
     pub claim: AtomicU32,
 }
 
-/// A control block. It is valid until its owner has seen every neighbour depart.
-#[derive(Clone, Copy)]
-pub struct Control {
-    pub header: &'static Header,
+/// All zeros is the initial state.
+#[repr(C)]
+pub struct ControlBlock {
+    pub header: Header,
     /// By position among the window's ranks on the host.
-    pub pairs: &'static [Pair],
+    pub pairs: [Pair],
 }
 
+/// A control block, this rank's or a neighbour's. A neighbour's stays mapped while it is held, but
+/// its owner may use the memory for something else once every neighbour has departed.
+pub type Control = Held<ControlBlock>;
+
 impl Control {
-    /// A new control block for so many ranks on the host, and the memory that it lives in.
-    ///
-    /// # Safety
-    /// The control must not be used once the block is dropped.
-    pub unsafe fn allocate(ranks: usize, shared: bool) -> Result<(Self, Block)> {
-        let bytes = size_of::<Header>() + ranks * size_of::<Pair>();
+    /// A new control block for so many ranks on the host.
+    pub fn allocate(ranks: usize, shared: bool) -> Result<Self> {
         let allocate = if shared { Block::new } else { Block::private };
-        let block = allocate(bytes, align_of::<Header>())?;
+        let block = allocate(Self::bytes(ranks), align_of::<Header>())?;
         // loom's atomics have to be constructed.
         #[cfg(all(test, loom))]
         // SAFETY: the block is large enough.
@@ -73,17 +74,26 @@ impl Control {
             (0..ranks).for_each(|place| pairs.add(place).write(Pair::default()));
         }
         // SAFETY: the block is large enough, and all zeros is the initial state.
-        Ok((unsafe { Self::at(block.as_ptr(), ranks) }, block))
+        Ok(unsafe { Self::within(block, ranks) })
     }
 
     /// # Safety
-    /// `start` must be a control block for at least so many ranks, and outlive every use.
-    pub unsafe fn at(start: *mut u8, ranks: usize) -> Self {
+    /// `location` must be that of a control block for at least so many ranks.
+    pub unsafe fn map(location: Location, ranks: usize) -> io::Result<Self> {
+        let block = Block::map(location, Self::bytes(ranks))?;
         // SAFETY: the caller's promise.
-        unsafe {
-            let header = &*start.cast::<Header>();
-            let pairs = ptr::with_exposed_provenance(start.addr() + size_of::<Header>());
-            Self { header, pairs: slice::from_raw_parts(pairs, ranks) }
-        }
+        Ok(unsafe { Self::within(block, ranks) })
+    }
+
+    fn bytes(ranks: usize) -> usize {
+        (size_of::<Header>() + ranks * size_of::<Pair>()).next_multiple_of(align_of::<Header>())
+    }
+
+    /// # Safety
+    /// `block` must start with a control block for at least so many ranks.
+    unsafe fn within(block: Block, ranks: usize) -> Self {
+        let control = ptr::slice_from_raw_parts_mut(block.as_ptr(), ranks) as *mut ControlBlock;
+        // SAFETY: the caller's promise.
+        unsafe { Self::new(NonNull::new_unchecked(control), block) }
     }
 }

@@ -10,6 +10,7 @@ mod reduce;
 pub use control::*;
 pub use exposed::*;
 pub use heap::Block;
+pub(crate) use heap::Held;
 pub use layout::*;
 pub use presence::*;
 pub use reduce::*;

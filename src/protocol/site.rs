@@ -1,5 +1,6 @@
 //! One rank's part of a window, as shared between its threads and its engine.
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use bytemuck::{Pod, Zeroable};
@@ -9,13 +10,15 @@ use crate::memory::{Block, Control, Exposed, Party};
 use crate::sync::{AtomicU32, LockKind, Mutex};
 
 /// A rank whose memory this process reaches by loads and stores.
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub struct Neighbour {
     pub rank: u32,
     /// The address of its memory in this process.
     pub base: usize,
     pub extent: super::wire::Extent,
     pub control: Control,
+    /// Keeps `base` valid, unless that is memory which this process's program has lent.
+    pub _memory: Option<Arc<Block>>,
 }
 
 /// A rank that holds a lock or waits for it.
@@ -55,8 +58,6 @@ pub struct Site {
     pub place: usize,
     pub own: Neighbour,
     pub tallies: Tallies,
-    /// The memory behind `own`, as far as Farside allocated it.
-    pub _blocks: [Option<Block>; 2],
 }
 
 /// A number with one writer at a time, so that it needs no read-modify-write. A thread that reads

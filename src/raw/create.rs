@@ -100,23 +100,29 @@ unsafe fn make_site(
     local: Local,
     group: Option<Group>,
 ) -> Site {
-    let (rank, presence, (control, control_block)) = (team.rank, Presence::own().0, local.control);
-    let (base, extent) = (local.base.expose_provenance(), members[rank as usize].extent);
+    let (rank, presence) = (team.rank, Presence::own().0);
+    let mut own = Neighbour {
+        rank,
+        base: local.base.expose_provenance(),
+        extent: members[rank as usize].extent,
+        control: local.control,
+        _memory: local.memory.map(Arc::new),
+    };
     let (mut neighbours, mut presences) =
-        group.unwrap_or_else(|| (vec![Neighbour { rank, base, extent, control }], vec![presence]));
+        group.unwrap_or_else(|| (vec![own.clone()], vec![presence]));
     let place = neighbours.iter().position(|neighbour| neighbour.rank == rank).expect("this rank");
-    if local.flavor != Flavor::Shared {
-        neighbours[place].base = base;
+    if local.flavor == Flavor::Shared && rank != 0 {
+        (own.base, own._memory) = (neighbours[place].base, neighbours[place]._memory.take());
     }
+    neighbours[place] = own.clone();
     presences.remove(place);
-    let own = neighbours[place];
     let may_relax =
         neighbours.iter().all(|neighbour| members[neighbour.rank as usize].may_relax != 0);
     let exposed = match local.flavor {
         Flavor::Dynamic => Exposed::dynamic(),
         // SAFETY: the memory is a block that outlives the window's use, or the caller's promise.
         _ => unsafe {
-            Exposed::fixed(std::ptr::with_exposed_provenance_mut(own.base), extent.bytes)
+            Exposed::fixed(std::ptr::with_exposed_provenance_mut(own.base), own.extent.bytes)
         },
     };
     Site {
@@ -128,6 +134,5 @@ unsafe fn make_site(
         place,
         own,
         tallies: Default::default(),
-        _blocks: [local.memory, Some(control_block)],
     }
 }

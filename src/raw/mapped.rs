@@ -3,7 +3,7 @@
 use std::ptr;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use crate::memory::{Control, Pair, Presence, Run, Sink};
+use crate::memory::{Control, Held, Pair, Presence, Run, Sink};
 use crate::protocol::{Claim, Site};
 use crate::sync::{AtomicU32, LockKind, Ticket};
 
@@ -13,8 +13,8 @@ pub(super) struct Mapped {
     /// This process's, kept here to save atomics three loads.
     pub presence: &'static Presence,
     /// What this rank's control block holds about the peer, and the peer's about this rank.
-    pair: &'static Pair,
-    their_pair: &'static Pair,
+    pair: Held<Pair>,
+    their_pair: Held<Pair>,
     /// This rank's posts and completes to the peer. Reading them back from there would be a miss.
     posts: AtomicU32,
     completes: AtomicU32,
@@ -31,13 +31,13 @@ fn announce(count: &AtomicU32, shown: &AtomicU32) {
 impl Mapped {
     /// The neighbour at `place`.
     pub fn new(site: &Site, place: usize) -> Self {
-        let neighbour = site.neighbours[place];
+        let neighbour = &site.neighbours[place];
         Self {
             base: neighbour.base,
-            control: neighbour.control,
+            control: neighbour.control.clone(),
             presence: site.party.own,
-            pair: &site.own.control.pairs[place],
-            their_pair: &neighbour.control.pairs[site.place],
+            pair: site.own.control.part(|control| &control.pairs[place]),
+            their_pair: neighbour.control.part(|control| &control.pairs[site.place]),
             posts: AtomicU32::new(0),
             completes: AtomicU32::new(0),
             is_own: place == site.place,

@@ -1,13 +1,14 @@
 //! How the ranks of a new window come to map each other's memory.
 
 use std::io;
+use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
 use super::Flavor;
 use super::member::{LOOSE, Local, Member, agree, failure_of};
 use crate::error::{Error, Result};
-use crate::memory::heap::{self, Location};
+use crate::memory::heap::Location;
 use crate::memory::{Block, Control, Presence};
 use crate::protocol::Neighbour;
 use crate::trace::event;
@@ -66,14 +67,14 @@ fn map_group(members: &[Member], group: u32) -> io::Result<Group> {
     let group = || (0..).zip(members).filter(|(_, member)| member.group == group);
     let size = group().count();
     let map = |(rank, member): (u32, &Member)| {
-        let base =
-            if member.memory.exists() { heap::map(member.memory)?.expose_provenance() } else { 0 };
+        let memory = member.memory.exists().then(|| Block::map(member.memory, member.extent.bytes));
+        let memory = memory.transpose()?.map(Arc::new);
+        let base = memory.as_ref().map_or(0, |memory| memory.as_ptr().expose_provenance());
         // SAFETY: the member made these for this window's group, and keeps its control block
         // until this rank has departed.
-        let (control, presence) = unsafe {
-            (Control::at(heap::map(member.control)?, size), Presence::map(member.presence)?)
-        };
-        Ok((Neighbour { rank, base, extent: member.extent, control }, presence))
+        let (control, presence) =
+            unsafe { (Control::map(member.control, size)?, Presence::map(member.presence)?) };
+        Ok((Neighbour { rank, base, extent: member.extent, control, _memory: memory }, presence))
     };
     group().map(map).collect()
 }

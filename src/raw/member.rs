@@ -89,7 +89,7 @@ pub(super) struct Local {
     pub element: &'static str,
     pub base: *mut u8,
     pub memory: Option<Block>,
-    pub control: (Control, Block),
+    pub control: Control,
 }
 
 /// Fills in `member`, and allocates what needs no other rank.
@@ -139,9 +139,8 @@ pub(super) fn prepare(spec: WindowSpec, team: &Team, member: &mut Member) -> Res
         _ if member.memory.exists() || bytes == 0 => team.on_island,
         _ => 1,
     };
-    // SAFETY: the block goes into the site with the control.
-    let control = unsafe { Control::allocate(neighbours, neighbours > 1)? };
-    member.control = control.1.location();
+    let control = Control::allocate(neighbours, neighbours > 1)?;
+    member.control = control.block().location();
     Ok(Local { flavor, element, base, memory: block, control })
 }
 

@@ -113,19 +113,23 @@ impl Blueprint {
         let mut hosts = Vec::<Vec<Neighbour>>::new();
         let allocate = |(rank, extent): (u32, &Extent)| {
             let memory = Guarded::new(extent.bytes);
-            // SAFETY: the block goes into the site with the control.
-            let (control, block) =
-                unsafe { Control::allocate(self.per_host as usize, false) }.unwrap();
+            let control = Control::allocate(self.per_host as usize, false).unwrap();
             let base = if is_dynamic { 0 } else { memory.base().expose_provenance() };
             hosts.resize(hosts.len().max(host_of(rank) + 1), Vec::new());
             let host = &mut hosts[host_of(rank)];
-            host.push(Neighbour { rank, base, extent: extents[rank as usize], control });
-            (host_of(rank), host.len() - 1, memory, block)
+            host.push(Neighbour {
+                rank,
+                base,
+                extent: extents[rank as usize],
+                control,
+                _memory: None,
+            });
+            (host_of(rank), host.len() - 1, memory)
         };
         let allocated: Vec<_> = (0..).zip(&self.extents).map(allocate).collect();
         let (ranks, any_mapped) = (Ranks::new(&self.addresses), hosts.iter().any(|h| h.len() > 1));
-        let part = |(host, place, memory, block): (usize, usize, Guarded, _)| {
-            let own = hosts[host][place];
+        let part = |(host, place, memory): (usize, usize, Guarded)| {
+            let own = hosts[host][place].clone();
             let exposed = match is_dynamic {
                 true => Exposed::dynamic(),
                 // SAFETY: the window keeps the memory until it is closed.
@@ -140,7 +144,6 @@ impl Blueprint {
                 place,
                 own,
                 tallies: Default::default(),
-                _blocks: [None, Some(block)],
             });
             let (memory, flavor, extents) = (Arc::new(memory), self.flavor, extents.clone());
             Part { site, memory, flavor, extents, any_mapped }

@@ -19,8 +19,14 @@ const PAGE: usize = 4096;
 pub struct Block {
     start: usize,
     bytes: usize,
-    /// The address and layout from the global allocator; `None` for a block of the shared heap.
-    private: Option<(usize, Layout)>,
+    source: Source,
+}
+
+enum Source {
+    Heap,
+    /// The address and layout from the global allocator.
+    Private(usize, Layout),
+    Neighbour,
 }
 
 impl Block {
@@ -29,7 +35,7 @@ impl Block {
     pub fn new(bytes: usize, align: usize) -> Result<Self> {
         let layout = Self::layout(bytes, align)?;
         match heap::allocate(layout.size(), layout.align()) {
-            Ok(start) => Ok(Self { start, bytes: layout.size(), private: None }),
+            Ok(start) => Ok(Self { start, bytes: layout.size(), source: Source::Heap }),
             Err(error) => {
                 event!(DEBUG, bytes, %error, "no shared memory; peers will send messages");
                 Self::private(bytes, align)
@@ -50,7 +56,16 @@ impl Block {
             return Err(refused(bytes));
         }
         let start = address.next_multiple_of(wanted.align());
-        Ok(Self { start, bytes: wanted.size(), private: Some((address, layout)) })
+        Ok(Self { start, bytes: wanted.size(), source: Source::Private(address, layout) })
+    }
+
+    /// This process's view of `bytes` bytes that a process of this host has located.
+    pub(crate) fn map(location: Location, bytes: usize) -> std::io::Result<Self> {
+        Ok(Self {
+            start: heap::map(location)?.expose_provenance(),
+            bytes,
+            source: Source::Neighbour,
+        })
     }
 
     /// Fails if no block can have this size and alignment.
@@ -70,7 +85,7 @@ impl Block {
     }
 
     pub(crate) fn location(&self) -> Location {
-        if self.private.is_some() {
+        if matches!(self.source, Source::Private(..)) {
             Location::default()
         } else {
             heap::locate(self.as_ptr(), self.bytes)
@@ -86,11 +101,12 @@ impl Drop for Block {
     fn drop(&mut self) {
         // SAFETY: the memory came from the allocator that gets it back, and the block owns it.
         unsafe {
-            match self.private {
-                Some((address, layout)) => {
+            match self.source {
+                Source::Private(address, layout) => {
                     alloc::dealloc(ptr::with_exposed_provenance_mut(address), layout);
                 }
-                None => heap::free(self.start, self.bytes),
+                Source::Heap => heap::free(self.start, self.bytes),
+                Source::Neighbour => {}
             }
         }
     }
