@@ -79,8 +79,8 @@ impl Datatype {
             let cause = format!("a datatype of {size} bytes decodes to {}", decoded.size());
             return Err(Failure::new(class::TYPE, cause));
         }
-        let is_dense = matches!(decoded.layout.runs(), [Run { offset: 0, count: 1, .. }])
-            && extent as usize == size;
+        let is_dense =
+            decoded.layout.first_block() == Some(Run::block(0, size)) && extent as usize == size;
         let dense_size = if is_dense { size } else { 0 };
         Ok(Self { dense_size, is_predefined, extent: extent as isize, ..decoded })
     }
@@ -97,7 +97,7 @@ impl Datatype {
 
     /// Whether its first byte lies at the very address of its buffer.
     pub fn starts_at_base(&self) -> bool {
-        self.layout.runs().first().is_some_and(|run| run.offset == 0)
+        self.layout.first_block().is_some_and(|block| block.offset == 0)
     }
 
     /// The bytes of `count` items. An accumulate gives the `element` that it works on.

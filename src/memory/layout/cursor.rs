@@ -1,61 +1,76 @@
 //! Walking a shape in pieces.
 
-use super::shape::{Run, Shape};
+use super::leaves::{Leaf, Leaves};
+use super::run::Run;
+use super::shape::Shape;
 
-/// Walks a measured shape in pieces of the caller's choosing.
+/// Walks a measured shape in pieces of the caller's choosing. It owns no memory.
 #[derive(Clone)]
 pub(crate) struct Cursor<'a> {
     /// What is left of the current run; its count is zero only at the end of the shape.
     run: Run,
     /// Bytes already taken from the first block of `run`.
     taken: usize,
-    runs: &'a [Run],
+    /// The copies of the current leaf still to walk, and the index of the next run in the first.
+    leaf: Leaf<'a>,
     next: usize,
-    /// Copies of `runs` still to walk, the current one included.
-    copies: usize,
-    shift: isize,
-    extent: isize,
+    /// The leaves after that, which only a nested layout has.
+    rest: Option<Leaves<'a>>,
+}
+
+/// Takes the run at `next` from `leaf`.
+#[inline(always)]
+fn next_run(leaf: &mut Leaf<'_>, next: &mut usize) -> Option<Run> {
+    if leaf.copies == 0 {
+        return None;
+    }
+    let run = leaf.runs[*next].moved(leaf.shift);
+    *next += 1;
+    if *next == leaf.runs.len() {
+        *next = 0;
+        leaf.copies -= 1;
+        leaf.shift = leaf.shift.wrapping_add(leaf.extent);
+    }
+    Some(run)
 }
 
 impl<'a> Cursor<'a> {
     #[inline(always)]
     pub fn new(shape: Shape<'a>, shift: isize) -> Self {
         let mut cursor =
-            Self { run: Run::default(), taken: 0, runs: &[], next: 0, copies: 0, shift, extent: 0 };
+            Self { run: Run::default(), taken: 0, leaf: Leaf::default(), next: 0, rest: None };
         let only = match shape {
             Shape::Bytes(len) => Run::block(0, len),
             Shape::Strided(run) => run.joined(),
             Shape::Repeated { layout, count, extent } => {
-                if let [run] = layout.runs()[..]
-                    && let Some(run) = run.folded(count, extent)
-                {
+                if let Some(run) = layout.as_one_run(count, extent) {
                     run
                 } else {
-                    let copies = if layout.runs().is_empty() { 0 } else { count };
-                    cursor = Self { runs: layout.runs(), copies, extent, ..cursor };
+                    if !layout.nests.is_empty() {
+                        cursor.rest = Leaves::of(layout, count, shift, extent);
+                    } else if !layout.runs.is_empty() {
+                        cursor.leaf = Leaf { runs: &layout.runs, copies: count, shift, extent };
+                    }
                     cursor.load_next_run();
                     return cursor;
                 }
             }
         };
         if only.len > 0 {
-            cursor.run = Run { offset: only.offset.wrapping_add(shift), ..only };
+            cursor.run = only.moved(shift);
         }
         cursor
     }
 
     #[inline(always)]
     fn load_next_run(&mut self) {
-        if self.copies == 0 {
-            return;
+        if self.leaf.copies == 0
+            && let Some(rest) = self.rest
+        {
+            (self.leaf, self.rest) = rest.split_first();
         }
-        let run = self.runs[self.next];
-        self.run = Run { offset: run.offset.wrapping_add(self.shift), ..run };
-        self.next += 1;
-        if self.next == self.runs.len() {
-            self.next = 0;
-            self.copies -= 1;
-            self.shift = self.shift.wrapping_add(self.extent);
+        if let Some(run) = next_run(&mut self.leaf, &mut self.next) {
+            self.run = run;
         }
     }
 
@@ -102,19 +117,26 @@ impl<'a> Cursor<'a> {
     /// Whether another run follows the current one.
     #[inline]
     pub fn has_more_runs(&self) -> bool {
-        self.copies > 0
+        self.leaf.copies > 0 || self.rest.is_some()
     }
 
     /// Takes whole runs for as long as `takes` says so; none if a block is partly taken.
     #[inline(always)]
     pub fn take_runs_while(&mut self, mut takes: impl FnMut(Run) -> bool) {
-        // A copy stays in registers, whatever `takes` stores to.
-        let mut cursor = self.clone();
-        while cursor.taken == 0 && cursor.run.count > 0 && takes(cursor.run) {
-            cursor.run.count = 0;
-            cursor.load_next_run();
+        while self.taken == 0 && self.run.count > 0 {
+            // Copies stay in registers, whatever `takes` stores to.
+            let (mut run, mut leaf, mut next) = (self.run, self.leaf, self.next);
+            loop {
+                if !takes(run) {
+                    (self.run, self.leaf, self.next) = (run, leaf, next);
+                    return;
+                }
+                let Some(following) = next_run(&mut leaf, &mut next) else { break };
+                run = following;
+            }
+            (self.run.count, self.leaf.copies, self.next) = (0, 0, 0);
+            self.load_next_run();
         }
-        *self = cursor;
     }
 
     /// Where the next byte is.

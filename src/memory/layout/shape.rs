@@ -1,136 +1,16 @@
 //! Where the bytes of an operation lie: contiguous, strided or in any list of blocks.
 
 use std::ops::Range;
+use std::sync::{Arc, OnceLock};
 
-use super::cursor::Cursor;
-use crate::error::{Error, Result};
+use smallvec::SmallVec;
 
-/// `count` blocks of `len` bytes; the first starts at `offset` and each next one `stride` further.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Run {
-    /// Where the first block starts, in bytes.
-    pub offset: isize,
-    /// Bytes in each block.
-    pub len: usize,
-    /// The number of blocks.
-    pub count: usize,
-    /// Bytes from the start of one block to the start of the next; may be negative.
-    pub stride: isize,
-}
+use super::measure::Measure;
+use super::run::{Run, repeated};
+use crate::error::Result;
 
-impl Run {
-    /// One block of `len` bytes at `offset`.
-    pub const fn block(offset: isize, len: usize) -> Self {
-        Self { offset, len, count: 1, stride: 0 }
-    }
-
-    /// The lowest byte and the end of the highest, of a run that is not empty.
-    pub(crate) fn bounds(&self) -> Range<i128> {
-        let first = self.offset as i128;
-        repeated(first..first + self.len as i128, self.count, self.stride)
-    }
-
-    /// The same bytes as one block, if the blocks touch. The total must fit `usize`.
-    pub(super) fn joined(self) -> Self {
-        if self.count == 1 || usize::try_from(self.stride) == Ok(self.len) {
-            Self::block(self.offset, self.len * self.count)
-        } else {
-            self
-        }
-    }
-
-    /// `times` copies of the run, `step` apart, if they form one run. The total must fit `usize`.
-    #[inline]
-    pub(super) fn folded(self, times: usize, step: isize) -> Option<Self> {
-        if times == 1 {
-            Some(self)
-        } else if self.count == 1 {
-            Some(Self { count: times, stride: step, ..self }.joined())
-        } else {
-            (self.count as i128 * self.stride as i128 == step as i128)
-                .then_some(Self { count: self.count * times, ..self })
-        }
-    }
-}
-
-/// The bounds of `count` copies of `bounds`, `step` apart.
-fn repeated(bounds: Range<i128>, count: usize, step: isize) -> Range<i128> {
-    let reach = count.saturating_sub(1) as i128 * step as i128;
-    bounds.start.saturating_add(reach.min(0))..bounds.end.saturating_add(reach.max(0))
-}
-
-fn gcd(a: usize, b: usize) -> usize {
-    if b == 0 { a } else { gcd(b, a % b) }
-}
-
-/// An ordered list of blocks, built once and used for any number of operations.
-///
-/// Blocks that touch or repeat evenly are merged as they are added.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Layout {
-    runs: Vec<Run>,
-    bytes: usize,
-    bounds: Range<i128>,
-    /// Divides the length of every block; and that of those before the last run, which may grow.
-    granule: usize,
-    settled_granule: usize,
-}
-
-impl Layout {
-    /// Appends the blocks of `run`. Fails if an offset or the total leaves the address space.
-    pub fn push(&mut self, run: Run) -> Result<()> {
-        self.extend(Shape::Strided(run), 0)
-    }
-
-    /// Appends the blocks of `shape`, moved by `shift` bytes. Fails like [`push`](Self::push).
-    pub fn extend(&mut self, shape: Shape<'_>, shift: isize) -> Result<()> {
-        let Measure { bytes, bounds, granule } = shape.measure()?;
-        if bytes == 0 {
-            return Ok(());
-        }
-        let mut bounds = bounds.start + shift as i128..bounds.end + shift as i128;
-        if self.bytes > 0 {
-            bounds = bounds.start.min(self.bounds.start)..bounds.end.max(self.bounds.end);
-        }
-        let total = Measure::checked(self.bytes.checked_add(bytes), bounds, granule)?;
-        (self.bytes, self.bounds) = (total.bytes, total.bounds);
-        let mut cursor = Cursor::new(shape, shift);
-        while let Some(run) = cursor.take_bytes(usize::MAX) {
-            self.append(run);
-        }
-        self.granule = gcd(self.settled_granule, self.runs.last().map_or(0, |last| last.len));
-        Ok(())
-    }
-
-    fn append(&mut self, run: Run) {
-        if let Some(last) = self.runs.last_mut() {
-            let gap = run.offset - last.offset;
-            if last.count == 1 && run.count == 1 && gap == last.len as isize {
-                last.len += run.len;
-                return;
-            }
-            let stride = if last.count == 1 { gap } else { last.stride };
-            let continues = last.count as i128 * stride as i128 == gap as i128
-                && (run.count == 1 || run.stride == stride);
-            if last.len == run.len && continues {
-                *last = Run { count: last.count + run.count, stride, ..*last };
-                return;
-            }
-            self.settled_granule = gcd(self.settled_granule, last.len);
-        }
-        self.runs.push(run);
-    }
-
-    /// The number of bytes in all blocks.
-    pub fn bytes(&self) -> usize {
-        self.bytes
-    }
-
-    /// The blocks, in order.
-    pub fn runs(&self) -> &[Run] {
-        &self.runs
-    }
-}
+/// Copies of a layout are written out if that takes at most so many runs, and nested otherwise.
+const WRITTEN_OUT: usize = 8;
 
 /// The bytes on one side of an operation, relative to a base address or a displacement.
 #[derive(Clone, Copy, Debug)]
@@ -148,36 +28,6 @@ pub enum Shape<'a> {
         /// Bytes from one copy to the next.
         extent: isize,
     },
-}
-
-/// What checking an access needs to know about a shape.
-pub(crate) struct Measure {
-    pub bytes: usize,
-    pub bounds: Range<i128>,
-    /// Divides the length of every block.
-    pub granule: usize,
-}
-
-#[cold]
-fn too_large() -> Error {
-    Error::Argument("the layout is larger than the address space".into())
-}
-
-impl Measure {
-    #[inline(always)]
-    fn checked(bytes: Option<usize>, bounds: Range<i128>, granule: usize) -> Result<Self> {
-        let fits = |value: i128| isize::try_from(value).is_ok();
-        let reach = bounds.end.saturating_sub(bounds.start);
-        match bytes {
-            Some(0) => Ok(Self { bytes: 0, bounds: 0..0, granule: 0 }),
-            Some(bytes)
-                if [bytes as i128, bounds.start, bounds.end, reach].into_iter().all(fits) =>
-            {
-                Ok(Self { bytes, bounds, granule })
-            }
-            _ => Err(too_large()),
-        }
-    }
 }
 
 impl Shape<'_> {
@@ -199,4 +49,171 @@ impl Shape<'_> {
             }
         }
     }
+}
+
+/// An ordered list of blocks, built once and used for any number of operations.
+///
+/// Blocks that touch or repeat evenly are merged as they are added. A layout within another is
+/// kept once, however often it is repeated, so the memory and the time that a layout takes follow
+/// the number of calls that built it, and not the number of its blocks.
+#[derive(Clone, Debug, Default)]
+pub struct Layout {
+    /// The blocks that belong to no nest. None of these runs is empty.
+    pub(super) runs: SmallVec<[Run; 1]>,
+    /// The layouts within this one, in order. None is empty.
+    pub(super) nests: Vec<Nest>,
+    bytes: usize,
+    bounds: Range<i128>,
+    /// Divides the length of every block; and that of those before the last run, which may grow.
+    granule: usize,
+    settled_granule: usize,
+    /// The copy that other layouts nest, made when the first does so.
+    shared: OnceLock<Arc<Layout>>,
+    /// The same blocks without nests, made if [`runs`](Self::runs) is called.
+    flat: OnceLock<Box<Layout>>,
+}
+
+/// `count` copies of a layout within another, the first at `shift` and the others `extent` apart.
+#[derive(Clone, Debug)]
+pub(super) struct Nest {
+    pub layout: Arc<Layout>,
+    pub count: usize,
+    pub shift: isize,
+    pub extent: isize,
+    /// How many of the outer layout's own runs come before the nest.
+    pub runs_before: usize,
+    /// Which of the outer layout's bytes, counted in order, are the nest's.
+    pub bytes: Range<usize>,
+}
+
+impl Layout {
+    /// Appends the blocks of `run`. Fails if an offset or the total leaves the address space.
+    pub fn push(&mut self, run: Run) -> Result<()> {
+        self.extend(Shape::Strided(run), 0)
+    }
+
+    /// Appends the blocks of `shape`, moved by `shift` bytes. Fails like [`push`](Self::push).
+    pub fn extend(&mut self, shape: Shape<'_>, shift: isize) -> Result<()> {
+        let Measure { bytes, bounds, granule } = shape.measure()?;
+        if bytes == 0 {
+            return Ok(());
+        }
+        let mut bounds = bounds.start + shift as i128..bounds.end + shift as i128;
+        if self.bytes > 0 {
+            bounds = bounds.start.min(self.bounds.start)..bounds.end.max(self.bounds.end);
+        }
+        let total = Measure::checked(self.bytes.checked_add(bytes), bounds, granule)?;
+        match shape {
+            Shape::Bytes(len) => self.append(Run::block(shift, len)),
+            Shape::Strided(run) => self.append(run.joined().moved(shift)),
+            Shape::Repeated { layout, count, extent } => {
+                if let Some(run) = layout.as_one_run(count, extent) {
+                    self.append(run.moved(shift));
+                } else if layout.nests.is_empty() && count * layout.runs.len() <= WRITTEN_OUT {
+                    self.write_out(layout, count, shift, extent);
+                } else {
+                    self.nest(layout, count, shift, extent);
+                }
+            }
+        }
+        (self.bytes, self.bounds) = (total.bytes, total.bounds);
+        self.granule = gcd(self.settled_granule, self.runs.last().map_or(0, |last| last.len));
+        self.shared.take();
+        self.flat.take();
+        Ok(())
+    }
+
+    /// `count` copies, `extent` apart, if they form one run. They must have been measured.
+    #[inline]
+    pub(super) fn as_one_run(&self, count: usize, extent: isize) -> Option<Run> {
+        match self.runs[..] {
+            [run] if self.nests.is_empty() => run.folded(count, extent),
+            _ => None,
+        }
+    }
+
+    fn append(&mut self, run: Run) {
+        let follows_nest =
+            self.nests.last().is_some_and(|nest| nest.runs_before == self.runs.len());
+        if let Some(last) = self.runs.last_mut() {
+            if !follows_nest && last.absorb(run) {
+                return;
+            }
+            self.settled_granule = gcd(self.settled_granule, last.len);
+        }
+        self.runs.push(run);
+    }
+
+    fn nest(&mut self, layout: &Self, count: usize, shift: isize, extent: isize) {
+        let bytes = self.bytes..self.bytes + count * layout.bytes;
+        let share = || Arc::new(Self { flat: OnceLock::new(), ..layout.clone() });
+        let layout = Arc::clone(layout.shared.get_or_init(share));
+        self.settled_granule = gcd(self.settled_granule, layout.granule);
+        self.nests.push(Nest { layout, count, shift, extent, runs_before: self.runs.len(), bytes });
+    }
+
+    /// Appends every run of `count` copies of `layout`.
+    fn write_out(&mut self, layout: &Self, count: usize, mut shift: isize, extent: isize) {
+        for _ in 0..count {
+            for index in 0..=layout.nests.len() {
+                layout.runs_up_to(index).iter().for_each(|run| self.append(run.moved(shift)));
+                if let Some(nest) = layout.nests.get(index) {
+                    let shift = shift.wrapping_add(nest.shift);
+                    self.write_out(&nest.layout, nest.count, shift, nest.extent);
+                }
+            }
+            shift = shift.wrapping_add(extent);
+        }
+    }
+
+    /// The runs between the nest at `index`, or the end, and the nest before that.
+    pub(super) fn runs_up_to(&self, index: usize) -> &[Run] {
+        let start = index.checked_sub(1).map_or(0, |before| self.nests[before].runs_before);
+        &self.runs[start..self.nests.get(index).map_or(self.runs.len(), |nest| nest.runs_before)]
+    }
+
+    /// The number of bytes in all blocks.
+    #[inline]
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    /// The first block, as a run with a count of 1, unless the layout is empty.
+    pub fn first_block(&self) -> Option<Run> {
+        match self.nests.first() {
+            Some(nest) if nest.runs_before == 0 => {
+                Some(nest.layout.first_block()?.moved(nest.shift))
+            }
+            _ => self.runs.first().map(|run| Run::block(run.offset, run.len)),
+        }
+    }
+
+    /// The blocks, in order.
+    ///
+    /// This writes out every repetition, and the layout keeps the list until it is changed.
+    /// Operations never need that.
+    pub fn runs(&self) -> &[Run] {
+        if self.nests.is_empty() {
+            return &self.runs;
+        }
+        let flatten = || {
+            let mut flat = Box::<Self>::default();
+            flat.write_out(self, 1, 0, 0);
+            flat
+        };
+        &self.flat.get_or_init(flatten).runs
+    }
+}
+
+/// Layouts are equal if their [`runs`](Layout::runs) are.
+impl PartialEq for Layout {
+    fn eq(&self, other: &Self) -> bool {
+        self.bytes == other.bytes && self.runs() == other.runs()
+    }
+}
+
+impl Eq for Layout {}
+
+fn gcd(a: usize, b: usize) -> usize {
+    if a == 0 { b } else { gcd(b % a, a) }
 }

@@ -7,7 +7,7 @@ use std::marker::PhantomData;
 use std::ptr;
 
 use super::blocks::Blocks;
-use super::shape::Run;
+use super::run::Run;
 
 /// `count` blocks of `len` bytes, `stride` apart, valid for `'a`.
 #[derive(Clone, Copy, Debug)]

@@ -50,16 +50,17 @@ fn with_random_shape(
 #[test]
 fn a_layout_keeps_its_bytes_in_order_whatever_it_merges() {
     for_each_seed(10_000, |seed| {
-        let (layout, bytes) = random_layout(&mut Rng::with_seed(seed), 2);
+        let (layout, bytes) = random_layout(&mut Rng::with_seed(seed), 3);
         assert_eq!(layout.runs().iter().copied().flat_map(offsets).collect::<Vec<_>>(), bytes);
         assert_eq!(layout.bytes(), bytes.len());
+        assert_eq!(layout.first_block().map(|block| block.offset), bytes.first().copied());
     });
 }
 
 #[test]
 fn a_measure_is_exact() {
     for_each_seed(10_000, |seed| {
-        with_random_shape(&mut Rng::with_seed(seed), 2, |_, shape, bytes| {
+        with_random_shape(&mut Rng::with_seed(seed), 3, |_, shape, bytes| {
             let measure = shape.measure().unwrap();
             let bounds = bytes.iter().min().zip(bytes.iter().max());
             let bounds = bounds.map_or(0..0, |(&low, &high)| low as i128..high as i128 + 1);
@@ -71,12 +72,26 @@ fn a_measure_is_exact() {
     });
 }
 
+/// Whether at most the rest of a block and the rest of its run are left.
+fn is_last_run(mut cursor: Cursor<'_>) -> bool {
+    std::iter::from_fn(|| cursor.take_bytes(usize::MAX)).count() <= 2
+}
+
 #[test]
 fn a_cursor_yields_the_same_bytes_however_it_is_cut() {
     for_each_seed(10_000, |seed| {
-        with_random_shape(&mut Rng::with_seed(seed), 2, |random, shape, bytes| {
+        with_random_shape(&mut Rng::with_seed(seed), 3, |random, shape, bytes| {
             let (mut cursor, mut walked) = (Cursor::new(shape, 100), Vec::new());
             while let Some(block) = cursor.block_len() {
+                if random.u8(..4) == 0 {
+                    cursor.take_runs_while(|run| {
+                        let takes = random.u8(..8) > 0;
+                        walked.extend(offsets(run.moved(-100)).into_iter().filter(|_| takes));
+                        takes
+                    });
+                    continue;
+                }
+                assert!(cursor.has_more_runs() || is_last_run(cursor.clone()));
                 let (len, limit) = (random.usize(1..=block), random.usize(1..10));
                 let run = if random.bool() {
                     cursor.take(len, random.usize(1..=cursor.blocks_of(len)))
@@ -116,4 +131,40 @@ fn extreme_shapes_are_measured_exactly_or_refused() {
             assert!(first.is_none_or(|first| is_inside(first.start) && is_inside(first.end)));
         }
     });
+}
+
+fn record() -> Layout {
+    let mut record = Layout::default();
+    [Run::block(0, 4), Run::block(8, 6)].into_iter().for_each(|run| record.push(run).unwrap());
+    record
+}
+
+#[test]
+fn a_layout_takes_memory_by_its_description_at_any_depth() {
+    let allocated = allocation_counter::measure(|| {
+        let (mut layout, mut extent) = (record(), 16);
+        for _ in 0..20 {
+            let mut outer = Layout::default();
+            for (count, shift) in [(3, 0), (2, 4 * extent)] {
+                outer.extend(Shape::Repeated { layout: &layout, count, extent }, shift).unwrap();
+            }
+            (layout, extent) = (outer, 6 * extent);
+        }
+        assert_eq!(layout.bytes(), 10 * 5usize.pow(20));
+        let mut cursor = Cursor::new(Shape::Repeated { layout: &layout, count: 1, extent }, 0);
+        let starts = std::iter::from_fn(|| cursor.take_bytes(usize::MAX)).map(|run| run.offset);
+        // Record 125 is the first of the second copy at the fourth level.
+        assert_eq!(starts.step_by(2).nth(125), Some(16 * 6 * 6 * 6));
+    });
+    assert!(allocated.bytes_total < 32 << 10, "{allocated:?}");
+}
+
+#[test]
+fn a_layout_that_grows_leaves_those_that_hold_it_as_they_were() {
+    let (mut inner, mut outer) = (record(), Layout::default());
+    outer.extend(Shape::Repeated { layout: &inner, count: 100, extent: 32 }, 0).unwrap();
+    assert_eq!(outer.runs().len(), 200);
+    inner.push(Run::block(20, 1)).unwrap();
+    outer.extend(Shape::Repeated { layout: &inner, count: 100, extent: 32 }, 3200).unwrap();
+    assert_eq!((outer.runs().len(), outer.bytes()), (500, 2100));
 }

@@ -1,7 +1,8 @@
 //! Memory of any shape, handed out span by span.
 
 use super::cursor::{Cursor, at_most};
-use super::shape::{Run, Shape};
+use super::run::Run;
+use super::shape::Shape;
 use super::span::Span;
 
 #[derive(Clone)]
