@@ -2,52 +2,71 @@
 //!
 //! The host gives each type's extent, so only the order and places of the bytes are worked out.
 
+use std::collections::btree_map::{BTreeMap, Entry};
+
 use farside::raw::Run;
 use mpi::ffi::MPI_Datatype;
 
 use super::Datatype;
 use super::contents::{Combiner::*, Contents, is_predefined};
 use crate::failure::Outcome;
-use crate::host;
+use crate::host::{self, Handle};
 
 pub fn decode(contents: &Contents) -> Outcome<Datatype> {
     let numbers = &contents.numbers[..];
     if contents.combiner == Struct {
         let (lengths, offsets) = numbers[1..].split_at(contents.types.len());
-        let mut whole = Datatype::default();
-        for ((&part, &length), &offset) in contents.types.iter().zip(lengths).zip(offsets) {
-            with_part(part, |part| whole.append(part, offset, length as usize, part.extent))?;
-        }
-        return Ok(whole);
+        return members(&contents.types, lengths, offsets);
     }
-    with_part(contents.types[0], |part| {
-        let in_extents = matches!(contents.combiner, Vector | Indexed | IndexedBlock);
-        let bytes =
-            |distance: isize| distance.wrapping_mul(if in_extents { part.extent } else { 1 });
-        match contents.combiner {
-            Contiguous => blocks(part, [(0, numbers[0])]),
-            Vector | Hvector => vector(part, numbers[0], numbers[1], bytes(numbers[2])),
-            Indexed | Hindexed => {
-                let (lengths, offsets) = numbers[1..].split_at(numbers[0] as usize);
-                blocks(part, offsets.iter().zip(lengths).map(|(&at, &length)| (bytes(at), length)))
-            }
-            IndexedBlock | HindexedBlock => {
-                blocks(part, numbers[2..].iter().map(|&at| (bytes(at), numbers[1])))
-            }
-            Subarray => array(part, subarray_axes(numbers), numbers),
-            Darray => array(part, darray_axes(numbers), numbers),
-            _ => blocks(part, [(0, 1)]),
+    let decoded;
+    let part = match remembered(contents.types[0])? {
+        Some(part) => part,
+        None => {
+            decoded = Datatype::decode(contents.types[0])?;
+            &decoded
         }
-    })
+    };
+    let in_extents = matches!(contents.combiner, Vector | Indexed | IndexedBlock);
+    let bytes = |distance: isize| distance.wrapping_mul(if in_extents { part.extent } else { 1 });
+    match contents.combiner {
+        Contiguous => blocks(part, [(0, numbers[0])]),
+        Vector | Hvector => vector(part, numbers[0], numbers[1], bytes(numbers[2])),
+        Indexed | Hindexed => {
+            let (lengths, offsets) = numbers[1..].split_at(numbers[0] as usize);
+            blocks(part, offsets.iter().zip(lengths).map(|(&at, &length)| (bytes(at), length)))
+        }
+        IndexedBlock | HindexedBlock => {
+            blocks(part, numbers[2..].iter().map(|&at| (bytes(at), numbers[1])))
+        }
+        Subarray => array(part, subarray_axes(numbers), numbers),
+        Darray => array(part, darray_axes(numbers), numbers),
+        _ => blocks(part, [(0, 1)]),
+    }
 }
 
-/// Runs `body` on a type within another. A derived one is not remembered: its handle is temporary.
-fn with_part<T>(handle: MPI_Datatype, body: impl FnOnce(&Datatype) -> Outcome<T>) -> Outcome<T> {
+/// A type within another, unless it is derived and new. Such a one is not remembered, because its
+/// handle is temporary.
+fn remembered(handle: MPI_Datatype) -> Outcome<Option<&'static Datatype>> {
     match Datatype::known(handle) {
-        Some(part) => body(part),
-        None if is_predefined(handle)? => body(Datatype::of(handle)?),
-        None => body(&Datatype::decode(handle)?),
+        None if is_predefined(handle)? => Datatype::of(handle).map(Some),
+        known => Ok(known),
     }
+}
+
+/// A struct. Members of one type share its layout, which is decoded once.
+fn members(types: &[MPI_Datatype], lengths: &[isize], offsets: &[isize]) -> Outcome<Datatype> {
+    let (mut whole, mut decoded) = (Datatype::default(), BTreeMap::new());
+    for ((&handle, &length), &offset) in types.iter().zip(lengths).zip(offsets) {
+        let part = match remembered(handle)? {
+            Some(part) => part,
+            None => match decoded.entry(handle.bits()) {
+                Entry::Occupied(part) => part.into_mut(),
+                Entry::Vacant(place) => place.insert(Datatype::decode(handle)?),
+            },
+        };
+        whole.append(part, offset, length as usize, part.extent)?;
+    }
+    Ok(whole)
 }
 
 /// Blocks of adjacent items of `part`, each given by its offset in bytes and its number of items.

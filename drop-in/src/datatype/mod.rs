@@ -26,8 +26,9 @@ pub struct Datatype {
     pub is_predefined: bool,
     extent: isize,
     layout: Layout,
-    /// For `MPI_SHORT_INT`, the layout with the gap inside each pair: accumulates take whole pairs.
-    whole_pairs: Option<Layout>,
+    /// For `MPI_SHORT_INT`, the layout with the padding inside each pair: accumulates take whole
+    /// pairs, so that each is atomic.
+    whole_pairs: Option<Box<Layout>>,
 }
 
 impl Datatype {
@@ -70,7 +71,7 @@ impl Datatype {
             (size as usize, output(|extent| ffi::PMPI_Type_get_extent(handle, &mut 0, extent))?)
         };
         let is_predefined = contents.combiner.is_predefined();
-        let decoded = match (size, is_predefined) {
+        let mut decoded = match (size, is_predefined) {
             (0, _) => Self::default(),
             (_, true) => predefined::decode(handle, &contents, size)?,
             (_, false) => derived::decode(&contents)?,
@@ -81,8 +82,12 @@ impl Datatype {
         }
         let is_dense =
             decoded.layout.first_block() == Some(Run::block(0, size)) && extent as usize == size;
-        let dense_size = if is_dense { size } else { 0 };
-        Ok(Self { dense_size, is_predefined, extent: extent as isize, ..decoded })
+        decoded.dense_size = if is_dense { size } else { 0 };
+        (decoded.is_predefined, decoded.extent) = (is_predefined, extent as isize);
+        if let Some(whole_pairs) = &mut decoded.whole_pairs {
+            whole_pairs.spare_pair_padding();
+        }
+        Ok(decoded)
     }
 
     pub fn size(&self) -> usize {
@@ -103,7 +108,7 @@ impl Datatype {
     /// The bytes of `count` items. An accumulate gives the `element` that it works on.
     pub fn shape(&self, count: usize, element: Option<Element>) -> Shape<'_> {
         let layout = match &self.whole_pairs {
-            Some(whole_pairs) if element == Some(Element::PairI16I32) => whole_pairs,
+            Some(whole_pairs) if element.is_some_and(Element::has_padding) => whole_pairs,
             _ => &self.layout,
         };
         match count.checked_mul(self.size()) {

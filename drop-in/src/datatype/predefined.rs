@@ -87,7 +87,7 @@ fn pair(handle: MPI_Datatype, value: MPI_Datatype, index: MPI_Datatype) -> Outco
         output(|end| unsafe { ffi::PMPI_Type_get_true_extent(handle, &mut 0, end) })? as usize;
     let (mut layout, mut whole_pairs) = (block(end)?, None);
     if value.size() + index.size() < end {
-        whole_pairs = Some(std::mem::replace(&mut layout, block(value.size())?));
+        whole_pairs = Some(Box::new(std::mem::replace(&mut layout, block(value.size())?)));
         layout.push(Run::block((end - index.size()) as isize, index.size()))?;
     }
     Ok(Datatype { element, layout, whole_pairs, ..Datatype::default() })

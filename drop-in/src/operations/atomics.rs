@@ -39,25 +39,6 @@ pub fn get_accumulate(
     target: Remote,
     op: MPI_Op,
 ) -> Outcome {
-    #[inline(never)]
-    fn shaped(
-        engine: &raw::Window,
-        origin: Local,
-        result: Local,
-        target: Remote,
-        op: Op,
-    ) -> Outcome {
-        let Some(at) = target.items()? else { return Ok(()) };
-        // MPI_NO_OP ignores the origin, even if its datatype is null.
-        let operand = if op == Op::NoOp { at } else { origin.items()? };
-        let sides = [operand, result.items()?, at];
-        let kernel = kernel_for(op, &sides)?;
-        let [operand, old, at] = sides.map(|items| items.shape(Some(kernel.element())));
-        // SAFETY: the caller lends its buffers.
-        Ok(unsafe {
-            engine.get_accumulate(kernel, origin.input(operand), result.output(old), target.at(at))
-        }?)
-    }
     let op = op_of(op)?;
     match target.plain_with(result) {
         Some((Some(element), shape)) if op == Op::NoOp || target.matches(origin) => {
@@ -67,8 +48,28 @@ pub fn get_accumulate(
                 engine.get_accumulate(Kernel::new(op, element)?, operand, old, target.at(shape))
             }?)
         }
-        _ => shaped(engine, origin, result, target, op),
+        _ => get_accumulate_shaped(engine, origin, result, target, op),
     }
+}
+
+#[inline(never)]
+fn get_accumulate_shaped(
+    engine: &raw::Window,
+    origin: Local,
+    result: Local,
+    target: Remote,
+    op: Op,
+) -> Outcome {
+    let Some(at) = target.items()? else { return Ok(()) };
+    // MPI_NO_OP ignores the origin, even if its datatype is null.
+    let operand = if op == Op::NoOp { at } else { origin.items()? };
+    let sides = [operand, result.items()?, at];
+    let kernel = kernel_for(op, &sides)?;
+    let [operand, old, at] = sides.map(|items| items.shape(Some(kernel.element())));
+    // SAFETY: the caller lends its buffers.
+    Ok(unsafe {
+        engine.get_accumulate(kernel, origin.input(operand), result.output(old), target.at(at))
+    }?)
 }
 
 /// The kernel for an accumulate whose sides hold `sides`. Those with data must agree on their
@@ -92,7 +93,7 @@ fn kernel_for(op: Op, sides: &[Items]) -> Outcome<Kernel> {
 pub fn fetch_and_op(
     engine: &raw::Window,
     buffers @ [operand, old]: [Buffer; 2],
-    Remote { rank, displacement, datatype, .. }: Remote,
+    target @ Remote { rank, displacement, datatype, .. }: Remote,
     op: MPI_Op,
 ) -> Outcome {
     if rank == MPI_PROC_NULL {
@@ -105,6 +106,11 @@ pub fn fetch_and_op(
     };
     if old.is_null() || (operand.is_null() && op != Op::NoOp) {
         return Err(null_buffer());
+    }
+    if element.has_padding() {
+        // Only a result with a layout can keep its padding.
+        let [origin, result] = buffers.map(|buffer| Local::new(buffer, 1, datatype));
+        return get_accumulate_shaped(engine, origin, result, Remote { count: 1, ..target }, op);
     }
     let (kernel, [operand, old]) = (Kernel::new(op, element)?, buffers.map(Buffer::as_ptr));
     // SAFETY: the caller lends its buffers.

@@ -67,6 +67,7 @@ pub struct Layout {
     /// Divides the length of every block; and that of those before the last run, which may grow.
     granule: usize,
     settled_granule: usize,
+    pub(super) holds_padded_pairs: bool,
     /// The copy that other layouts nest, made when the first does so.
     shared: OnceLock<Arc<Layout>>,
     /// The same blocks without nests, made if [`runs`](Self::runs) is called.
@@ -172,6 +173,15 @@ impl Layout {
         &self.runs[start..self.nests.get(index).map_or(self.runs.len(), |nest| nest.runs_before)]
     }
 
+    /// Says that the blocks are whole pairs of an `i16` and an `i32`, as in `MPI_SHORT_INT`. A
+    /// result with this layout then keeps the two bytes of padding in each pair as they are.
+    ///
+    /// The layout is then only for accumulates on such pairs. One that it is added to does not
+    /// inherit this.
+    pub fn spare_pair_padding(&mut self) {
+        self.holds_padded_pairs = true;
+    }
+
     /// The number of bytes in all blocks.
     #[inline]
     pub fn bytes(&self) -> usize {
@@ -205,10 +215,11 @@ impl Layout {
     }
 }
 
-/// Layouts are equal if their [`runs`](Layout::runs) are.
+/// Compares the [`runs`](Layout::runs), however they are nested.
 impl PartialEq for Layout {
     fn eq(&self, other: &Self) -> bool {
-        self.bytes == other.bytes && self.runs() == other.runs()
+        (self.bytes, self.holds_padded_pairs) == (other.bytes, other.holds_padded_pairs)
+            && self.runs() == other.runs()
     }
 }
 

@@ -1,14 +1,26 @@
 //! Memory of any shape, handed out span by span.
 
+use std::ops::Range;
+use std::sync::atomic::AtomicU16;
+
 use super::cursor::{Cursor, at_most};
 use super::run::Run;
 use super::shape::Shape;
 use super::span::Span;
 
+/// The size of the only pair that has padding between its members, and where that lies.
+const PAIR: usize = 8;
+const PADDING: Range<usize> = 2..4;
+
+/// Takes the padding that results must not. Nothing reads it.
+static DISCARDED: AtomicU16 = AtomicU16::new(0);
+
 #[derive(Clone)]
 pub struct Walk<'a, const WRITABLE: bool> {
     base: *const u8,
     cursor: Cursor<'a>,
+    /// Whether [`spans`](Self::spans) and [`zip`](Self::zip) keep writes from the pairs' padding.
+    spares_padding: bool,
 }
 
 impl<'a, const WRITABLE: bool> Walk<'a, WRITABLE> {
@@ -16,14 +28,16 @@ impl<'a, const WRITABLE: bool> Walk<'a, WRITABLE> {
     /// `shape` must have been measured, and [`Span::new`] must be allowed for all of it.
     #[inline(always)]
     pub unsafe fn new(base: *const u8, shape: Shape<'a>) -> Self {
-        Self { base, cursor: Cursor::new(shape, 0) }
+        let spares_padding = WRITABLE
+            && matches!(shape, Shape::Repeated { layout, .. } if layout.holds_padded_pairs);
+        Self { base, cursor: Cursor::new(shape, 0), spares_padding }
     }
 
     /// # Safety
     /// As for [`new`](Self::new), for the rest of the cursor's shape.
     #[inline(always)]
     pub unsafe fn at(base: *const u8, cursor: Cursor<'a>) -> Self {
-        Self { base, cursor }
+        Self { base, cursor, spares_padding: false }
     }
 
     /// The length of the next block, of which there must be one.
@@ -37,6 +51,18 @@ impl<'a, const WRITABLE: bool> Walk<'a, WRITABLE> {
     pub fn take(&mut self, len: usize, count: usize) -> Span<'static, WRITABLE> {
         // SAFETY: the cursor yields only blocks of the shape.
         unsafe { Span::new(self.base, self.cursor.take(len, count)) }
+    }
+
+    /// The value, padding and index of the next pair.
+    #[cold]
+    fn take_pair(&mut self) -> [Span<'static, WRITABLE>; 3] {
+        let mut index = self.take(PAIR, 1);
+        let (value, mut padding) = (index.split_off(PADDING.start), index.split_off(PADDING.len()));
+        if self.spares_padding {
+            // SAFETY: the static is as long as the padding, and spans may race.
+            padding = unsafe { Span::new(DISCARDED.as_ptr().cast(), Run::block(0, PADDING.len())) };
+        }
+        [value, padding, index]
     }
 
     /// Gives `visit` the whole runs that come next and fit `room`, each with the bytes before it.
@@ -66,6 +92,9 @@ impl<'a, const WRITABLE: bool> Walk<'a, WRITABLE> {
     /// Gives the next `bytes` bytes to `visit`.
     #[inline(always)]
     pub fn spans(&mut self, mut bytes: usize, mut visit: impl FnMut(Span<'static, WRITABLE>)) {
+        if WRITABLE && self.spares_padding {
+            return (0..pairs_in(bytes)).flat_map(|_| self.take_pair()).for_each(visit);
+        }
         while bytes > 0 {
             let run = self.cursor.take_bytes(bytes).expect("the lengths were checked");
             bytes -= run.len * run.count;
@@ -114,6 +143,12 @@ impl<'a, const WRITABLE: bool> Walk<'a, WRITABLE> {
         mut bytes: usize,
         visit: impl Fn(Span<'static, WRITABLE>, Span<'static, OTHER>),
     ) {
+        if (WRITABLE && self.spares_padding) || (OTHER && other.spares_padding) {
+            let parts = |_| self.take_pair().into_iter().zip(other.take_pair());
+            return (0..pairs_in(bytes))
+                .flat_map(parts)
+                .for_each(|(ours, theirs)| visit(ours, theirs));
+        }
         while bytes > 0 {
             let (ours, theirs) = (self.block_len(), other.block_len());
             let mut done = if ours <= theirs {
@@ -136,4 +171,9 @@ impl<'a, const WRITABLE: bool> Walk<'a, WRITABLE> {
             bytes -= done;
         }
     }
+}
+
+fn pairs_in(bytes: usize) -> usize {
+    assert!(bytes.is_multiple_of(PAIR), "a layout of pairs is only for accumulates on them");
+    bytes / PAIR
 }

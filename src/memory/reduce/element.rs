@@ -38,6 +38,9 @@ pub enum Op {
 
 /// The machine type of an accumulate's elements. Pairs are laid out like the C struct of their
 /// value and index, without its trailing padding.
+///
+/// Only `PairI16I32` has padding in between. No operation changes that in the target, nor in a
+/// result whose layout [spares it](crate::raw::Layout::spare_pair_padding).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Contiguous)]
 #[repr(u8)]
 #[allow(missing_docs, reason = "the names are those of the types")]
@@ -101,6 +104,12 @@ impl Element {
             PairLongDoubleI32 => 20,
             ComplexF128 | ComplexLongDouble => 32,
         }
+    }
+
+    /// Whether some of its bytes belong to no member.
+    #[inline]
+    pub const fn has_padding(self) -> bool {
+        matches!(self, Self::PairI16I32)
     }
 
     /// Whether this is one of the signed or unsigned integers.

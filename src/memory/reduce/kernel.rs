@@ -90,7 +90,7 @@ impl Kernel {
         unsafe {
             match (op, self.element) {
                 (Op::NoOp, _) => {}
-                (Op::Replace, _) => blocks.copy(),
+                (Op::Replace, element) if !element.has_padding() => blocks.copy(),
                 (Op::Min | Op::Max, I8) => extreme::<i8>(blocks, op),
                 (Op::Min | Op::Max, I16) => extreme::<i16>(blocks, op),
                 (Op::Min | Op::Max, I32) => extreme::<i32>(blocks, op),
@@ -112,15 +112,15 @@ impl Kernel {
                 (_, ComplexF64) => complex::<f64>(blocks, op),
                 (_, ComplexF128) => farside_combine_quad(blocks, op as c_int, 2),
                 (_, ComplexLongDouble) => farside_combine_long_double(blocks, op as c_int, 2),
-                (_, PairI16I32) => locate::<i16, i32, 2>(blocks, op),
-                (_, PairI32I32) => locate::<i32, i32, 0>(blocks, op),
-                (_, PairI64I32) => locate::<i64, i32, 0>(blocks, op),
-                (_, PairI64I64) => locate::<i64, i64, 0>(blocks, op),
-                (_, PairF32I32) => locate::<f32, i32, 0>(blocks, op),
-                (_, PairF64I32) => locate::<f64, i32, 0>(blocks, op),
-                (_, PairF64I64) => locate::<f64, i64, 0>(blocks, op),
-                (_, PairF32F32) => locate::<f32, f32, 0>(blocks, op),
-                (_, PairF64F64) => locate::<f64, f64, 0>(blocks, op),
+                (_, PairI16I32) => locate::<i16, i32>(blocks, op),
+                (_, PairI32I32) => locate::<i32, i32>(blocks, op),
+                (_, PairI64I32) => locate::<i64, i32>(blocks, op),
+                (_, PairI64I64) => locate::<i64, i64>(blocks, op),
+                (_, PairF32I32) => locate::<f32, i32>(blocks, op),
+                (_, PairF64I32) => locate::<f64, i32>(blocks, op),
+                (_, PairF64I64) => locate::<f64, i64>(blocks, op),
+                (_, PairF32F32) => locate::<f32, f32>(blocks, op),
+                (_, PairF64F64) => locate::<f64, f64>(blocks, op),
                 (_, PairLongDoubleI32) => farside_locate_long_double(blocks, op as c_int),
             }
         }
@@ -285,24 +285,26 @@ unsafe fn complex<T: Real>(blocks: &Blocks, op: Op) {
     }
 }
 
-#[derive(Clone, Copy)]
-#[repr(C, packed)]
-struct Pair<V, I, const HOLE: usize> {
-    value: V,
-    hole: [u8; HOLE],
-    index: I,
-}
-
-unsafe fn locate<V: Copy + PartialOrd, I: Copy + PartialOrd, const HOLE: usize>(
-    blocks: &Blocks,
-    op: Op,
-) {
-    let choose = |old: Pair<V, I, HOLE>, new: Pair<V, I, HOLE>| {
-        let (ours, theirs) = (old.value, new.value);
-        let better = if op == Op::MinLoc { theirs < ours } else { theirs > ours };
-        let earlier = theirs == ours && { new.index } < { old.index };
-        if better || earlier { Pair { hole: old.hole, ..new } } else { old }
+/// Writes only the members of each pair, never its padding.
+unsafe fn locate<V: Copy + PartialOrd, I: Copy + PartialOrd>(blocks: &Blocks, op: Op) {
+    let index_at = size_of::<V>().next_multiple_of(align_of::<I>());
+    let size = index_at + size_of::<I>();
+    // SAFETY: the caller's promise; both members lie within the pair.
+    let read = |pair: *const u8| unsafe {
+        (pair.cast::<V>().read_unaligned(), pair.add(index_at).cast::<I>().read_unaligned())
     };
-    // SAFETY: the caller's promise.
-    unsafe { combine_each(blocks, choose) }
+    blocks.each(|to, from| {
+        for at in (0..blocks.len / size).map(|index| index * size) {
+            let (to, from) = (to.wrapping_add(at), from.wrapping_add(at));
+            let (old, new) = (read(to), read(from));
+            let better = if op == Op::MinLoc { new.0 < old.0 } else { new.0 > old.0 };
+            if op == Op::Replace || better || (new.0 == old.0 && new.1 < old.1) {
+                // SAFETY: as for `read`.
+                unsafe {
+                    to.cast::<V>().write_unaligned(new.0);
+                    to.add(index_at).cast::<I>().write_unaligned(new.1);
+                }
+            }
+        }
+    });
 }

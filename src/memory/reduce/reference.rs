@@ -110,13 +110,14 @@ pub fn combine(kernel: Kernel, target: &mut [u8], operand: &[u8]) {
     let (op, element) = (kernel.op(), kernel.element());
     match op {
         Op::NoOp => return,
-        Op::Replace => return target.copy_from_slice(operand),
+        Op::Replace if element != Element::PairI16I32 => return target.copy_from_slice(operand),
         _ => {}
     }
     let is_less = |a, b| scalars(element).0.is_less(a, b);
     for (old, new) in target.chunks_mut(element.size()).zip(operand.chunks(element.size())) {
         let ((a, i), (b, j)) = (read(element, old), read(element, new));
         let value = match op {
+            Op::Replace => (b, j),
             Op::Sum => (a.wrapping_add(b), i + j),
             Op::Product => (a.wrapping_mul(b).wrapping_sub(i * j), a * j + i * b),
             Op::Min | Op::MinLoc if is_less(b, a) => (b, j),

@@ -92,7 +92,9 @@ impl Update<'_> {
                         (word.fetch_add(value(operand), SeqCst), old)
                     }
                     Op::NoOp => (word.load(SeqCst), old),
-                    Op::Replace => (word.swap(value(operand), SeqCst), old),
+                    Op::Replace if !kernel.element().has_padding() => {
+                        (word.swap(value(operand), SeqCst), old)
+                    }
                     _ if !may_call => return false,
                     _ => {
                         // Cold only so that the other arms keep their registers.
