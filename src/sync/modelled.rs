@@ -11,6 +11,14 @@ use loom::thread::yield_now;
 pub use loom::cell::UnsafeCell;
 pub use loom::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, fence};
 
+/// loom's macro, for a variable that is declared with a `const` block.
+macro_rules! modelled_thread_local {
+    (static $name:ident: $type:ty = const $value:block;) => {
+        loom::thread_local!(static $name: $type = $value);
+    };
+}
+pub(crate) use modelled_thread_local as thread_local;
+
 pub type Atomic<T> = <T as Word>::Atomic;
 
 pub trait Word {

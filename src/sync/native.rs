@@ -7,6 +7,7 @@ use rustix::thread::futex;
 
 pub use std::sync::OnceLock;
 pub use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64, AtomicUsize, fence};
+pub use std::thread_local;
 pub use std::time::Instant;
 
 pub use atomic::Atomic;

@@ -6,7 +6,7 @@ use std::sync::Mutex;
 use bytemuck::Pod;
 use mpi::Rank;
 
-use super::turns::Claim;
+use super::open_epochs::EpochKind;
 use super::unwind::{or_abort, refuse_collective, watched};
 use super::{Epoch, Window, locked};
 use crate::Result;
@@ -47,7 +47,13 @@ impl<T: Pod> Window<T> {
         let (raw, mut lookout) = (&self.raw, None);
         refuse_collective(raw.runtime());
         let body = || watched(raw, left, &mut lookout, or_abort(raw, "a fence epoch", body));
-        self.turns.scope(raw, Claim::Fence, || raw.fence(OPENING), body, || raw.fence(CLOSING))
+        self.epoch_queue.scope(
+            raw,
+            EpochKind::Fence,
+            || raw.fence(OPENING),
+            body,
+            || raw.fence(CLOSING),
+        )
     }
 
     /// Runs `body` in an epoch that reaches `targets` (`MPI_Win_start` and `MPI_Win_complete`).
@@ -76,7 +82,13 @@ impl<T: Pod> Window<T> {
     ) -> Result<R> {
         let raw = &self.raw;
         let body = || or_abort(raw, "an access epoch", || body(&Epoch::new(self, None)));
-        self.turns.scope(raw, Claim::Access, || raw.start(targets), body, || raw.complete())
+        self.epoch_queue.scope(
+            raw,
+            EpochKind::Access,
+            || raw.start(targets),
+            body,
+            || raw.complete(),
+        )
     }
 
     /// Opens this rank's elements to `origins`, runs `body`, and waits until each origin has
@@ -94,7 +106,7 @@ impl<T: Pod> Window<T> {
             watched(raw, Left::Epoch, &mut lookout, outcome)
         };
         let close = || if *locked(&exposure.finished) { Ok(()) } else { raw.wait_exposure() };
-        self.turns.scope(raw, Claim::Exposure, || raw.post(origins), body, close)
+        self.epoch_queue.scope(raw, EpochKind::Exposure, || raw.post(origins), body, close)
     }
 }
 

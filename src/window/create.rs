@@ -1,15 +1,15 @@
 //! What creating any window takes, and allocated windows (MPI 4.1, sections 12.2.2 and 12.2.3).
 
-use std::marker::PhantomData;
 use std::sync::{Condvar, Mutex};
 use std::thread::{self, ThreadId};
 
 use bytemuck::Pod;
 use mpi::topology::Communicator;
+use scopeguard::guard;
 
-use super::unwind::{OnDrop, refuse_collective};
+use super::unwind::refuse_collective;
 use super::{Farside, Window, bytes_of, locked};
-use crate::raw::{Flavor, Memory, WindowSpec};
+use crate::raw::{Memory, WindowSpec};
 use crate::{Error, Result};
 
 impl Farside {
@@ -61,32 +61,29 @@ impl Farside {
         } else {
             memory.map(|memory| WindowSpec { memory, unit, element })
         };
-        let _turn = take_turn(comm);
+        let comm = comm.as_raw();
+        let _reserved = reserve_communicator(comm.0 as usize);
         // SAFETY: rsmpi's communicators are valid, and the caller answers for the memory.
-        let mut raw = unsafe { self.runtime.create_window(comm.as_raw(), spec) }?;
-        raw.scope_epochs();
-        let scale = if raw.flavor() == Flavor::Dynamic { unit } else { 1 };
-        let (turns, sharers, in_barrier) = Default::default();
-        Ok(Window { raw, scale, turns, sharers, in_barrier, element: PhantomData })
+        unsafe { Ok(Window::from_raw(self.runtime.create_window(comm, spec)?)) }
     }
 }
 
-/// Keeps other threads from creating a window on `comm` until the result is dropped.
+/// Keeps other threads from creating a window on a communicator until the result is dropped.
 ///
 /// MPI forbids concurrent collectives on one communicator. Those of two creations would match each
 /// other, and a rank would take the wrong bytes for the description of a peer's memory.
-fn take_turn(comm: &impl Communicator) -> impl Sized {
+fn reserve_communicator(handle: usize) -> impl Sized {
     /// A communicator's handle for each thread that creates a window or waits to, oldest first.
     static QUEUE: Mutex<Vec<(usize, ThreadId)>> = Mutex::new(Vec::new());
     static MOVED_UP: Condvar = Condvar::new();
 
-    let me @ (handle, _) = (comm.as_raw().0 as usize, thread::current().id());
+    let me = (handle, thread::current().id());
     let mut queue = locked(&QUEUE);
     queue.push(me);
     let is_behind =
         |queue: &mut Vec<_>| queue.iter().find(|&&(used, _)| used == handle) != Some(&me);
     drop(MOVED_UP.wait_while(queue, is_behind));
-    OnDrop(move || {
+    guard((), move |()| {
         let mut queue = locked(&QUEUE);
         queue.retain(|&other| other != me);
         // Notifying is a system call, even if nobody waits.

@@ -7,8 +7,8 @@ use std::{fmt, ptr, slice};
 
 use bytemuck::Pod;
 use mpi::topology::Communicator;
+use scopeguard::defer;
 
-use super::unwind::OnDrop;
 use super::{Farside, Window, locked};
 use crate::raw::Memory;
 use crate::{Error, Result};
@@ -125,7 +125,7 @@ impl<T: Pod> DynamicWindow<T> {
         };
         self.alone(|| {
             let (base, len) = set_lent(true).ok_or_else(|| self.no_region(offset))?;
-            let _give_back = OnDrop(|| _ = set_lent(false));
+            defer!(_ = set_lent(false));
             // SAFETY: no operation can reach the region, and it cannot be detached while lent.
             Ok(body(unsafe { slice::from_raw_parts_mut(base, len) }))
         })

@@ -7,23 +7,28 @@
 //! - A reference to window memory exists only while the rank holds its own exclusive lock, which
 //!   keeps out the peers' locks. The raw window refuses that lock in a fence or exposure epoch,
 //!   and outside those it lets no other operation through.
+//!
+//! A [`Window`] owns its raw window and an `EpochQueue`, and any thread may use it. An [`Epoch`]
+//! borrows the window, and any thread may use it while its closure runs. No shared state points
+//! into the stack of such a closure, which a coroutine may suspend, resume elsewhere or forget.
 
 mod accumulate;
 mod active;
 mod create;
 mod dynamic;
 mod epoch;
+mod epoch_queue;
 mod exit;
 mod layout;
 mod notify;
 mod number;
+mod open_epochs;
 mod owned;
 mod passive;
 mod request;
 mod segment;
 mod start;
 mod steps;
-mod turns;
 mod unwind;
 
 use std::fmt;
@@ -37,6 +42,7 @@ use mpi::Rank;
 pub use self::active::Exposure;
 pub use self::dynamic::DynamicWindow;
 pub use self::epoch::Epoch;
+use self::epoch_queue::EpochQueue;
 pub use self::layout::Layout;
 pub use self::number::{Number, ValueIndex};
 pub use self::owned::OwnedWindow;
@@ -44,7 +50,6 @@ pub use self::request::{Buffer, BufferMut, Request};
 pub use self::segment::Segment;
 pub use self::start::{Farside, initialize, initialize_with, run};
 pub use self::steps::Steps;
-use self::turns::Turns;
 use crate::raw;
 use crate::sync::Biased;
 use crate::{Error, Result};
@@ -62,13 +67,16 @@ use crate::{Error, Result};
 /// Threads may share a window. One that opens an epoch waits for the epochs of other threads that
 /// stand in its way; if its own do, it gets [`Error::WrongEpoch`].
 ///
+/// The closure of an epoch may be suspended in a stackful coroutine, and such epochs may close in
+/// any order. Until it closes, an epoch belongs to the thread that opened it.
+///
 /// Dropping a window never blocks. The rank goes on serving its peers, and the memory is released
 /// once all ranks have dropped or [freed](Self::free) theirs.
 pub struct Window<T> {
     raw: raw::Window,
     /// Raw displacements in one element: 1, or the size of `T` in a dynamic window.
     scale: usize,
-    turns: Turns,
+    epoch_queue: EpochQueue,
     /// The threads inside `lock_all`; zero while the raw epoch is opening or closing.
     sharers: Biased<usize>,
     /// Held during a barrier, which takes one thread of a rank at a time.
@@ -77,6 +85,16 @@ pub struct Window<T> {
 }
 
 impl<T: Pod> Window<T> {
+    /// # Safety
+    ///
+    /// The window's memory holds elements of `T`, and is the window's alone until that has closed.
+    pub(crate) unsafe fn from_raw(mut raw: raw::Window) -> Self {
+        raw.scope_epochs();
+        let scale = if raw.flavor() == raw::Flavor::Dynamic { size_of::<T>() } else { 1 };
+        let (epoch_queue, sharers, in_barrier) = Default::default();
+        Self { raw, scale, epoch_queue, sharers, in_barrier, element: PhantomData }
+    }
+
     /// This process's rank in the window's group. Not collective.
     #[inline]
     pub fn rank(&self) -> Rank {
@@ -123,7 +141,7 @@ impl<T: Pod> Window<T> {
     /// no operation: flush or end the epoch first.
     pub fn barrier(&self) -> Result<()> {
         unwind::refuse_collective(self.raw.runtime());
-        let _turn = locked(&self.in_barrier);
+        let _in_barrier = locked(&self.in_barrier);
         self.raw.barrier()
     }
 

@@ -3,7 +3,7 @@
 use bytemuck::Pod;
 use mpi::Rank;
 
-use super::turns::Claim;
+use super::open_epochs::EpochKind;
 use super::{Epoch, Window, elements_of};
 use crate::sync::thread;
 use crate::{LockKind, Result};
@@ -127,9 +127,9 @@ impl<T: Pod> Window<T> {
         body: impl FnOnce(&Epoch<'env, T>) -> Result<R>,
     ) -> Result<R> {
         let epoch = Epoch::new(self, Some(rank));
-        self.turns.scope(
+        self.epoch_queue.scope(
             &self.raw,
-            Claim::Lock(rank),
+            EpochKind::Lock(rank),
             #[inline(always)]
             move || self.raw.lock(kind, rank, unchecked),
             || body(&epoch),
@@ -144,9 +144,9 @@ impl<T: Pod> Window<T> {
         unchecked: bool,
         body: impl FnOnce(&Epoch<'env, T>) -> Result<R>,
     ) -> Result<R> {
-        self.turns.scope(
+        self.epoch_queue.scope(
             &self.raw,
-            Claim::LockAll,
+            EpochKind::LockAll,
             #[inline(always)]
             move || self.join_lock_all(unchecked),
             || body(&Epoch::new(self, None)),

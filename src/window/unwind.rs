@@ -1,19 +1,9 @@
 //! What happens when user code fails or panics inside a scope.
 
-use std::mem;
+use scopeguard::{ScopeGuard, guard};
 
 use crate::Result;
 use crate::raw::{self, Left, Lookout, Runtime};
-
-/// Runs its closure when dropped.
-pub(super) struct OnDrop<F: FnMut()>(pub F);
-
-impl<F: FnMut()> Drop for OnDrop<F> {
-    #[inline(always)]
-    fn drop(&mut self) {
-        (self.0)();
-    }
-}
 
 /// Runs `body`, then `close`, also if `body` fails or panics. The first error wins.
 #[inline(always)]
@@ -27,9 +17,9 @@ pub(super) fn then_close<R>(
         drop(close());
     }
 
-    let on_failure = OnDrop(move || close_quietly(close));
+    let on_failure = guard(close, close_quietly);
     let value = body()?;
-    mem::forget(on_failure);
+    let close = ScopeGuard::into_inner(on_failure);
     close().map(|()| value)
 }
 
@@ -37,11 +27,11 @@ pub(super) fn then_close<R>(
 /// waiting for something that this rank will now never do.
 #[inline(always)]
 pub(super) fn or_abort<R>(window: &raw::Window, scope: &str, body: impl FnOnce() -> R) -> R {
-    let on_panic = OnDrop(|| {
+    let on_panic = guard((), |()| {
         window.runtime().abort(&format!("{}: a panic in {scope} ends the job", window.name()))
     });
     let outcome = body();
-    mem::forget(on_panic);
+    ScopeGuard::into_inner(on_panic);
     outcome
 }
 

@@ -1,16 +1,18 @@
 //! Threads that share a window, with one epoch or each with its own.
 
-use std::sync::Barrier;
+use std::mem;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Barrier};
 use std::thread;
 use std::time::Duration;
 
+use corosensei::Coroutine;
 use farside::LockKind::{Exclusive, Shared};
-use farside::{Op, Result};
+use farside::{Error, Op, Result, Window};
 
 use super::Scenario;
-use crate::context::{Context, on_threads, settled};
+use crate::context::{Context, assert_fails, on_threads, settled};
 use crate::named;
 
 pub const ALL: &[Scenario] = named![
@@ -25,6 +27,10 @@ pub const ALL: &[Scenario] = named![
     one_thread_exposes_while_another_accesses,
     a_waiting_thread_lets_pass_the_one_that_it_depends_on,
     threads_that_create_windows_on_one_communicator_take_turns,
+    suspended_epochs_close_in_any_order,
+    a_suspended_epoch_closes_on_another_thread,
+    a_suspended_epoch_outlives_its_thread,
+    a_forgotten_epoch_stays_open_and_harms_no_other,
 ];
 
 const THREADS: usize = 4;
@@ -213,6 +219,107 @@ fn threads_that_create_windows_on_one_communicator_take_turns(cx: &Context) -> R
             window.fence(|epoch| epoch.write_value(cx.rank + 1, cx.next, 0))?;
             window.with_local(|mine| assert_eq!(mine, [cx.previous + 1]))
         })
+    })
+    .map(drop)
+}
+
+/// A `lock_all` epoch whose closure is suspended in a coroutine.
+struct Suspended(Coroutine<(), (), Result<()>>);
+
+// SAFETY: the coroutine's stack holds only the window and its epoch, which are `Send`.
+unsafe impl Send for Suspended {}
+
+impl Suspended {
+    /// The epoch adds one at this rank before it is suspended, and one after.
+    fn open(window: &Arc<Window<u32>>) -> Self {
+        let window = window.clone();
+        let mut coroutine = Coroutine::new(move |yielder, ()| {
+            window.lock_all(|epoch| {
+                epoch.fetch_add(1, window.rank(), 0)?;
+                yielder.suspend(());
+                epoch.accumulate(&[1], window.rank(), 0, Op::Sum)
+            })
+        });
+        assert!(coroutine.resume(()).as_yield().is_some());
+        Self(coroutine)
+    }
+
+    /// Ends the epoch, and unmaps its stack.
+    fn close(mut self) -> Result<()> {
+        self.0.resume(()).as_return().unwrap()
+    }
+}
+
+fn assert_is_inside_lock_all(window: &Window<u32>) {
+    let message = assert_fails!(window.with_local(|_| ()), Error::WrongEpoch { .. });
+    assert!(message.contains("this thread is inside `lock_all`"), "{message}");
+}
+
+/// Reads this rank's element, for which the caller has to wait until another thread has added one.
+fn read_after_another_thread(window: &Window<u32>) -> Result<u32> {
+    let inside = Barrier::new(2);
+    thread::scope(|scope| {
+        let add_slowly = |mine: &mut [u32]| {
+            inside.wait();
+            thread::sleep(Duration::from_millis(5));
+            mine[0] += 1;
+        };
+        scope.spawn(move || window.with_local(add_slowly).unwrap());
+        inside.wait();
+        window.with_local(|mine| mine[0])
+    })
+}
+
+fn suspended_epochs_close_in_any_order(cx: &Context) -> Result<()> {
+    for order in [[0, 1, 2], [0, 2, 1], [1, 0, 2], [1, 2, 0], [2, 0, 1], [2, 1, 0]] {
+        let window = Arc::new(cx.allocate(1)?);
+        let mut epochs = [(); 3].map(|()| Some(Suspended::open(&window)));
+        for index in order {
+            assert_is_inside_lock_all(&window);
+            epochs[index].take().unwrap().close()?;
+        }
+        assert_eq!(read_after_another_thread(&window)?, 7);
+    }
+    Ok(())
+}
+
+fn a_suspended_epoch_closes_on_another_thread(cx: &Context) -> Result<()> {
+    let (window, other) = (Arc::new(cx.allocate(1)?), Arc::new(cx.allocate(1)?));
+    let moved = Suspended::open(&window);
+    let close_inside_another = move || {
+        let own = Suspended::open(&other);
+        moved.close()?;
+        assert_is_inside_lock_all(&other);
+        own.close()
+    };
+    thread::spawn(close_inside_another).join().unwrap()?;
+    assert_eq!(read_after_another_thread(&window)?, 3);
+    Ok(())
+}
+
+/// A later thread waits for that epoch, and does not take it for its own.
+fn a_suspended_epoch_outlives_its_thread(cx: &Context) -> Result<()> {
+    let (window, other) = (Arc::new(cx.allocate(1)?), cx.allocate::<u8>(1)?);
+    let epoch = on_threads(1, |_| Ok(Suspended::open(&window)))?.remove(0);
+    let seen = thread::scope(|scope| {
+        let later = scope.spawn(|| other.with_local(|_| window.with_local(|mine| mine[0]))?);
+        thread::sleep(Duration::from_millis(10));
+        epoch.close()?;
+        later.join().unwrap()
+    })?;
+    assert_eq!(seen, 2);
+    Ok(())
+}
+
+fn a_forgotten_epoch_stays_open_and_harms_no_other(cx: &Context) -> Result<()> {
+    let (window, leaked) = (Arc::new(cx.allocate(1)?), Arc::new(cx.allocate(1)?));
+    on_threads(1, |_| {
+        let outer = Suspended::open(&window);
+        mem::forget(Suspended::open(&leaked));
+        outer.close()?;
+        assert_is_inside_lock_all(&leaked);
+        assert_eq!(read_after_another_thread(&window)?, 3);
+        Ok(())
     })
     .map(drop)
 }
