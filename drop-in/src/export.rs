@@ -55,43 +55,69 @@ macro_rules! export_with_shortcut {
             fn $name($($arg: $type),*) -> ::std::ffi::c_int {
                 use ::farside::raw::{Routes, Window};
                 use ::std::ffi::c_int;
+                use $crate::failure::contain;
                 use $crate::host::SUCCESS;
                 use $crate::window::{engine_of, serve};
 
+                /// The call's error code, unless the shortcut has done nothing.
                 #[inline(always)]
-                fn shortcut($engine: &Window, $routes: Routes, $($arg: $type),*) -> bool {
-                    let _ = $win;
-                    $shortcut
-                }
-                #[inline(never)]
-                extern "C" fn to_any_peer($($arg: $type),*) -> c_int {
-                    match engine_of($win) {
-                        Some(engine) if shortcut(engine, Routes::Any, $($arg),*) => SUCCESS,
-                        _ => in_full($($arg),*),
+                fn shortcut($engine: &Window, $routes: Routes, $($arg: $type),*) -> Option<c_int> {
+                    match contain(#[inline(always)] || Ok($shortcut)) {
+                        Ok(is_done) => is_done.then_some(SUCCESS),
+                        Err(panic) => Some(serve($win, stringify!($name), |_| Err(panic))),
                     }
                 }
                 #[inline(never)]
-                extern "C" fn in_full($($arg: $type),*) -> c_int {
+                extern "C-unwind" fn to_any_peer($($arg: $type),*) -> c_int {
+                    if let Some(engine) = engine_of($win)
+                        && let Some(code) = shortcut(engine, Routes::Any, $($arg),*)
+                    {
+                        return code;
+                    }
+                    in_full($($arg),*)
+                }
+                #[inline(never)]
+                extern "C-unwind" fn in_full($($arg: $type),*) -> c_int {
                     serve($win, stringify!($name), #[inline(always)] move |$win| $body)
                 }
                 if false $(|| $is_hopeless)? {
                     return in_full($($arg),*);
                 }
-                match engine_of($win).filter(|engine| engine.has_mapped_peers()) {
-                    Some(engine) if shortcut(engine, Routes::Mapped, $($arg),*) => SUCCESS,
-                    _ => to_any_peer($($arg),*),
+                if let Some(engine) = engine_of($win).filter(|engine| engine.has_mapped_peers())
+                    && let Some(code) = shortcut(engine, Routes::Mapped, $($arg),*)
+                {
+                    return code;
                 }
+                to_any_peer($($arg),*)
             }
         }
     )+};
 }
 
-/// Defines one C function under each of several names.
+/// Defines one C function under each of several names. An error handler in C++ may throw through it.
 macro_rules! export_as {
     ([$($symbol:expr),+] fn $arguments:tt -> $result:ty $body:block) => {
         $(const _: () = {
             #[unsafe(export_name = $symbol)]
-            unsafe extern "C" fn exported $arguments -> $result $body
+            unsafe extern "C-unwind" fn exported $arguments -> $result $body
         };)+
     };
+}
+
+/// Calls the next definition of `$symbol` after this library's, through the
+/// [gate](crate::threads::gate). The pointer first leads to a stub that looks the function up.
+macro_rules! call_next {
+    ($symbol:expr, ($($arg:ident: $type:ty),*) -> $result:ty) => {{
+        use ::std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
+        type Function = unsafe extern "C-unwind" fn($($type),*) -> $result;
+        static ADDRESS: AtomicPtr<()> = AtomicPtr::new(first_call as *mut ());
+        unsafe extern "C-unwind" fn first_call($($arg: $type),*) -> $result {
+            let address = $crate::host::next::find(concat!($symbol, "\0")).cast();
+            ADDRESS.store(address, Relaxed);
+            // SAFETY: the next definition has the same signature.
+            unsafe { ::std::mem::transmute::<*mut (), Function>(address)($($arg),*) }
+        }
+        let _pass = $crate::threads::gate::enter();
+        ::std::mem::transmute::<*mut (), Function>(ADDRESS.load(Relaxed))($($arg),*)
+    }};
 }

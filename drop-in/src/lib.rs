@@ -1,13 +1,14 @@
 //! `libfarside_mpi.so`: MPI's one-sided interface, translated onto [`farside::raw`].
 //!
 //! The library defines every MPI function that takes a window, under its `MPI_` and its `PMPI_`
-//! name, so the host never sees a window. It also wraps the few other calls that windows depend
-//! on: start-up, memory allocation, error handlers, the freeing of groups and datatypes, and the
-//! completion of requests.
+//! name, so the host never sees one of its handles. It also serves the few other calls that
+//! windows depend on: start-up, memory allocation, error handlers, the freeing of groups and
+//! datatypes, and the completion of requests. `wrappers` passes on all the rest.
 //!
-//! From the bottom up: `failure`, `arguments` and `host` know nothing of windows; `datatype` and
-//! `groups` translate the host's objects; `polling`, `lifecycle` and `reporting` look after the
-//! process; `window`, `requests`, `operations` and `fortran` are the one-sided interface.
+//! From the bottom up: `failure`, `arguments`, `host` and `threads` know nothing of windows;
+//! `datatype` and `groups` translate the host's objects; `polling`, `runtime` and `reporting` look
+//! after the process; `window`, `requests`, `operations`, `creation` and `fortran` are the
+//! one-sided interface; `lifecycle` starts and ends them all.
 //!
 //! # Safety
 //!
@@ -22,6 +23,7 @@ mod export;
 
 mod allocation;
 mod arguments;
+mod creation;
 mod datatype;
 mod failure;
 mod fortran;
@@ -34,7 +36,10 @@ mod operations;
 mod polling;
 mod reporting;
 mod requests;
+mod runtime;
+mod threads;
 mod window;
+mod wrappers;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 

@@ -1,63 +1,18 @@
-//! Start-up and shutdown. One runtime serves the world model and all sessions.
+//! Start-up and shutdown of the world model and of sessions.
 
 use std::ffi::{c_char, c_int, c_void};
 use std::ptr::null_mut;
-use std::sync::Mutex;
-use std::sync::atomic::{AtomicBool, AtomicPtr, Ordering};
+use std::sync::atomic::Ordering;
 
-use farside::Settings;
-use farside::raw::Runtime;
 use mpi::ffi::{self, MPI_Comm};
 
 use crate::failure::{Failure, Outcome, class, contain};
 use crate::host::{self, SUCCESS, any_rank, check, family, next, output};
-use crate::{datatype, groups, lock, log, polling, requests};
-
-/// Null or leaked, so that any thread can use it without a lock.
-static RUNTIME: AtomicPtr<Runtime> = AtomicPtr::new(null_mut());
-/// The open sessions, and one more for the world model. Held while the runtime starts or stops.
-static USERS: Mutex<usize> = Mutex::new(0);
-/// From `MPI_Init` until the attributes of `MPI_COMM_SELF` are deleted.
-static HAS_WORLD: AtomicBool = AtomicBool::new(false);
-
-/// Whether `MPI_COMM_WORLD` and `MPI_COMM_SELF` can be used.
-pub fn has_world() -> bool {
-    HAS_WORLD.load(Ordering::Relaxed)
-}
-
-pub fn running() -> Option<&'static Runtime> {
-    // SAFETY: a runtime is never freed.
-    unsafe { RUNTIME.load(Ordering::Acquire).as_ref() }
-}
-
-/// The runtime for a window on `comm`. With sessions alone, the first window starts it.
-pub fn runtime_for(comm: MPI_Comm) -> Outcome<&'static Runtime> {
-    if let Some(runtime) = running() {
-        return Ok(runtime);
-    }
-    let users = lock(&USERS);
-    if *users == 0 {
-        let cause =
-            "MPI is not initialised, or was initialised before libfarside_mpi.so was loaded";
-        return Err(Failure::new(class::OTHER, cause));
-    }
-    running().map_or_else(|| start(comm, false), Ok)
-}
-
-/// Starts the runtime: with all ranks of `comm` if `together`, else alone.
-fn start(comm: MPI_Comm, together: bool) -> Outcome<&'static Runtime> {
-    // SAFETY: `comm` is valid.
-    let rank = output(|rank| unsafe { ffi::PMPI_Comm_rank(comm, rank) })?;
-    log::start(|| format!("rank {rank}"))?;
-    // SAFETY: MPI runs with MPI_THREAD_MULTIPLE, and the caller holds USERS.
-    let runtime = unsafe { Runtime::start(Settings::default(), together.then_some(comm)) }?;
-    let runtime = Box::leak(Box::new(runtime));
-    RUNTIME.store(runtime, Ordering::Release);
-    if !runtime.is_hooked() {
-        polling::begin(runtime);
-    }
-    Ok(runtime)
-}
+#[cfg(not(open_mpi))]
+use crate::polling;
+use crate::runtime::{HAS_WORLD, USERS, has_world, running, start, stop};
+use crate::threads::level;
+use crate::{datatype, groups, lock, requests};
 
 /// Counts the world model or a session out, just before the host finalises it.
 fn leave() -> Outcome {
@@ -85,33 +40,18 @@ fn leave() -> Outcome {
 fn stop_if_unused() -> Outcome {
     let users = lock(&USERS);
     let Some(runtime) = running().filter(|_| *users == 0) else { return Ok(()) };
-    polling::end();
-    runtime.shut_down()?;
-    RUNTIME.store(null_mut(), Ordering::Release);
+    stop(runtime)?;
     #[cfg(not(open_mpi))]
     polling::marks::forget_all()?;
     requests::forget_all();
     datatype::forget_all()
 }
 
-impl Failure {
-    /// Ends the job, as `MPI_ERRORS_ARE_FATAL` does.
-    pub fn abort(self, call: &str) -> ! {
-        let class = class::name(self.code()).unwrap_or("MPI error");
-        let message = format!("{class} in {call}: {}", self.cause());
-        if let Some(runtime) = running() {
-            runtime.abort(&message);
-        }
-        // SAFETY: MPI is initialised if there is a world.
-        unsafe { farside::raw::abort(has_world().then_some(host::COMM_WORLD), &message) }
-    }
-}
-
-fn join_world(provided: c_int) -> Outcome {
+fn join_world(needed: c_int, of_host: c_int) -> Outcome {
     HAS_WORLD.store(true, Ordering::Relaxed);
-    if provided < host::THREAD_MULTIPLE {
+    if of_host < needed {
         let cause =
-            "the host MPI library does not provide MPI_THREAD_MULTIPLE, which Farside needs";
+            format!("Farside needs thread level {needed}, but the host MPI library has {of_host}");
         return Err(Failure::new(class::OTHER, cause));
     }
     let mut users = lock(&USERS);
@@ -138,18 +78,28 @@ fn join_world(provided: c_int) -> Outcome {
     }
 }
 
-/// Whatever level the program asks for, the progress thread needs `MPI_THREAD_MULTIPLE`.
-///
 /// # Safety
-/// The arguments are those of `MPI_Init_thread`, and `provided` is not null.
-unsafe fn init(argc: *mut c_int, argv: *mut *mut *mut c_char, provided: *mut c_int) -> c_int {
+/// The arguments are those of `MPI_Init_thread`.
+unsafe fn init(
+    argc: *mut c_int,
+    argv: *mut *mut *mut c_char,
+    required: c_int,
+    provided: *mut c_int,
+) -> c_int {
     family::require_match();
+    // A session has started the host at MPI_THREAD_MULTIPLE, and the runtime may rely on that.
+    let has_session = *lock(&USERS) > 0;
+    let needed = if has_session { host::THREAD_MULTIPLE } else { level::for_host(required) };
+    let mut of_host = 0;
     // SAFETY: the caller's own arguments.
-    let code = unsafe { next::PMPI_Init_thread(argc, argv, host::THREAD_MULTIPLE, provided) };
+    let code = unsafe { next::PMPI_Init_thread(argc, argv, needed, &mut of_host) };
     if code == SUCCESS {
-        // SAFETY: the host has just stored the level there.
-        let provided = unsafe { *provided };
-        contain(|| join_world(provided)).unwrap_or_else(|failure| failure.abort("MPI_Init"));
+        let level = level::settle(required, of_host);
+        // SAFETY: the caller passed a valid pointer or null.
+        if let Some(provided) = unsafe { provided.as_mut() } {
+            *provided = level;
+        }
+        contain(|| join_world(needed, of_host)).unwrap_or_else(|failure| failure.abort("MPI_Init"));
     }
     code
 }
@@ -157,15 +107,14 @@ unsafe fn init(argc: *mut c_int, argv: *mut *mut *mut c_char, provided: *mut c_i
 export! {
     fn MPI_Init(argc: *mut c_int, argv: *mut *mut *mut c_char) -> c_int {
         // SAFETY: the caller's own arguments.
-        unsafe { init(argc, argv, &mut 0) }
+        unsafe { init(argc, argv, level::of_plain_init(), null_mut()) }
     }
 
     fn MPI_Init_thread(
-        argc: *mut c_int, argv: *mut *mut *mut c_char, _required: c_int, provided: *mut c_int,
+        argc: *mut c_int, argv: *mut *mut *mut c_char, required: c_int, provided: *mut c_int,
     ) -> c_int {
-        let mut ignored = 0;
         // SAFETY: the caller's own arguments.
-        unsafe { init(argc, argv, provided.as_mut().unwrap_or(&mut ignored)) }
+        unsafe { init(argc, argv, required, provided) }
     }
 
     fn MPI_Finalize() -> c_int {
@@ -179,10 +128,7 @@ export! {
         info: ffi::MPI_Info, handler: ffi::MPI_Errhandler, session: *mut ffi::MPI_Session,
     ) -> c_int {
         family::require_match();
-        // The standard's key, and the one that Open MPI and MPICH 4.0 took from a draft.
-        let keys = [c"thread_level", c"mpi_thread_support_level"];
-        let mut info = host::info::extended(info, keys.map(|key| (key, "MPI_THREAD_MULTIPLE")))
-            .unwrap_or_else(|failure| failure.abort("MPI_Session_init"));
+        let mut info = level::for_session(info).unwrap_or_else(|failure| failure.abort("MPI_Session_init"));
         // SAFETY: the caller's own arguments, and an info that is ours to free.
         let code = unsafe {
             let code = next::PMPI_Session_init(info, handler, session);

@@ -10,7 +10,7 @@ use mpi::ffi::{self, MPI_Comm};
 use crate::arguments::copy_text;
 use crate::failure::{Failure, Outcome, contain};
 use crate::host::{self, SUCCESS, next};
-use crate::lifecycle;
+use crate::runtime;
 
 thread_local! {
     /// The cause of this thread's latest error of each class.
@@ -47,7 +47,7 @@ impl Failure {
     /// handler of `MPI_COMM_SELF`, and older programs expect that of `MPI_COMM_WORLD`.
     #[cold]
     pub fn raise(self, call: &str) -> c_int {
-        if !lifecycle::has_world() {
+        if !runtime::has_world() {
             self.abort(call);
         }
         let comm = if is_fatal(host::COMM_SELF) { host::COMM_WORLD } else { host::COMM_SELF };

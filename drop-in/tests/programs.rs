@@ -67,6 +67,15 @@ fn a_target_answers_wherever_it_is() {
 }
 
 #[test]
+fn callbacks_stay_on_the_programs_thread() {
+    let workshop = Workshop::new();
+    let program = workshop.c("callbacks");
+    for level in ["0", "1", "2"] {
+        passes(2, &program, &[level]);
+    }
+}
+
+#[test]
 fn threads_share_windows_and_datatypes() {
     passes(2, Workshop::new().c("threads"), &[]);
 }

@@ -44,6 +44,15 @@ MPI_Type_copy_attr_function *const FARSIDE_TYPE_NULL_COPY_FN = MPI_TYPE_NULL_COP
 MPI_Win_copy_attr_function *const FARSIDE_WIN_NULL_COPY_FN = MPI_WIN_NULL_COPY_FN;
 MPI_Win_delete_attr_function *const FARSIDE_WIN_NULL_DELETE_FN = MPI_WIN_NULL_DELETE_FN;
 
+/* What the host says of itself in MPI_Get_library_version, if it is the release of this header. */
+#define TEXT(number) #number
+#define RELEASE(major, minor) "Open MPI v" TEXT(major) "." TEXT(minor) "."
+#if defined(OPEN_MPI)
+const char FARSIDE_RELEASE[] = RELEASE(OMPI_MAJOR_VERSION, OMPI_MINOR_VERSION);
+#else
+const char FARSIDE_RELEASE[] = MPICH_VERSION;
+#endif
+
 /* In the order of `OPS` in operations/op.rs. */
 const MPI_Op FARSIDE_OPS[14] = {
     MPI_SUM, MPI_PROD, MPI_MIN, MPI_MAX, MPI_BAND, MPI_BOR, MPI_BXOR, MPI_LAND, MPI_LOR, MPI_LXOR,

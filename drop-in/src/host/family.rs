@@ -1,6 +1,8 @@
 //! Open MPI and the MPICH family have different handles, so a build serves only one of them.
 
-use std::ffi::{CStr, CString, c_int, c_void};
+use std::ffi::{CStr, CString, c_char, c_int, c_void};
+
+use mpi::ffi;
 
 /// Each family, with a symbol that only its libraries define.
 const OPEN_MPI: (&str, &CStr) = ("Open MPI", c"ompi_mpi_comm_world");
@@ -18,6 +20,20 @@ pub fn require_match() {
             library.to_string_lossy()
         ));
     }
+}
+
+/// Whether the host is the release whose header this library was built with.
+pub fn is_version_of_build() -> bool {
+    unsafe extern "C" {
+        static FARSIDE_RELEASE: c_char;
+    }
+    let mut text = [0u8; ffi::MPI_MAX_LIBRARY_VERSION_STRING as usize + 1];
+    // SAFETY: the buffer has the length that MPI asks for, and the constant is a C string.
+    let release = unsafe {
+        ffi::PMPI_Get_library_version(text.as_mut_ptr().cast(), &mut 0);
+        CStr::from_ptr(&raw const FARSIDE_RELEASE).to_string_lossy()
+    };
+    super::until_zero(&text).contains(&*release)
 }
 
 fn loaded_libraries() -> Vec<CString> {

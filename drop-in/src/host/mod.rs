@@ -37,7 +37,8 @@ constants!("FARSIDE_" WIN_NULL_COPY_FN: ffi::MPI_Win_copy_attr_function);
 constants!("FARSIDE_" WIN_NULL_DELETE_FN: ffi::MPI_Win_delete_attr_function);
 #[cfg(sessions)]
 constants!("FARSIDE_" SESSION_NULL: ffi::MPI_Session);
-constants!("RSMPI_" UNDEFINED THREAD_MULTIPLE: c_int);
+constants!("RSMPI_" UNDEFINED: c_int);
+constants!("RSMPI_" THREAD_SINGLE THREAD_FUNNELED THREAD_SERIALIZED THREAD_MULTIPLE: c_int);
 constants!("RSMPI_" COMM_WORLD COMM_SELF COMM_NULL: ffi::MPI_Comm);
 constants!("RSMPI_" ERRORS_ARE_FATAL ERRORS_RETURN: ffi::MPI_Errhandler);
 constants!("RSMPI_" DATATYPE_NULL: ffi::MPI_Datatype);

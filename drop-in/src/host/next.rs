@@ -1,35 +1,26 @@
 //! The host's own versions of the functions that this library wraps.
+#![allow(clippy::unused_unit, reason = "the list gives every function a result")]
 
 use std::ffi::{CStr, c_char, c_int, c_void};
-use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
 
 use mpi::ffi::*;
 
-/// Each function jumps through a pointer, which first leads to a stub that looks the host's up.
 macro_rules! host_functions {
     ($(
         $(#[$attribute:meta])*
-        fn $name:ident($($arg:ident: $type:ty),* $(,)?) $(-> $result:ty)?;
+        fn $name:ident($($arg:ident: $type:ty),* $(,)?) -> $result:ty;
     )+) => {$(
         $(#[$attribute])*
-        #[inline(always)]
-        pub unsafe fn $name($($arg: $type),*) $(-> $result)? {
-            static ADDRESS: AtomicPtr<c_void> = AtomicPtr::new(first_call as *mut c_void);
-            #[cold]
-            unsafe extern "C" fn first_call($($arg: $type),*) $(-> $result)? {
-                ADDRESS.store(find(concat!(stringify!($name), "\0")), Relaxed);
-                // SAFETY: the same call again.
-                unsafe { $name($($arg),*) }
-            }
-            type Function = unsafe extern "C" fn($($type),*) $(-> $result)?;
-            let address = ADDRESS.load(Relaxed);
-            // SAFETY: both the stub and the host's function have this signature.
-            unsafe { std::mem::transmute::<*mut c_void, Function>(address)($($arg),*) }
+        #[inline]
+        pub unsafe fn $name($($arg: $type),*) -> $result {
+            // SAFETY: the caller's promise.
+            unsafe { call_next!(stringify!($name), ($($arg: $type),*) -> $result) }
         }
     )+};
 }
 
-fn find(name: &str) -> *mut c_void {
+/// The next definition of `name`, which ends with a zero.
+pub fn find(name: &str) -> *mut c_void {
     let name = CStr::from_bytes_with_nul(name.as_bytes()).expect("the name ends with a zero");
     // SAFETY: `name` is a C string.
     let address = unsafe { libc::dlsym(libc::RTLD_NEXT, name.as_ptr()) };
@@ -50,6 +41,7 @@ host_functions! {
     fn PMPI_Init_thread(
         argc: Int, argv: *mut *mut *mut c_char, required: c_int, provided: Int,
     ) -> c_int;
+    fn PMPI_Query_thread(provided: Int) -> c_int;
     fn PMPI_Finalize() -> c_int;
     #[cfg(sessions)]
     fn PMPI_Session_init(
@@ -77,8 +69,10 @@ host_functions! {
     ) -> c_int;
     fn PMPI_Win_free_keyval(key: Int) -> c_int;
     #[cfg(not(open_mpi))]
-    fn MPII_Keyval_set_proxy(key: c_int, copy: *const c_void, delete: *const c_void);
+    fn MPII_Keyval_set_proxy(key: c_int, copy: *const c_void, delete: *const c_void) -> ();
 
+    fn PMPI_Start(request: Requests) -> c_int;
+    fn PMPI_Startall(count: c_int, requests: Requests) -> c_int;
     fn PMPI_Wait(request: Requests, status: Statuses) -> c_int;
     fn PMPI_Waitall(count: c_int, requests: Requests, statuses: Statuses) -> c_int;
     fn PMPI_Waitany(count: c_int, requests: Requests, index: Int, status: Statuses) -> c_int;

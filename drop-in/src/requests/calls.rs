@@ -4,9 +4,10 @@ use std::ffi::c_int;
 
 use mpi::ffi::{MPI_Request, MPI_Status};
 
-use super::Request;
 use super::completion::{Kind, Requests};
+use super::{Request, recycle};
 use crate::host::{SUCCESS, next};
+use crate::threads::callbacks;
 
 type Int = *mut c_int;
 type Statuses = *mut MPI_Status;
@@ -119,10 +120,11 @@ export! {
                 && let Some(place) = request.as_mut()
                 && let Some(ours) = Request::of(*place)
             {
-                ours.recycle(place);
+                recycle(place, ours);
                 return SUCCESS;
             }
-            next::PMPI_Request_free(request)
+            let free = || next::PMPI_Request_free(request);
+            if callbacks::has_reductions() { callbacks::complete(request, 1, free) } else { free() }
         }
     }
 }

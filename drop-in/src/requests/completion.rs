@@ -7,11 +7,12 @@ use farside::raw::{self, Runtime};
 use mpi::ffi::MPI_Request;
 use smallvec::SmallVec;
 
-use super::Request;
+use super::{Request, hand_over, recycle};
 use crate::failure::{Failure, contain};
 use crate::host;
+use crate::threads::callbacks;
 use crate::window::Window;
-use crate::{lifecycle, lock, polling};
+use crate::{lock, polling, runtime};
 
 /// What a call does with its requests. The calls on one request count as those on all.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -52,6 +53,11 @@ impl Requests {
         test: impl FnMut(&mut c_int) -> c_int,
     ) -> c_int {
         let runtime = polling::needed();
+        if callbacks::has_reductions() {
+            let serve = move || self.serve_with_engine(kind, runtime, call, test);
+            // SAFETY: the promise given to `new`.
+            return unsafe { callbacks::complete(self.first, self.count, serve) };
+        }
         if runtime.is_none() && !self.has_ours() {
             return call();
         }
@@ -72,8 +78,7 @@ impl Requests {
         }
         let blocks = matches!(kind, Kind::WaitSome | Kind::WaitAll);
         let first = ours.requests.first().filter(|_| blocks).map(|&(_, request)| request);
-        let runtime =
-            if ours.requests.is_empty() { polled } else { first.and(lifecycle::running()) };
+        let runtime = if ours.requests.is_empty() { polled } else { first.and(runtime::running()) };
         let code = match runtime {
             None => call(),
             Some(runtime) if !blocks => {
@@ -93,14 +98,10 @@ impl Requests {
         ours.failures.into_iter().fold(code, raise)
     }
 
-    /// None if the arguments are bad, which the host reports.
     #[inline(always)]
     fn handles(&self) -> &[MPI_Request] {
-        if self.first.is_null() || self.count < 0 {
-            return &[];
-        }
         // SAFETY: the promise given to `new`.
-        unsafe { std::slice::from_raw_parts(self.first, self.count as usize) }
+        unsafe { callbacks::requests(self.first, self.count) }
     }
 
     #[inline(always)]
@@ -182,8 +183,8 @@ impl Ours {
 
     fn recycle(&mut self, given: Requests) {
         for &(index, request) in &self.requests {
-            // SAFETY: the promise given to `Requests::new`.
-            request.recycle(unsafe { &mut *given.first.add(index) });
+            // SAFETY: the promise given to `Requests::new`, and the list is cleared below.
+            unsafe { recycle(&mut *given.first.add(index), request) };
         }
         self.requests.clear();
     }
@@ -192,7 +193,8 @@ impl Ours {
         self.requests.retain(|(_, request)| {
             let has_finished = request.has_finished();
             if has_finished {
-                request.hand_over();
+                // SAFETY: it is finished, and leaves this list.
+                unsafe { hand_over(request.handle) };
             }
             !has_finished
         });

@@ -54,14 +54,18 @@ pub fn for_operation(window: &Window, rank: c_int) -> Outcome<MPI_Request> {
             ffi::PMPI_Imrecv(null_mut(), 0, host::BYTE, &mut message, request)
         });
     }
-    let request = window.spare_requests.take().map_or_else(|| Request::new(window), Ok)?;
+    let spare = window.spare_requests.take().and_then(|bits| OURS.get(bits));
+    let request = spare.map_or_else(|| Request::new(window), Ok)?;
     request.completion.set(completion);
     Ok(request.handle)
 }
 
 /// Frees the spare requests of a window that is being freed.
 pub fn free_spares(window: &Window) {
-    window.spare_requests.close().into_iter().for_each(Request::free);
+    for bits in window.spare_requests.close() {
+        // SAFETY: a spare request is ours alone.
+        unsafe { free(MPI_Request::from_bits(bits)) };
+    }
 }
 
 /// Forgets the requests of windows that outlive MPI: a later session may use the handles anew.
@@ -113,31 +117,47 @@ impl Request {
     fn has_finished(&self) -> bool {
         self.completion.get().is_none()
     }
+}
 
-    /// Takes the request back from the program, whose handle is at `place`.
-    #[inline]
-    fn recycle(&'static self, place: &mut MPI_Request) {
-        *place = host::REQUEST_NULL;
-        if !self.window.spare_requests.give(self) {
-            self.free();
+// The functions below may destroy a request, so none has a reference to it as an argument: that
+// would have to stay valid until the function returns.
+
+/// Takes `request` back from the program, whose handle is at `place`.
+///
+/// # Safety
+/// The request is ours, and the caller does not use it again.
+#[inline]
+unsafe fn recycle(place: &mut MPI_Request, request: *const Request) {
+    let handle = std::mem::replace(place, host::REQUEST_NULL);
+    // SAFETY: the caller's promise.
+    unsafe {
+        if !Arc::as_ref(&(*request).window).spare_requests.give(handle.bits()) {
+            free(handle);
         }
     }
+}
 
-    /// Makes it a complete request of the host's.
-    fn hand_over(&'static self) -> MPI_Request {
-        // The window may go with its last request, and call the host, so not under the map's lock.
-        let (handle, _window) = (self.handle, Arc::clone(&self.window));
-        COUNT.fetch_sub(1, Relaxed);
-        // SAFETY: only this call has the request, and it is not complete yet.
-        unsafe {
-            OURS.remove(handle.bits());
-            ffi::PMPI_Grequest_complete(handle);
-        }
-        handle
+/// Makes a request of ours a complete one of the host's.
+///
+/// # Safety
+/// As for [`recycle`].
+unsafe fn hand_over(handle: MPI_Request) {
+    // The window may go with its last request, and call the host, so not under the map's lock.
+    let _window = Request::of(handle).map(|request| Arc::clone(&request.window));
+    COUNT.fetch_sub(1, Relaxed);
+    // SAFETY: only this call has the request, and it is not complete yet.
+    unsafe {
+        OURS.remove(handle.bits());
+        ffi::PMPI_Grequest_complete(handle);
     }
+}
 
-    fn free(&'static self) {
-        // SAFETY: the program does not have the request.
-        unsafe { next::PMPI_Request_free(&mut self.hand_over()) };
+/// # Safety
+/// As for [`recycle`], and the program does not have the request.
+unsafe fn free(mut handle: MPI_Request) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        hand_over(handle);
+        next::PMPI_Request_free(&mut handle);
     }
 }

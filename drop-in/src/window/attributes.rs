@@ -96,7 +96,7 @@ fn address<T>(value: &T) -> MPI_Aint {
 }
 
 /// The attributes that every window has.
-pub(super) struct Predefined {
+pub struct Predefined {
     base: MPI_Aint,
     size: MPI_Aint,
     unit: c_int,
@@ -190,7 +190,7 @@ impl Window {
     }
 
     /// Deletes all attributes, the newest first.
-    pub(super) fn delete_attributes(&self) -> Outcome {
+    pub fn delete_attributes(&self) -> Outcome {
         let newest = || lock(&self.state).attributes.last().cloned();
         std::iter::from_fn(newest).try_for_each(|attribute| self.delete(&attribute))
     }

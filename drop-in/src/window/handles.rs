@@ -55,7 +55,7 @@ pub fn get(handle: MPI_Win) -> Option<&'static Window> {
 }
 
 /// Another reference to the window behind a live handle.
-pub(super) fn share(handle: MPI_Win) -> Arc<Window> {
+pub fn share(handle: MPI_Win) -> Arc<Window> {
     let window = SLOTS[slot_of(handle)].load(Ordering::Acquire);
     assert!(!window.is_null(), "the window was freed during a call on it");
     // SAFETY: the slot holds a reference.
@@ -66,7 +66,7 @@ pub(super) fn share(handle: MPI_Win) -> Arc<Window> {
 }
 
 /// A handle for a window that is about to be made.
-pub(super) fn reserve() -> Outcome<MPI_Win> {
+pub fn reserve() -> Outcome<MPI_Win> {
     let vacant = &mut *lock(&VACANT);
     if let Some(slot) = vacant.freed.pop() {
         return Ok(handle_of(slot));
@@ -81,13 +81,13 @@ pub(super) fn reserve() -> Outcome<MPI_Win> {
     Ok(handle_of(vacant.first_unused - 1))
 }
 
-pub(super) fn publish(window: Window) {
+pub fn publish(window: Window) {
     let slot = &SLOTS[slot_of(window.handle)];
     slot.store(Arc::into_raw(Arc::new(window)).cast_mut(), Ordering::Release);
 }
 
 /// Frees a reserved handle, and returns the table's reference if a window was published under it.
-pub(super) fn release(handle: MPI_Win) -> Option<Arc<Window>> {
+pub fn release(handle: MPI_Win) -> Option<Arc<Window>> {
     let window = SLOTS[slot_of(handle)].swap(null_mut(), Ordering::AcqRel);
     lock(&VACANT).freed.push(slot_of(handle));
     // SAFETY: the slot held this reference.

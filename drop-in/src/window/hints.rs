@@ -33,7 +33,7 @@ const VERSION: (&CStr, &str) = (c"farside_version", env!("CARGO_PKG_VERSION"));
 
 /// The hints that the program has given.
 #[derive(Clone, Default)]
-pub(super) struct Hints(Vec<(&'static CStr, String)>);
+pub struct Hints(Vec<(&'static CStr, String)>);
 
 impl Hints {
     pub fn read(info: MPI_Info) -> Outcome<Self> {

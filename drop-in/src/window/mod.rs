@@ -1,10 +1,9 @@
 //! Windows as the C interface sees them: the engine's window, and what MPI hangs on it.
 
 pub mod attributes;
-mod creation;
 pub mod errhandlers;
 pub mod handles;
-mod hints;
+pub mod hints;
 mod properties;
 mod synchronization;
 
@@ -21,7 +20,6 @@ use self::errhandlers::Errhandler;
 use self::hints::Hints;
 use crate::failure::{Failure, Outcome, class, contain};
 use crate::host::{self, SUCCESS};
-use crate::requests::Request;
 
 #[repr(C)]
 pub struct Window {
@@ -30,10 +28,11 @@ pub struct Window {
     /// Requests outlive their window. They read this while they use the engine's.
     is_open: RwLock<bool>,
     handle: MPI_Win,
-    group: MPI_Group,
+    pub group: MPI_Group,
     predefined: Predefined,
     state: Mutex<State>,
-    pub spare_requests: raw::Pool<&'static Request>,
+    /// The handles of requests that the program has finished with, kept for later operations.
+    pub spare_requests: raw::Pool<usize>,
 }
 
 /// What the program can change. Callbacks run without its lock.
@@ -52,6 +51,24 @@ unsafe impl Send for Window {}
 unsafe impl Sync for Window {}
 
 impl Window {
+    pub fn new(
+        engine: raw::Window,
+        handle: MPI_Win,
+        group: MPI_Group,
+        predefined: Predefined,
+        hints: Hints,
+    ) -> Self {
+        Self {
+            engine: UnsafeCell::new(ManuallyDrop::new(engine)),
+            is_open: RwLock::new(true),
+            handle,
+            group,
+            predefined,
+            state: Mutex::new(State { hints, ..State::default() }),
+            spare_requests: Default::default(),
+        }
+    }
+
     /// The engine's window, for a call that was given this window's handle.
     #[inline(always)]
     pub fn engine(&self) -> &raw::Window {
@@ -71,7 +88,7 @@ impl Window {
     }
 
     /// Takes the engine's window out, once no request is using it.
-    fn close(&self) -> raw::Window {
+    pub fn close(&self) -> raw::Window {
         let mut is_open = self.is_open.write().unwrap_or_else(PoisonError::into_inner);
         assert!(std::mem::replace(&mut *is_open, false), "two threads freed one window");
         // SAFETY: it was there, and `is_open` now keeps everyone away.

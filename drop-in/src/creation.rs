@@ -1,21 +1,18 @@
 //! Creating and freeing windows, and attaching memory (MPI 4.1, section 12.2).
 
-use std::cell::UnsafeCell;
 use std::ffi::c_int;
-use std::mem::ManuallyDrop;
-use std::sync::{Mutex, RwLock};
 
 use farside::Error;
 use farside::raw::{self, Memory, WindowSpec};
 use mpi::ffi::{self, MPI_Aint, MPI_Comm, MPI_Info, MPI_Win};
 
-use super::attributes::Predefined;
-use super::hints::Hints;
-use super::{State, Window, handles, serve};
 use crate::arguments::{Out, byte_count, null_argument};
 use crate::failure::{Failure, Outcome, class, contain};
 use crate::host::{self, SUCCESS, check, info, output};
-use crate::{lifecycle, requests};
+use crate::window::attributes::Predefined;
+use crate::window::hints::Hints;
+use crate::window::{Window, handles, serve};
+use crate::{requests, runtime};
 
 /// The memory that a call asks for, with the argument that gives or takes its address.
 #[derive(Clone, Copy)]
@@ -47,7 +44,7 @@ impl Creation {
         if comm == host::COMM_NULL {
             return Err(Failure::new(class::COMM, "the communicator is MPI_COMM_NULL"));
         }
-        let runtime = lifecycle::runtime_for(comm)?;
+        let runtime = runtime::runtime_for(comm)?;
         // SAFETY: `comm` is the caller's.
         if output(|is_inter| unsafe { ffi::PMPI_Comm_test_inter(comm, is_inter) })? != 0 {
             return Err(Failure::new(class::COMM, "a window needs an intracommunicator"));
@@ -95,16 +92,10 @@ impl Creation {
         if let Source::Allocate(out) | Source::Shared(out) = self.source {
             out.set(base)?;
         }
-        handles::publish(Window {
-            predefined: Predefined::new(base, self.size, self.unit, engine.flavor()),
-            engine: UnsafeCell::new(ManuallyDrop::new(engine)),
-            is_open: RwLock::new(true),
-            handle,
-            // SAFETY: `comm` is the caller's.
-            group: output(|group| unsafe { ffi::PMPI_Comm_group(self.comm, group) })?,
-            state: Mutex::new(State { hints, ..State::default() }),
-            spare_requests: Default::default(),
-        });
+        let predefined = Predefined::new(base, self.size, self.unit, engine.flavor());
+        // SAFETY: `comm` is the caller's.
+        let group = output(|group| unsafe { ffi::PMPI_Comm_group(self.comm, group) })?;
+        handles::publish(Window::new(engine, handle, group, predefined, hints));
         self.win.set(handle)
     }
 }

@@ -1,13 +1,20 @@
-//! Compiles the host's constants and tells the crate which optional calls the host has.
+//! Compiles the host's constants, tells the crate which optional calls the host has, and writes
+//! a wrapper for each function of `mpi.h`.
+
+mod wrappers;
+
+use std::path::PathBuf;
+use std::{env, fs};
 
 /// Each `cfg` of the crate, with a name whose declaration in `mpi.h` turns it on.
-const FEATURES: [(&str, &str); 7] = [
+const FEATURES: [(&str, &str); 8] = [
     ("open_mpi", "ompi_mpi_comm_world"),
     ("large_counts", "PMPI_Put_c"),
     ("sessions", "PMPI_Session_init"),
     ("status_arrays", "PMPI_Request_get_status_all"),
     ("integer_handles", "PMPI_Win_toint"),
     ("stateful_errhandlers", "PMPIX_Win_create_errhandler_x"),
+    ("async_hook", "PMPIX_Async_start"),
     ("intel_mpi", "PMPIX_Win_create_notify"),
 ];
 const CONSTANTS: &str = "src/host/constants.c";
@@ -29,6 +36,9 @@ fn main() {
             println!("cargo::rustc-cfg={feature}");
         }
     }
+
+    let folder = PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets it"));
+    fs::write(folder.join("wrappers.rs"), wrappers::generate(&header)).expect("cannot write");
 
     // The library is preloaded into shells and interpreters too, which cannot find the host's.
     for folder in &host.lib_paths {

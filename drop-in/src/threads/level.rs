@@ -1,0 +1,92 @@
+//! The program's level of thread support, and the host's.
+
+use std::ffi::c_int;
+use std::sync::atomic::{AtomicBool, AtomicI32, Ordering::Relaxed};
+
+use farside::raw::Runtime;
+
+use super::gate::{self, Access};
+use crate::host::{self, SUCCESS, family, next};
+
+/// What the program was told by `MPI_Init_thread`.
+static PROVIDED: AtomicI32 = AtomicI32::new(c_int::MAX);
+/// Whether the host runs below `MPI_THREAD_MULTIPLE`.
+static IS_SERIALIZED: AtomicBool = AtomicBool::new(false);
+
+/// The level that the host's own `MPI_Init` would ask for.
+pub fn of_plain_init() -> c_int {
+    let variable =
+        if cfg!(open_mpi) { "OMPI_MPI_THREAD_LEVEL" } else { "MPIR_CVAR_DEFAULT_THREAD_LEVEL" };
+    let value = std::env::var(variable).unwrap_or_default().to_ascii_uppercase();
+    let levels = [
+        ("FUNNELED", host::THREAD_FUNNELED),
+        ("SERIALIZED", host::THREAD_SERIALIZED),
+        ("MULTIPLE", host::THREAD_MULTIPLE),
+    ];
+    let is_meant =
+        |&(name, level): &(_, c_int)| value.ends_with(name) || value.parse() == Ok(level);
+    levels.into_iter().find(is_meant).map_or(host::THREAD_SINGLE, |(_, level)| level)
+}
+
+/// The lowest level at which the host can run a program that needs `required`.
+///
+/// Without a hook, only the background thread can serve peers while the program is in the host.
+/// Another version of the host may have functions that have no wrapper, and so miss the gate.
+pub fn for_host(required: c_int) -> c_int {
+    let has_hook = cfg!(any(open_mpi, async_hook));
+    if has_hook && family::is_version_of_build() {
+        required.max(host::THREAD_SERIALIZED)
+    } else {
+        host::THREAD_MULTIPLE
+    }
+}
+
+/// Notes that the host has started at `of_host`, and returns the level to tell the program.
+pub fn settle(required: c_int, of_host: c_int) -> c_int {
+    let provided = required.clamp(host::THREAD_SINGLE, of_host);
+    PROVIDED.store(provided, Relaxed);
+    IS_SERIALIZED.store(of_host < host::THREAD_MULTIPLE, Relaxed);
+    if provided < host::THREAD_MULTIPLE {
+        gate::turn_on();
+    }
+    provided
+}
+
+/// A new info with which to start the session that a caller's `info` describes.
+///
+/// Windows may be made in any session, so the host gets `MPI_THREAD_MULTIPLE`, unless the world
+/// model has started it at a lower level already.
+#[cfg(sessions)]
+pub fn for_session(info: mpi::ffi::MPI_Info) -> crate::failure::Outcome<mpi::ffi::MPI_Info> {
+    const MULTIPLE: &str = "MPI_THREAD_MULTIPLE";
+    // The standard's key, and the one that Open MPI and MPICH 4.0 took from a draft.
+    let keys = [c"thread_level", c"mpi_thread_support_level"];
+    let asked = [host::info::get(info, keys[0])?, host::info::get(info, keys[1])?];
+    if !asked.iter().flatten().any(|level| level == MULTIPLE) {
+        gate::turn_on();
+    }
+    let keys = keys.into_iter().filter(|_| !IS_SERIALIZED.load(Relaxed));
+    host::info::extended(info, keys.map(|key| (key, MULTIPLE)))
+}
+
+/// Has the background thread of a new runtime use the gate, if the program does.
+pub fn apply_to(runtime: &Runtime) {
+    if gate::is_on() {
+        let access =
+            Access { is_concurrent: !IS_SERIALIZED.load(Relaxed), is_hooked: runtime.is_hooked() };
+        runtime.restrict_thread(Box::leak(Box::new(access)));
+    }
+}
+
+export! {
+    fn MPI_Query_thread(provided: *mut c_int) -> c_int {
+        // SAFETY: the caller's own argument, which is valid if the host accepts it.
+        unsafe {
+            let code = next::PMPI_Query_thread(provided);
+            if code == SUCCESS {
+                *provided = PROVIDED.load(Relaxed).min(*provided);
+            }
+            code
+        }
+    }
+}

@@ -1,0 +1,122 @@
+/* Below MPI_THREAD_MULTIPLE, the program gets the level that it asks for, none of its functions
+ * runs on another thread, and it still answers peers whenever none of them could run. */
+#include "check.h"
+#include <pthread.h>
+#include <unistd.h>
+
+static pthread_t main_thread;
+static int calls;
+static volatile int word;
+static MPI_Win win;
+static const int one = 1;
+
+static int called(void) {
+    CHECK(pthread_equal(pthread_self(), main_thread));
+    calls++;
+    return MPI_SUCCESS;
+}
+
+static void add(void *in, void *inout, int *count, MPI_Datatype *type) {
+    called();
+    for (int k = 0; k < *count; k++) ((int *)inout)[k] += ((int *)in)[k];
+}
+
+static int copy(MPI_Comm comm, int key, void *state, void *in, void *out, int *keep) {
+    *keep = 1;
+    return called();
+}
+
+static int delete_from_comm(MPI_Comm comm, int key, void *value, void *state) { return called(); }
+
+/* Long enough for several of the background thread's naps. */
+static void compute(void) { usleep(30000); }
+
+static void add_to_rank_1(void) {
+    MPI_Win_lock(MPI_LOCK_EXCLUSIVE, 1, 0, win);
+    MPI_Accumulate(&one, 1, MPI_INT, 1, 0, 1, MPI_INT, MPI_SUM, win);
+    MPI_Win_unlock(1, win);
+}
+
+/* Hangs unless rank 1 answers while it makes no call. */
+static void answers_while_computing(void) {
+    int before = word;
+    MPI_Barrier(MPI_COMM_WORLD);
+    if (rank == 0) compute(), add_to_rank_1();
+    if (rank == 1) while (word == before) {}
+    MPI_Barrier(MPI_COMM_WORLD);
+}
+
+static void reductions(void) {
+    MPI_Op op;
+    MPI_Request request;
+    int total, flag = 0;
+    MPI_Op_create(add, 1, &op);
+    answers_while_computing();
+
+    for (int late = 0; late < 2; late++) {
+        if (rank == late) usleep(5000);
+        MPI_Iallreduce(&one, &total, 1, MPI_INT, op, MPI_COMM_WORLD, &request);
+        compute();
+        if (late) MPI_Wait(&request, MPI_STATUS_IGNORE);
+        else while (!flag) MPI_Testall(1, &request, &flag, MPI_STATUSES_IGNORE);
+        CHECK(total == size);
+        answers_while_computing();
+    }
+
+    /* A rank that is blocked in the host answers, although its reduction is still active. */
+    MPI_Iallreduce(&one, &total, 1, MPI_INT, op, MPI_COMM_WORLD, &request);
+    if (rank == 0) compute(), add_to_rank_1();
+    MPI_Allreduce(&one, &flag, 1, MPI_INT, MPI_SUM, MPI_COMM_WORLD);
+    MPI_Wait(&request, MPI_STATUS_IGNORE);
+
+    MPI_Iallreduce(&one, &total, 1, MPI_INT, MPI_SUM, MPI_COMM_WORLD, &request);
+    answers_while_computing();
+    MPI_Wait(&request, MPI_STATUS_IGNORE);
+
+#if MPI_VERSION >= 4
+    MPI_Allreduce_init(&one, &total, 1, MPI_INT, op, MPI_COMM_WORLD, MPI_INFO_NULL, &request);
+    for (int late = 0; late < 2; late++) {
+        answers_while_computing();
+        if (rank == late) usleep(5000);
+        if (late) MPI_Start(&request);
+        else MPI_Startall(1, &request);
+        compute();
+        MPI_Wait(&request, MPI_STATUS_IGNORE);
+        CHECK(total == size);
+    }
+    MPI_Request_free(&request);
+#endif
+    MPI_Op_free(&op);
+}
+
+static void duplication(void) {
+    MPI_Comm comm;
+    MPI_Request request;
+    int key, before = calls;
+    MPI_Comm_create_keyval(copy, delete_from_comm, &key, NULL);
+    MPI_Comm_set_attr(MPI_COMM_WORLD, key, NULL);
+    if (rank == 0) usleep(5000);
+    MPI_Comm_idup(MPI_COMM_WORLD, &comm, &request);
+    compute();
+    MPI_Wait(&request, MPI_STATUS_IGNORE);
+    MPI_Comm_free(&comm);
+    MPI_Comm_delete_attr(MPI_COMM_WORLD, key);
+    MPI_Comm_free_keyval(&key);
+    CHECK(calls == before + 3);
+}
+
+int main(int argc, char **argv) {
+    int required = atoi(argv[1]), provided, queried;
+    main_thread = pthread_self();
+    MPI_Init_thread(NULL, NULL, required, &provided);
+    MPI_Query_thread(&queried);
+    CHECK(provided == required && queried == required);
+    find_neighbours(MPI_COMM_WORLD);
+    MPI_Win_create((void *)&word, sizeof word, 1, MPI_INFO_NULL, MPI_COMM_WORLD, &win);
+    served(win);
+    reductions();
+    duplication();
+    answers_while_computing();
+    MPI_Win_free(&win);
+    return end();
+}
