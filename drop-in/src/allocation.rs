@@ -1,11 +1,16 @@
 //! `MPI_Alloc_mem`: memory that peers on the host can map once a window exposes it.
+//!
+//! Programs, and Open MPI itself, take temporary buffers from here as they would from `malloc`.
+//! So sizes are rounded up to a few classes, and a freed block waits for the next call of its class.
 
-use std::collections::{BTreeMap, VecDeque};
-use std::ffi::{c_int, c_void};
-use std::sync::Mutex;
+use std::collections::HashMap;
+use std::ffi::{CStr, c_int, c_void};
+use std::mem;
+use std::sync::{LazyLock, Mutex};
 
 use farside::raw::Block;
 use mpi::ffi::{MPI_Aint, MPI_Info};
+use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use crate::arguments::{Out, byte_count};
 use crate::failure::{Failure, Outcome, class};
@@ -13,65 +18,142 @@ use crate::host::info;
 use crate::lock;
 use crate::reporting::serve_without_window;
 
-/// Programs, and Open MPI itself, take temporary buffers from here as they would from `malloc`.
-/// A new block costs system calls and page faults, so the latest freed ones are kept for reuse.
-const SPARE_BLOCKS: usize = 16;
-const SPARE_BYTES: usize = 16 << 20;
+/// The largest freed block that is kept, and the most that is kept in all: as in glibc's `malloc`.
+const LARGEST_SPARE: usize = 32 << 20;
+const SPARE_BYTES: usize = 64 << 20;
+/// Blocks come in multiples of this size, and are aligned to it.
+const GRAIN: usize = 64;
+
+/// The size of the block for `bytes`. There are four classes for each power of two.
+fn size_class(bytes: usize) -> usize {
+    if bytes > LARGEST_SPARE {
+        return bytes;
+    }
+    bytes.max(1).next_multiple_of((bytes.next_power_of_two() / 8).max(GRAIN))
+}
+
+type Marker = unsafe extern "C" fn(*const u8, usize);
+
+/// AddressSanitizer's calls that forbid and allow access to memory.
+struct Sanitizer {
+    poison: Marker,
+    unpoison: Marker,
+}
+
+static SANITIZER: LazyLock<Option<Sanitizer>> = LazyLock::new(|| {
+    // SAFETY: both names are those of functions of this type, and null becomes `None`.
+    let find = |name: &CStr| unsafe {
+        mem::transmute::<*mut c_void, Option<Marker>>(libc::dlsym(
+            libc::RTLD_DEFAULT,
+            name.as_ptr(),
+        ))
+    };
+    Some(Sanitizer {
+        poison: find(c"__asan_poison_memory_region")?,
+        unpoison: find(c"__asan_unpoison_memory_region")?,
+    })
+});
 
 struct Allocation {
     block: Block,
     bytes: usize,
 }
 
-/// By address.
-static LIVE: Mutex<BTreeMap<usize, Allocation>> = Mutex::new(BTreeMap::new());
-/// The newest first.
-static SPARE: Mutex<VecDeque<Allocation>> = Mutex::new(VecDeque::new());
-
 impl Allocation {
-    fn new(bytes: usize, align: usize) -> Outcome<Self> {
-        let fits = |spare: &Self| {
-            (spare.bytes / 2..=spare.bytes).contains(&bytes)
-                && spare.address().is_multiple_of(align)
-        };
-        let mut spare = lock(&SPARE);
-        let reused = spare.iter().position(fits).and_then(|position| spare.remove(position));
-        drop(spare);
-        reused.map_or_else(|| Ok(Self { block: Block::new(bytes, align)?, bytes }), Ok)
-    }
-
-    fn address(&self) -> usize {
-        self.block.as_ptr().addr()
-    }
-
-    fn recycle(self) {
-        if self.bytes > SPARE_BYTES {
-            return;
-        }
-        let mut spare = lock(&SPARE);
-        spare.push_front(self);
-        while spare.len() > SPARE_BLOCKS
-            || spare.iter().map(|kept| kept.bytes).sum::<usize>() > SPARE_BYTES
-        {
-            spare.pop_back();
+    /// Has AddressSanitizer, if it is loaded, allow only `len` bytes from `offset`.
+    fn allow_only(&self, offset: usize, len: usize) {
+        if let Some(sanitizer) = &*SANITIZER {
+            // SAFETY: both ranges lie in the block.
+            unsafe {
+                (sanitizer.poison)(self.block.as_ptr(), self.bytes);
+                (sanitizer.unpoison)(self.block.as_ptr().add(offset), len);
+            }
         }
     }
+}
+
+impl Drop for Allocation {
+    fn drop(&mut self) {
+        self.allow_only(0, self.bytes);
+    }
+}
+
+struct Allocations {
+    /// By the address that the program has.
+    live: FxHashMap<usize, Allocation>,
+    /// By size, the newest last.
+    spare: FxHashMap<usize, Vec<Allocation>>,
+    spare_bytes: usize,
+    /// Set from when the program frees more than is kept until it next allocates. Nothing is kept
+    /// meanwhile, as a few scattered blocks would hold on to all the arenas that it has emptied.
+    is_shrinking: bool,
+}
+
+static ALLOCATIONS: Mutex<Allocations> = Mutex::new(Allocations {
+    live: HashMap::with_hasher(FxBuildHasher),
+    spare: HashMap::with_hasher(FxBuildHasher),
+    spare_bytes: 0,
+    is_shrinking: false,
+});
+
+impl Allocations {
+    fn reuse(&mut self, bytes: usize, align: usize) -> Option<Allocation> {
+        self.is_shrinking = false;
+        let is_aligned = |spare: &mut Allocation| spare.block.as_ptr().addr() & (align - 1) == 0;
+        let spare = self.spare.get_mut(&bytes)?.pop_if(is_aligned)?;
+        self.spare_bytes -= bytes;
+        Some(spare)
+    }
+}
+
+fn allocate(wanted: usize, align: usize) -> Outcome<*mut u8> {
+    let red_zone = if SANITIZER.is_some() { align.max(GRAIN) } else { 0 };
+    let bytes = size_class(wanted.saturating_add(red_zone.saturating_mul(2)));
+    let mut all = lock(&ALLOCATIONS);
+    let allocation = match all.reuse(bytes, align) {
+        Some(spare) => spare,
+        None => {
+            drop(all);
+            let block = Block::new(bytes, align)?;
+            all = lock(&ALLOCATIONS);
+            Allocation { block, bytes }
+        }
+    };
+    allocation.allow_only(red_zone, wanted);
+    let base = allocation.block.as_ptr().wrapping_add(red_zone);
+    all.live.insert(base.addr(), allocation);
+    Ok(base)
+}
+
+/// Returns whether `base` was allocated.
+fn free(base: usize) -> bool {
+    let mut all = lock(&ALLOCATIONS);
+    let Some(allocation) = all.live.remove(&base) else { return false };
+    if allocation.bytes > LARGEST_SPARE || all.is_shrinking {
+        drop(all);
+    } else if all.spare_bytes + allocation.bytes > SPARE_BYTES {
+        (all.spare_bytes, all.is_shrinking) = (0, true);
+        let _spare = mem::take(&mut all.spare);
+        drop(all);
+    } else {
+        allocation.allow_only(0, 0);
+        all.spare_bytes += allocation.bytes;
+        all.spare.entry(allocation.bytes).or_default().push(allocation);
+    }
+    true
 }
 
 export! {
     fn MPI_Alloc_mem(size: MPI_Aint, hints: MPI_Info, base: Out<*mut u8>) -> c_int {
         serve_without_window("MPI_Alloc_mem", || {
-            let allocation = Allocation::new(byte_count(size)?, info::alignment(hints)?)?;
-            base.set(allocation.block.as_ptr())?;
-            lock(&LIVE).insert(allocation.address(), allocation);
-            Ok(())
+            base.checked()?;
+            base.set(allocate(byte_count(size)?, info::alignment(hints)?)?)
         })
     }
 
     fn MPI_Free_mem(base: *mut c_void) -> c_int {
         serve_without_window("MPI_Free_mem", || {
-            let allocation = lock(&LIVE).remove(&base.addr());
-            if allocation.map(Allocation::recycle).is_none() && !base.is_null() {
+            if !base.is_null() && !free(base.addr()) {
                 let cause = format!("{base:p} did not come from MPI_Alloc_mem, or is freed");
                 return Err(Failure::new(class::BASE, cause));
             }

@@ -42,7 +42,8 @@ pub(super) fn place_segments(
         start
     };
     let starts: Vec<_> = members.iter().map(place).collect();
-    let block = (rank == 0).then(|| Block::new(total, align.max(step))).transpose();
+    let allocate = if members.len() > 1 { Block::inheritable } else { Block::private };
+    let block = (rank == 0).then(|| allocate(total, align.max(step))).transpose();
     let location = block
         .as_ref()
         .ok()

@@ -1,52 +1,37 @@
-//! The memory of this process that its neighbours on the host can map.
-//!
-//! It is one anonymous file (`memfd`), which has no name to leave behind, does not count against
-//! `/dev/shm`, and opens through `/proc` only for the same user. The file grows by arenas, each of
-//! which a process maps once and keeps, so a window costs no descriptor and no mapping. Pages
-//! exist only under live blocks, and free memory is always zero.
+//! The arenas of this process, and its mappings of its neighbours' arenas.
 
 use std::collections::BTreeMap;
-use std::os::fd::{AsRawFd, OwnedFd};
-use std::sync::LazyLock;
-use std::{io, ptr};
+use std::ops::Range;
+use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError, Weak};
+use std::{io, mem};
 
 use bytemuck::{Pod, Zeroable};
-use rustix::fs::{self, FallocateFlags, MemfdFlags, Mode, OFlags};
-use rustix::mm::{self, MapFlags, ProtFlags};
-use rustix::process::{self, Resource};
+use rustix::fs::{self, FallocateFlags};
 
+use super::backing::{Backing, Name, Supply};
+use super::mapping::{Mapping, pointer};
 use super::ranges::FreeRanges;
-use crate::sync::Mutex;
+use super::{fork, pages};
 
 const MIB: usize = 1 << 20;
-const FIRST_ARENA: usize = 16 * MIB;
-/// Freed blocks of this size go back to the system; smaller ones are kept for reuse.
-const RETURNED_BYTES: usize = 64 << 10;
-
-/// Names an arena to the other processes of the host.
-#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Pod, Zeroable)]
-#[repr(C)]
-struct ArenaName {
-    /// Tells the file from whatever the same numbers mean in another PID namespace.
-    inode: u64,
-    device: u64,
-    pid: i32,
-    descriptor: i32,
-    start_mib: u32,
-    len_mib: u32,
-}
+/// Arenas start and end at multiples of this, in every process, so they can have huge pages.
+const ARENA_ALIGN: usize = 2 * MIB;
+/// The size of the first arenas. A block that would not fit one gets an arena to itself.
+const SMALLEST_ARENA: usize = 16 * MIB;
+/// Arenas grow with the heap to stay few, but one small block must not keep much memory alive.
+const LARGEST_ARENA: usize = 64 * MIB;
 
 /// Where a neighbour finds a block. The default is nowhere.
 #[derive(Clone, Copy, Default, Pod, Zeroable)]
 #[repr(C)]
 pub struct Location {
-    arena: ArenaName,
+    arena: Name,
     offset: u64,
 }
 
 impl Location {
     pub fn exists(&self) -> bool {
-        self.arena.len_mib != 0
+        self.arena.len != 0
     }
 
     /// The location `bytes` further into the same block.
@@ -55,182 +40,174 @@ impl Location {
     }
 }
 
-struct Arena {
-    name: ArenaName,
-    address: usize,
-    free: FreeRanges,
+/// It lives for as long as it has a block.
+pub(super) struct Arena {
+    pub backing: Backing,
+    pub mapping: Arc<Mapping>,
+    /// `None` if the arena is for one block.
+    free: Option<FreeRanges>,
+    blocks: usize,
+    /// No block has reached beyond this address, so the rest is zero.
+    pub used_end: usize,
+    /// The start and end of each block that a forked child goes on sharing.
+    pub inherited: BTreeMap<usize, usize>,
 }
 
-impl Arena {
-    fn holds(&self, address: usize, bytes: usize) -> bool {
-        let end = self.address + self.name.len_mib as usize * MIB;
-        (self.address..end).contains(&address) && bytes <= end - address
+impl Drop for Arena {
+    fn drop(&mut self) {
+        if let Some((file, start)) = self.backing.file {
+            let punch = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
+            // If this fails, the pages go with the process.
+            _ = rustix::io::retry_on_intr(|| {
+                fs::fallocate(file, punch, start, self.backing.name.len)
+            });
+        }
     }
-
-    fn file_offset(&self, address: usize) -> u64 {
-        (self.name.start_mib as usize * MIB + (address - self.address)) as u64
-    }
 }
 
-struct Heap {
-    file: Option<&'static OwnedFd>,
-    arenas: Vec<Arena>,
-    /// The address of every arena mapped here, this process's own included.
-    mapped: BTreeMap<ArenaName, usize>,
-}
-
-static HEAP: Mutex<Heap> =
-    Mutex::new(Heap { file: None, arenas: Vec::new(), mapped: BTreeMap::new() });
-
-fn map_arena(file: &OwnedFd, name: ArenaName) -> io::Result<usize> {
-    let (start, len) = (name.start_mib as usize * MIB, name.len_mib as usize * MIB);
-    let access = ProtFlags::READ | ProtFlags::WRITE;
-    // SAFETY: the kernel picks an unused address.
-    let mapping =
-        unsafe { mm::mmap(ptr::null_mut(), len, access, MapFlags::SHARED, file, start as u64)? };
-    Ok(mapping.expose_provenance())
+pub(super) struct Heap {
+    supply: Supply,
+    /// By address.
+    pub arenas: BTreeMap<usize, Arena>,
+    /// The arenas that have been mapped here, this process's own included.
+    mapped: BTreeMap<Name, Weak<Mapping>>,
 }
 
 impl Heap {
-    fn file(&mut self) -> io::Result<&'static OwnedFd> {
-        if let Some(file) = self.file {
-            return Ok(file);
-        }
-        let file = fs::memfd_create("farside", MemfdFlags::CLOEXEC)?;
-        Ok(self.file.insert(Box::leak(Box::new(file))))
+    pub const EMPTY: Self =
+        Self { supply: Supply::NEW, arenas: BTreeMap::new(), mapped: BTreeMap::new() };
+
+    pub fn lock() -> MutexGuard<'static, Self> {
+        static HEAP: Mutex<Heap> = Mutex::new(Heap::EMPTY);
+        HEAP.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Adds an arena of at least `bytes`, and at least doubles the heap, so arenas stay few.
-    fn grow(&mut self, bytes: usize) -> io::Result<&mut Arena> {
-        let file = self.file()?;
-        let start = self.arenas.iter().map(|arena| arena.name.len_mib as usize * MIB).sum();
-        let len = bytes.max(start).next_multiple_of(FIRST_ARENA);
-        let end = (start + len) as u64;
-        // Passing this limit raises a signal instead of an error.
-        if process::getrlimit(Resource::Fsize).current.is_some_and(|limit| end > limit) {
-            return Err(io::ErrorKind::FileTooLarge.into());
+    /// Finds room for a block, in a new arena if need be.
+    fn take(&mut self, bytes: usize, align: usize) -> io::Result<usize> {
+        if bytes > SMALLEST_ARENA || align > ARENA_ALIGN {
+            let arena = self.add(bytes.next_multiple_of(ARENA_ALIGN), align.max(ARENA_ALIGN))?;
+            return Ok(arena.mapping.range().start);
         }
-        fs::ftruncate(file, end)?;
-        let status = fs::fstat(file)?;
-        let name = ArenaName {
-            inode: status.st_ino,
-            device: status.st_dev,
-            pid: process::getpid().as_raw_pid(),
-            descriptor: file.as_raw_fd(),
-            start_mib: (start / MIB) as u32,
-            len_mib: (len / MIB) as u32,
-        };
-        let address = map_arena(file, name)?;
-        self.mapped.insert(name, address);
-        let mut free = FreeRanges::default();
-        free.give(address..address + len);
-        self.arenas.push(Arena { name, address, free });
-        Ok(self.arenas.last_mut().expect("just pushed"))
+        // The kernel maps downwards, so this tries old arenas first and lets new ones empty.
+        let mut pools = self.arenas.values_mut().rev().filter_map(|arena| arena.free.as_mut());
+        if let Some(address) = pools.find_map(|free| free.take(bytes, align)) {
+            return Ok(address);
+        }
+        let pools = self.arenas.values().filter(|arena| arena.free.is_some()).count();
+        let len = (pools * SMALLEST_ARENA).clamp(SMALLEST_ARENA, LARGEST_ARENA);
+        let arena = self.add(len, ARENA_ALIGN)?;
+        let free = arena.free.insert(FreeRanges::default());
+        free.give(arena.mapping.range());
+        Ok(free.take(bytes, align).expect("an empty arena has room"))
+    }
+
+    fn add(&mut self, len: usize, align: usize) -> io::Result<&mut Arena> {
+        let (backing, mapping) = self.supply.make(len, align)?;
+        let mapping = self.remember(backing.name, mapping);
+        let (start, inherited) = (mapping.range().start, BTreeMap::new());
+        let arena = Arena { backing, mapping, free: None, blocks: 0, used_end: start, inherited };
+        Ok(self.arenas.entry(start).or_insert(arena))
+    }
+
+    fn remember(&mut self, name: Name, mapping: Mapping) -> Arc<Mapping> {
+        let mapping = Arc::new(mapping);
+        self.mapped.retain(|_, known| known.strong_count() > 0);
+        self.mapped.insert(name, Arc::downgrade(&mapping));
+        mapping
     }
 
     fn arena_of(&mut self, address: usize, bytes: usize) -> Option<&mut Arena> {
-        self.arenas.iter_mut().find(|arena| arena.holds(address, bytes))
+        let (_, arena) = self.arenas.range_mut(..=address).next_back()?;
+        let end = arena.mapping.range().end;
+        (address < end && bytes <= end - address).then_some(arena)
     }
 }
 
-/// Has the kernel make or drop the pages under a block, without holding the heap meanwhile.
-fn change_pages(address: usize, bytes: usize, how: FallocateFlags) -> io::Result<()> {
-    let (file, offset) = {
-        let mut heap = HEAP.lock();
-        (heap.file()?, heap.arena_of(address, bytes).expect("a block's arena").file_offset(address))
-    };
-    Ok(rustix::io::retry_on_intr(|| fs::fallocate(file, how, offset, bytes as u64))?)
-}
-
 /// Whether the kernel may refuse a page of the file when it is first touched, which raises SIGBUS.
-static STRICT_ACCOUNTING: LazyLock<bool> = LazyLock::new(|| {
+/// It accounts for a segment when that is made.
+pub(super) static STRICT_ACCOUNTING: LazyLock<bool> = LazyLock::new(|| {
     let mode = std::fs::read_to_string("/proc/sys/vm/overcommit_memory");
     !mode.is_ok_and(|mode| matches!(mode.trim(), "0" | "1"))
 });
 
 /// The address of `bytes` zeroed bytes. As with `malloc`, a page is made when it is first touched,
 /// near the thread that does so, unless that could raise SIGBUS.
-pub fn allocate(bytes: usize, align: usize) -> io::Result<usize> {
+pub(super) fn allocate(bytes: usize, align: usize) -> io::Result<usize> {
     // The kernel would try to provide any amount, and kill some process to do so.
-    if bytes >= MIB {
+    if bytes > SMALLEST_ARENA {
         let system = rustix::system::sysinfo();
         if bytes as u64 > (system.totalram + system.totalswap) * u64::from(system.mem_unit) {
             return Err(io::ErrorKind::OutOfMemory.into());
         }
     }
-    let address = {
-        let mut heap = HEAP.lock();
-        match heap.arenas.iter_mut().find_map(|arena| arena.free.take(bytes, align)) {
-            Some(address) => address,
-            None => heap.grow(bytes + align)?.free.take(bytes, align).expect("room was made"),
-        }
-    };
-    if *STRICT_ACCOUNTING {
-        change_pages(address, bytes, FallocateFlags::KEEP_SIZE)
-            .inspect_err(|_| give_back(address, bytes))?;
+    fork::watch();
+    let mut heap = Heap::lock();
+    let address = heap.take(bytes, align)?;
+    let arena = heap.arena_of(address, bytes).expect("a block's arena");
+    let used = address..arena.used_end.clamp(address, address + bytes);
+    arena.used_end = arena.used_end.max(address + bytes);
+    arena.blocks += 1;
+    let (file, offset) = (arena.backing.file, (address - arena.mapping.range().start) as u64);
+    drop(heap);
+    // SAFETY: the bytes are those of the new block.
+    unsafe { pages::clear(used) };
+    if let Some((file, start)) = file.filter(|_| *STRICT_ACCOUNTING) {
+        let make = || fs::fallocate(file, FallocateFlags::KEEP_SIZE, start + offset, bytes as u64);
+        // SAFETY: nobody has seen the block.
+        rustix::io::retry_on_intr(make).inspect_err(|_| unsafe { free(address, bytes) })?;
     }
     Ok(address)
 }
 
-/// # Safety
-/// The block must come from [`allocate`], and no process may use it any more.
-pub unsafe fn free(address: usize, bytes: usize) {
-    let punch = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
-    if bytes < RETURNED_BYTES || change_pages(address, bytes, punch).is_err() {
-        // SAFETY: the block is the caller's.
-        unsafe { ptr::with_exposed_provenance_mut::<u8>(address).write_bytes(0, bytes) }
+/// Has a forked child share these whole pages, which are a block, instead of getting a copy.
+pub(super) fn share_with_children(block: Range<usize>) {
+    if let Some(arena) = Heap::lock().arena_of(block.start, block.len()) {
+        arena.inherited.insert(block.start, block.end);
     }
-    give_back(address, bytes);
 }
 
-fn give_back(address: usize, bytes: usize) {
-    let mut heap = HEAP.lock();
-    heap.arena_of(address, bytes).expect("a block's arena").free.give(address..address + bytes);
+/// # Safety
+/// The block must come from [`allocate`], and no process may use it any more.
+pub(super) unsafe fn free(address: usize, bytes: usize) {
+    let mut heap = Heap::lock();
+    // A forked child has blocks of arenas that are not its own.
+    let Some(arena) = heap.arena_of(address, bytes) else { return };
+    arena.blocks -= 1;
+    arena.inherited.remove(&address);
+    if let Some(free) = &mut arena.free {
+        free.give(address..address + bytes);
+    }
+    if arena.blocks == 0 {
+        let start = arena.mapping.range().start;
+        let empty = heap.arenas.remove(&start);
+        // Returning the pages takes long, so other threads get the heap first.
+        drop(heap);
+        drop(empty);
+    }
 }
 
 /// Where neighbours find these bytes; nowhere if they are not in the heap.
 pub fn locate(start: *const u8, bytes: usize) -> Location {
-    HEAP.lock().arena_of(start.addr(), bytes).map_or_else(Location::default, |arena| Location {
-        arena: arena.name,
-        offset: (start.addr() - arena.address) as u64,
+    Heap::lock().arena_of(start.addr(), bytes).map_or_else(Location::default, |arena| Location {
+        arena: arena.backing.name,
+        offset: (start.addr() - arena.mapping.range().start) as u64,
     })
 }
 
-/// The local address of memory that a process of this host has located. It stays mapped for ever.
-pub fn map(Location { arena, offset }: Location) -> io::Result<*mut u8> {
-    let mut heap = HEAP.lock();
-    let address = match heap.mapped.get(&arena) {
-        Some(&address) => address,
-        None => {
-            let path = format!("/proc/{}/fd/{}", arena.pid, arena.descriptor);
-            let status = fs::stat(&path)?;
-            if (status.st_ino, status.st_dev) != (arena.inode, arena.device) {
-                return Err(io::ErrorKind::NotFound.into());
-            }
-            let file = fs::open(&path, OFlags::RDWR | OFlags::CLOEXEC, Mode::empty())?;
-            let address = map_arena(&file, arena)?;
-            *heap.mapped.entry(arena).or_insert(address)
-        }
+/// The local address of memory that a process of this host has located, and what keeps it mapped.
+pub(super) fn view(Location { arena, offset }: Location) -> io::Result<(usize, Arc<Mapping>)> {
+    let mut heap = Heap::lock();
+    let mapping = match heap.mapped.get(&arena).and_then(Weak::upgrade) {
+        Some(mapping) => mapping,
+        None => heap.remember(arena, arena.open()?),
     };
-    Ok(ptr::with_exposed_provenance_mut(address + offset as usize))
+    Ok((mapping.range().start + offset as usize, mapping))
 }
 
-#[cfg(all(test, not(loom)))]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn untouched_memory_has_no_pages_unless_accounting_is_strict() {
-        let (bytes, page) = (64 * MIB, rustix::param::page_size());
-        let address = allocate(bytes, page).unwrap();
-        let mut resident = vec![0u8; bytes / page];
-        // SAFETY: the block is ours, and the vector has an entry for each of its pages.
-        unsafe {
-            let start = ptr::with_exposed_provenance_mut(address);
-            assert_eq!(libc::mincore(start, bytes, resident.as_mut_ptr()), 0);
-            free(address, bytes);
-        }
-        let made = resident.iter().filter(|&&entry| entry & 1 != 0).count();
-        assert!(*STRICT_ACCOUNTING || made < resident.len() / 8, "{made} pages exist");
-    }
+/// The local address of memory that a process of this host has located. Its whole arena stays
+/// mapped for ever, so this is for the few blocks that are made at start-up.
+pub fn map(location: Location) -> io::Result<*mut u8> {
+    let (address, mapping) = view(location)?;
+    mem::forget(mapping);
+    Ok(pointer(address).cast())
 }

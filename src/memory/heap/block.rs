@@ -2,8 +2,10 @@
 
 use std::alloc::{self, Layout};
 use std::ptr;
+use std::sync::Arc;
 
 use super::arenas::{self as heap, Location};
+use super::mapping::Mapping;
 use crate::error::{Error, Result};
 use crate::trace::event;
 
@@ -15,7 +17,7 @@ const PAGE: usize = 4096;
 /// Zeroed memory that is freed on drop.
 ///
 /// A window over [`Memory::Existing`](crate::raw::Memory::Existing) that lies within a block is
-/// mapped by its peers on the host: this is `MPI_Alloc_mem`.
+/// mapped by its peers on the host: this is `MPI_Alloc_mem`. A forked child gets a copy.
 pub struct Block {
     start: usize,
     bytes: usize,
@@ -26,7 +28,10 @@ enum Source {
     Heap,
     /// The address and layout from the global allocator.
     Private(usize, Layout),
-    Neighbour,
+    /// The block is another's, and this keeps it mapped.
+    View {
+        _mapping: Arc<Mapping>,
+    },
 }
 
 impl Block {
@@ -59,13 +64,19 @@ impl Block {
         Ok(Self { start, bytes: wanted.size(), source: Source::Private(address, layout) })
     }
 
+    /// Allocates like [`new`](Self::new), but a forked child shares the memory.
+    pub(crate) fn inheritable(bytes: usize, align: usize) -> Result<Self> {
+        let page = rustix::param::page_size();
+        let pages = bytes.max(1).checked_next_multiple_of(page).ok_or_else(|| refused(bytes))?;
+        let block = Self::new(pages, align.max(page))?;
+        heap::share_with_children(block.start..block.start + block.bytes);
+        Ok(block)
+    }
+
     /// This process's view of `bytes` bytes that a process of this host has located.
     pub(crate) fn map(location: Location, bytes: usize) -> std::io::Result<Self> {
-        Ok(Self {
-            start: heap::map(location)?.expose_provenance(),
-            bytes,
-            source: Source::Neighbour,
-        })
+        let (start, _mapping) = heap::view(location)?;
+        Ok(Self { start, bytes, source: Source::View { _mapping } })
     }
 
     /// Fails if no block can have this size and alignment.
@@ -106,7 +117,7 @@ impl Drop for Block {
                     alloc::dealloc(ptr::with_exposed_provenance_mut(address), layout);
                 }
                 Source::Heap => heap::free(self.start, self.bytes),
-                Source::Neighbour => {}
+                Source::View { .. } => {}
             }
         }
     }

@@ -4,8 +4,10 @@ use std::slice;
 
 use fastrand::Rng;
 
+use super::arenas::STRICT_ACCOUNTING;
+use super::pages::residency;
 use super::ranges::FreeRanges;
-use crate::memory::{Block, heap};
+use crate::memory::Block;
 use crate::testing::for_each_seed;
 
 #[test]
@@ -36,7 +38,7 @@ fn free_ranges_give_out_each_byte_once_and_merge_again() {
     });
 }
 
-/// Blocks share pages with each other, and the long ones give theirs back to the system.
+/// Blocks share pages with each other, and get the pages of those that have gone.
 #[test]
 fn a_block_is_zero_whatever_was_there_and_keeps_its_bytes_while_others_go() {
     // SAFETY: each block has its length, and only one slice of it exists at a time.
@@ -48,7 +50,7 @@ fn a_block_is_zero_whatever_was_there_and_keeps_its_bytes_while_others_go() {
             let (len, align) = (random.usize(..longest), 1 << random.u8(..14));
             let block = Block::new(len, align).unwrap();
             assert!(block.as_ptr().addr().is_multiple_of(align.max(64)));
-            assert_eq!(heap::map(block.location()).unwrap(), block.as_ptr());
+            assert_eq!(Block::map(block.location(), len).unwrap().as_ptr(), block.as_ptr());
             assert!(bytes(&block, len) == vec![0; len]);
             bytes(&block, len).fill(fill);
             blocks.push((block, len, fill));
@@ -58,6 +60,41 @@ fn a_block_is_zero_whatever_was_there_and_keeps_its_bytes_while_others_go() {
             }
         }
     });
+}
+
+fn resident_bytes(block: &Block, len: usize) -> usize {
+    let start = block.as_ptr().addr();
+    residency(start..start + len).iter().filter(|run| run.1).map(|run| run.0.len()).sum()
+}
+
+#[test]
+fn untouched_memory_has_no_pages_unless_accounting_is_strict() {
+    let len = 64 << 20;
+    let made = resident_bytes(&Block::new(len, 1).unwrap(), len);
+    assert!(*STRICT_ACCOUNTING || made < len / 8, "{made} bytes exist");
+}
+
+#[test]
+fn clearing_neither_makes_pages_nor_drops_them() {
+    let len = 64 << 20;
+    let block = Block::new(len, 1).unwrap();
+    let (start, written) = (block.as_ptr(), [0, 77, len / 2, len - 1]);
+    // SAFETY: all of these bytes are the block's.
+    unsafe {
+        written.iter().for_each(|&at| start.add(at).write(1));
+        let before = resident_bytes(&block, len);
+        super::pages::clear(start.addr() + 1..start.addr() + len);
+        assert_eq!(resident_bytes(&block, len), before);
+        assert_eq!(written.map(|at| start.add(at).read()), [1, 0, 0, 0]);
+    }
+}
+
+#[test]
+fn blocks_as_large_and_as_aligned_as_an_arena_fit() {
+    for (bytes, align) in [(16 << 20, 2 << 20), ((16 << 20) + 1, 1), (8, 4 << 20), (8, 1 << 30)] {
+        let block = Block::new(bytes, align).unwrap();
+        assert!(block.location().exists() && block.as_ptr().addr().is_multiple_of(align));
+    }
 }
 
 #[test]

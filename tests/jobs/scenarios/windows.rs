@@ -13,6 +13,7 @@ pub const ALL: &[Scenario] = named![
     peers_are_mapped_as_the_settings_say,
     sizes_differ_by_rank_and_may_be_zero,
     elements_may_be_structs_of_any_alignment,
+    a_shared_window_is_aligned_in_every_process,
     any_communicator_will_do,
     a_vector_comes_back_without_a_copy,
     a_borrowed_slice_has_all_updates_afterwards,
@@ -60,6 +61,21 @@ fn elements_may_be_structs_of_any_alignment(cx: &Context) -> Result<()> {
             assert!(mine.as_ptr().is_aligned());
             assert!(mine[0].0 == [0; 1024] && mine[1].0 == [cx.rank as u64 + 1; 1024]);
         })
+    })
+}
+
+fn a_shared_window_is_aligned_in_every_process(cx: &Context) -> Result<()> {
+    #[derive(Clone, Copy, Pod, Zeroable)]
+    #[repr(C, align(65536))]
+    struct Pages([u64; 8192]);
+
+    let window = cx.farside.allocate_shared::<Pages>(&cx.world(), 1)?;
+    window.with_local(|mine| assert!(mine.as_ptr().is_aligned()))?;
+    window.lock_all(|epoch| {
+        for rank in 0..cx.size {
+            assert!(epoch.segment(rank)?.unwrap().as_ptr().is_aligned());
+        }
+        Ok(())
     })
 }
 

@@ -1,0 +1,51 @@
+//! Looking at shared memory and clearing it without making pages that nobody has touched.
+
+use std::ops::Range;
+
+use rustix::param::page_size;
+
+use super::mapping::pointer;
+
+/// Splits whole pages into runs, and tells for each whether it is in memory. A run that is not was
+/// either never touched or swapped out.
+pub fn residency(pages: Range<usize>) -> Vec<(Range<usize>, bool)> {
+    let mut states = vec![0_u8; pages.len() / page_size()];
+    // SAFETY: the vector has an entry for each page.
+    if unsafe { libc::mincore(pointer(pages.start), pages.len(), states.as_mut_ptr()) } != 0 {
+        return vec![(pages, true)];
+    }
+    let mut end = pages.start;
+    let run = |states: &[u8]| {
+        let start = end;
+        end += states.len() * page_size();
+        (start..end, states[0] & 1 != 0)
+    };
+    states.chunk_by(|a, b| a & 1 == b & 1).map(run).collect()
+}
+
+/// Zeroes shared memory. Pages that are in memory stay, as a network card may have pinned them.
+///
+/// # Safety
+/// The bytes must be the caller's, and lie in an arena.
+pub unsafe fn clear(bytes: Range<usize>) {
+    // SAFETY: the caller's promise.
+    let fill = |part: Range<usize>| unsafe {
+        pointer(part.start).cast::<u8>().write_bytes(0, part.len());
+    };
+    let page = page_size();
+    let pages = bytes.start.next_multiple_of(page)..bytes.end / page * page;
+    // Writing one page is cheaper than asking about it.
+    if pages.len() <= page {
+        return fill(bytes);
+    }
+    fill(bytes.start..pages.start);
+    fill(pages.end..bytes.end);
+    for (run, is_resident) in residency(pages) {
+        // SAFETY: the caller's promise.
+        if is_resident
+            || unsafe { libc::madvise(pointer(run.start), run.len(), libc::MADV_REMOVE) } != 0
+        {
+            fill(run);
+        }
+    }
+}
