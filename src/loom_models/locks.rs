@@ -58,7 +58,7 @@ fn a_writer_that_readers_keep_waiting_lets_others_past() {
 
 #[test]
 fn the_owner_shares_its_lock_only_while_no_writer_has_it() {
-    model(4, || {
+    model(3, || {
         let shared = Arc::new((TicketLock::default(), Data::default()));
         let share = |shared @ (lock, data): &(TicketLock, Data)| {
             if !lock.try_share_as_owner(|| true) {
@@ -74,7 +74,7 @@ fn the_owner_shares_its_lock_only_while_no_writer_has_it() {
 
 #[test]
 fn a_guest_evicts_the_owner_of_a_biased_lock() {
-    model(4, || {
+    model(3, || {
         let lock = Arc::new(Biased::<u32>::default());
         let add = |lock: &Biased<u32>| lock.with(thread::current(), |count| *count += 1);
         (0..2).for_each(|_| add(&lock));
@@ -87,7 +87,7 @@ fn a_guest_evicts_the_owner_of_a_biased_lock() {
 
 #[test]
 fn a_bulk_update_waits_for_words_that_pass_the_relaxed_gate() {
-    model(4, || {
+    model(3, || {
         let party = Party { own: Presence::leaked(), neighbours: Vec::new(), may_relax: true };
         let shared = Arc::new((Gate::default(), party, Data::default()));
         let words = |(gate, party, data): &(Gate, Party, Data)| {

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use loom::thread::JoinHandle;
 
-use crate::sync::{Thread, UnsafeCell, thread};
+use crate::sync::{Thread, UnsafeCell, asymmetric, thread};
 
 /// Explores every order with up to so many preemptions; `LOOM_MAX_PREEMPTIONS` overrides that.
 fn model(preemptions: usize, body: impl Fn() + Send + Sync + 'static) {
@@ -19,6 +19,7 @@ fn model(preemptions: usize, body: impl Fn() + Send + Sync + 'static) {
     let body = Arc::new(body);
     // The model's first thread has too small a stack for a window.
     builder.check(move || {
+        asymmetric::prepare();
         let body = body.clone();
         spawn(0, move || body()).join().unwrap();
     });

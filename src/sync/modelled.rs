@@ -29,6 +29,32 @@ impl Word for u32 {
     type Atomic = AtomicU32;
 }
 
+loom::thread_local!(static HAS_UNFENCED_STORE: Cell<bool> = Cell::new(false));
+
+fn on_store(order: Ordering) {
+    if order == SeqCst {
+        HAS_UNFENCED_STORE.with(|has| has.set(true));
+    }
+}
+
+/// loom lets a `SeqCst` load pass an earlier `SeqCst` store, so a fence goes between the two. A
+/// weaker store gets none, or it would hide a fence that the code lacks.
+fn before_load(order: Ordering) {
+    if order == SeqCst && HAS_UNFENCED_STORE.with(Cell::take) {
+        fence(SeqCst);
+    }
+}
+
+macro_rules! updates {
+    ($int:ty: $($name:ident),*) => {$(
+        #[allow(dead_code, reason = "not every type uses every update")]
+        pub fn $name(&self, value: $int, order: Ordering) -> $int {
+            on_store(order);
+            self.0.$name(value, order)
+        }
+    )*};
+}
+
 /// loom's atomic, without two behaviours that no machine has.
 macro_rules! atomic {
     ($name:ident, $int:ty) => {
@@ -40,17 +66,27 @@ macro_rules! atomic {
                 Self(value.into())
             }
 
-            /// loom takes `SeqCst` here for `Acquire`.
             pub fn load(&self, order: Ordering) -> $int {
-                if order == SeqCst {
-                    fence(SeqCst);
-                }
+                before_load(order);
                 self.0.load(order)
             }
 
             /// loom may order a store before a swap that did not see it, and so lose an unlock.
             pub fn store(&self, value: $int, order: Ordering) {
-                self.0.swap(value, order);
+                self.swap(value, order);
+            }
+
+            updates!($int: swap, fetch_add, fetch_sub, fetch_or, fetch_and, fetch_max);
+
+            #[allow(dead_code, reason = "not every type uses every update")]
+            pub fn compare_exchange(
+                &self,
+                old: $int,
+                new: $int,
+                success: Ordering,
+                failure: Ordering,
+            ) -> Result<$int, $int> {
+                self.0.compare_exchange(old, new, success, failure).inspect(|_| on_store(success))
             }
         }
 
@@ -249,9 +285,23 @@ pub fn wake_all(_: &AtomicU32) {
     SLEEPERS.1.notify_all();
 }
 
-/// Both sides are `SeqCst` fences, which is what the pair promises.
+/// A light fence updates a word of its own thread, and a heavy one updates those of all threads.
+/// So the two are ordered one way or the other, and a light fence is ordered with nothing else.
 pub mod asymmetric {
-    use super::{SeqCst, fence};
+    use std::sync::atomic::Ordering::AcqRel;
+
+    use super::{AtomicU32, SeqCst, fence};
+    use crate::sync::thread;
+
+    loom::lazy_static! {
+        /// By the index of the thread.
+        static ref WORDS: [AtomicU32; 3] = Default::default();
+    }
+
+    /// Call this before any thread starts: loom orders each use of a static after its creation.
+    pub fn prepare() {
+        let _ = &*WORDS;
+    }
 
     pub enum Reach {
         Process,
@@ -263,11 +313,12 @@ pub mod asymmetric {
     }
 
     pub fn light() {
-        fence(SeqCst);
+        WORDS[thread::current().index].swap(0, AcqRel);
     }
 
     pub fn heavy(_: Reach) {
         fence(SeqCst);
+        WORDS.iter().for_each(|word| _ = word.swap(0, AcqRel));
     }
 }
 
