@@ -1,13 +1,24 @@
 //! A map from the host's handles that is read with plain loads.
+//!
+//! The library's loom models compile this file too, so it uses nothing of the drop-in but `lock`.
 
 use std::cell::UnsafeCell;
 use std::mem::MaybeUninit;
 use std::ptr::null_mut;
-use std::sync::Mutex;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicPtr, AtomicUsize};
+#[cfg(not(all(test, loom)))]
+use std::sync::{
+    Mutex,
+    atomic::{AtomicPtr, AtomicUsize},
+};
 
-use crate::lock;
+#[cfg(all(test, loom))]
+use loom::sync::{
+    Mutex,
+    atomic::{AtomicPtr, AtomicUsize},
+};
+
+use super::lock;
 
 /// The key of an unused node. No handle has these bits.
 const VACANT: usize = usize::MAX;
@@ -30,6 +41,7 @@ struct Node<T> {
 }
 
 impl<T: Send + Sync + 'static, const BUCKETS: usize> HandleMap<T, BUCKETS> {
+    #[cfg(not(all(test, loom)))]
     pub const fn new() -> Self {
         Self { chains: [const { AtomicPtr::new(null_mut()) }; BUCKETS], writing: Mutex::new(()) }
     }
@@ -108,6 +120,14 @@ impl<T: Send + Sync + 'static, const BUCKETS: usize> HandleMap<T, BUCKETS> {
             // SAFETY: the caller's promise.
             unsafe { node.vacate() };
         }
+    }
+}
+
+/// loom's atomics cannot be made in a constant.
+#[cfg(all(test, loom))]
+impl<T, const BUCKETS: usize> Default for HandleMap<T, BUCKETS> {
+    fn default() -> Self {
+        Self { chains: [(); BUCKETS].map(|()| AtomicPtr::new(null_mut())), writing: Mutex::new(()) }
     }
 }
 

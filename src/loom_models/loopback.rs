@@ -54,12 +54,20 @@ impl Transport for Loopback {
 
 /// Rank 0's process and its part of a window, and rank 1's site and memory.
 pub fn two_ranks(per_host: u32) -> (Process, Part, Arc<Site>, Arc<Guarded>) {
+    two_ranks_that_pause(per_host, yield_now)
+}
+
+/// [`two_ranks`], where `pause` runs wherever a wait would spin.
+pub fn two_ranks_that_pause(
+    per_host: u32,
+    pause: fn(),
+) -> (Process, Part, Arc<Site>, Arc<Guarded>) {
     let extents = vec![Extent { bytes: 8, unit: 1 }; 2];
     let mut parts = Blueprint { extents, ..Blueprint::new(2, per_host) }.parts();
     let (Part { site, memory, .. }, own) = (parts.remove(1), parts.remove(0));
     let mut target = Endpoint::new(TINY, Arc::new(Tags::new(1)));
     target.register(site.clone()).unwrap();
     let loopback = Loopback { target, replies: VecDeque::new(), _memory: memory.clone() };
-    let process = Process::new(loopback, TINY, 1, yield_now);
+    let process = Process::new(loopback, TINY, 1, pause);
     (process, own, site, memory)
 }

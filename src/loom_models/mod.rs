@@ -1,7 +1,10 @@
 //! Small concurrent programs on the shipped code, each run by loom in every order that matters.
+//!
+//! `epoch_queue.rs` and `inbox.rs` are declared by the private modules that they test.
 
+mod handles;
 mod locks;
-mod loopback;
+pub mod loopback;
 mod progress;
 mod windows;
 
@@ -12,7 +15,7 @@ use loom::thread::JoinHandle;
 use crate::sync::{Thread, UnsafeCell, asymmetric, thread};
 
 /// Explores every order with up to so many preemptions; `LOOM_MAX_PREEMPTIONS` overrides that.
-fn model(preemptions: usize, body: impl Fn() + Send + Sync + 'static) {
+pub fn model(preemptions: usize, body: impl Fn() + Send + Sync + 'static) {
     let mut builder = loom::model::Builder::new();
     builder.preemption_bound.get_or_insert(preemptions);
     builder.max_branches = 20_000;
@@ -26,7 +29,7 @@ fn model(preemptions: usize, body: impl Fn() + Send + Sync + 'static) {
 }
 
 /// Starts a thread whose record has this index.
-fn spawn<T: Send + 'static>(
+pub fn spawn<T: Send + 'static>(
     index: usize,
     body: impl FnOnce() -> T + Send + 'static,
 ) -> JoinHandle<T> {
@@ -50,18 +53,18 @@ fn race<S: Send + Sync + 'static, A, B: Send + 'static>(
 
 /// Plain data: loom fails the model unless its accesses are ordered.
 #[derive(Default)]
-struct Data(UnsafeCell<u32>);
+pub struct Data(UnsafeCell<u32>);
 
 // SAFETY: loom runs one thread at a time.
 unsafe impl Sync for Data {}
 
 impl Data {
-    fn bump(&self) {
+    pub fn bump(&self) {
         // SAFETY: as for `Sync`.
         self.0.with_mut(|value| unsafe { *value += 1 });
     }
 
-    fn get(&self) -> u32 {
+    pub fn get(&self) -> u32 {
         // SAFETY: as for `Sync`.
         self.0.with(|value| unsafe { *value })
     }

@@ -30,11 +30,17 @@ impl<T> Mutex<T> {
 
 /// An `UnsafeCell` with the interface of loom's, which checks each access.
 #[derive(Default)]
+#[repr(transparent)]
 pub struct UnsafeCell<T>(std::cell::UnsafeCell<T>);
 
 impl<T> UnsafeCell<T> {
     pub fn new(value: T) -> Self {
         Self(std::cell::UnsafeCell::new(value))
+    }
+
+    #[inline]
+    pub fn with<R>(&self, access: impl FnOnce(*const T) -> R) -> R {
+        access(self.0.get())
     }
 
     #[inline(always)]

@@ -8,10 +8,12 @@
 //! Only the reader writes `consumed` and `begun`. Writers read `begun`, and peepholes `consumed`
 //! and the stamps, as hints that give no right to a slot.
 
-use std::cell::UnsafeCell;
+#[cfg(all(test, loom))]
+#[path = "../loom_models/inbox.rs"]
+mod loom_models;
+
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicU32, AtomicU64};
-use std::{io, ptr, slice};
+use std::{cell, io, ptr, slice};
 
 use crossbeam_utils::CachePadded;
 
@@ -19,9 +21,10 @@ use crate::error::Result;
 use crate::memory::heap::{self, Location};
 use crate::memory::{Block, Source};
 use crate::protocol::Address;
+use crate::sync::{AtomicU32, AtomicU64, IS_MODELLED, UnsafeCell};
 
-const SLOTS: u32 = 1024;
-pub const RING_BYTES: u32 = 512 << 10;
+const SLOTS: u32 = if IS_MODELLED { 2 } else { 1024 };
+pub const RING_BYTES: u32 = if IS_MODELLED { 2 * LINE } else { 512 << 10 };
 const LINE: u32 = 64;
 const INLINE_BYTES: usize = 112;
 
@@ -61,7 +64,7 @@ fn ring_bytes(len: usize) -> u32 {
     if len <= INLINE_BYTES { 0 } else { (len as u32).next_multiple_of(LINE) }
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 #[repr(C)]
 pub struct Label {
     pub from: Address,
@@ -77,9 +80,10 @@ struct Slot {
     /// One more than the slot's number, once its frame is complete.
     stamp: AtomicU32,
     label: UnsafeCell<Label>,
-    inline: UnsafeCell<[u8; INLINE_BYTES]>,
+    inline: cell::UnsafeCell<[u8; INLINE_BYTES]>,
 }
 
+#[derive(Default)]
 #[repr(C)]
 struct Reading {
     consumed: AtomicU64,
@@ -93,7 +97,7 @@ pub struct Inbox {
     reserved: CachePadded<AtomicU64>,
     reader: CachePadded<Reading>,
     slots: [Slot; SLOTS as usize],
-    ring: UnsafeCell<[u8; RING_BYTES as usize]>,
+    ring: cell::UnsafeCell<[u8; RING_BYTES as usize]>,
 }
 
 // SAFETY: each cell has one owner at a time, as the module's comment explains.
@@ -157,7 +161,7 @@ impl Inbox {
         // SAFETY: the slot and the bytes are reserved for this frame, and the reader has left them.
         unsafe {
             ptr::copy_nonoverlapping(start, self.bytes_of(slot, label), len);
-            slot.label.get().write(label);
+            slot.label.with_mut(|place| place.write(label));
         }
         slot.stamp.store(end.slots, Release);
         Some(end.slots)
@@ -211,7 +215,7 @@ impl Reader {
             "no such frame"
         );
         // SAFETY: the slot is stamped and not recycled, so it is the reader's.
-        unsafe { self.inbox().slot(number).label.get().read() }
+        self.inbox().slot(number).label.with(|label| unsafe { label.read() })
     }
 
     /// The label and number of the next entry, if it has arrived and is `wanted`.
@@ -219,9 +223,11 @@ impl Reader {
     pub fn next_if(&mut self, wanted: impl FnOnce(Label) -> bool) -> Option<(Label, u32)> {
         let (number, stamp) = (self.next, self.next.wrapping_add(1));
         let slot = self.inbox().slot(number);
+        if slot.stamp.load(Acquire) != stamp {
+            return None;
+        }
         // SAFETY: once it is stamped the slot is the reader's.
-        let label =
-            (slot.stamp.load(Acquire) == stamp).then(|| unsafe { slot.label.get().read() })?;
+        let label = slot.label.with(|label| unsafe { label.read() });
         wanted(label).then(|| {
             self.next = stamp;
             self.inbox().reader.begun.store(stamp, Relaxed);

@@ -5,6 +5,10 @@
 //! way, waiting would never end and it gets an error. Otherwise it joins the queue, and tries again
 //! whenever no earlier waiter that wants a conflicting epoch holds it up.
 
+#[cfg(all(test, loom))]
+#[path = "../loom_models/epoch_queue.rs"]
+mod loom_models;
+
 use std::ptr;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;

@@ -88,7 +88,7 @@ impl<T: Pod> Window<T> {
     /// # Safety
     ///
     /// The window's memory holds elements of `T`, and is the window's alone until that has closed.
-    pub(crate) unsafe fn from_raw(mut raw: raw::Window) -> Self {
+    unsafe fn from_raw(mut raw: raw::Window) -> Self {
         raw.scope_epochs();
         let scale = if raw.flavor() == raw::Flavor::Dynamic { size_of::<T>() } else { 1 };
         let (epoch_queue, sharers, in_barrier) = Default::default();
