@@ -95,7 +95,10 @@ impl OpenEpoch {
     /// `window` is not zero, and differs between windows.
     #[inline]
     pub fn new(window: usize, kind: EpochKind) -> Self {
-        let slot = FIRST.with(Cell::get).filter(|slot| slot.is_empty()).unwrap_or_else(empty_slot);
+        let mut slot = FIRST.with(Cell::get).unwrap_or_else(take_list);
+        while !slot.is_empty() {
+            slot = slot.next.get_or_init(|| Box::leak(Box::default()));
+        }
         slot.kind.store(kind.code(), Relaxed);
         slot.window.store(window, Relaxed);
         Self(slot)
@@ -109,16 +112,7 @@ impl Drop for OpenEpoch {
     }
 }
 
-/// The first empty slot of the calling thread, which is added if there is none.
-#[inline(never)]
-fn empty_slot() -> &'static Slot {
-    let mut slot = FIRST.with(Cell::get).unwrap_or_else(take_list);
-    while !slot.is_empty() {
-        slot = slot.next.get_or_init(|| Box::leak(Box::default()));
-    }
-    slot
-}
-
+/// Gives the calling thread a list of empty slots, and returns the first.
 #[cold]
 fn take_list() -> &'static Slot {
     let mut spare = locked(&SPARE);
