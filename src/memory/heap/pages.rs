@@ -42,9 +42,8 @@ pub unsafe fn clear(bytes: Range<usize>) {
     fill(pages.end..bytes.end);
     for (run, is_resident) in residency(pages) {
         // SAFETY: the caller's promise.
-        if is_resident
-            || unsafe { libc::madvise(pointer(run.start), run.len(), libc::MADV_REMOVE) } != 0
-        {
+        let remove = || unsafe { libc::madvise(pointer(run.start), run.len(), libc::MADV_REMOVE) };
+        if is_resident || remove() != 0 {
             fill(run);
         }
     }
