@@ -57,6 +57,8 @@ static SANITIZER: LazyLock<Option<Sanitizer>> = LazyLock::new(|| {
 struct Allocation {
     block: Block,
     bytes: usize,
+    /// What was asked for. The address may happen to have more, but not in the peers' views.
+    align: usize,
 }
 
 impl Allocation {
@@ -99,8 +101,7 @@ static ALLOCATIONS: Mutex<Allocations> = Mutex::new(Allocations {
 impl Allocations {
     fn reuse(&mut self, bytes: usize, align: usize) -> Option<Allocation> {
         self.is_shrinking = false;
-        let is_aligned = |spare: &mut Allocation| spare.block.as_ptr().addr() & (align - 1) == 0;
-        let spare = self.spare.get_mut(&bytes)?.pop_if(is_aligned)?;
+        let spare = self.spare.get_mut(&bytes)?.pop_if(|spare| spare.align >= align)?;
         self.spare_bytes -= bytes;
         Some(spare)
     }
@@ -116,7 +117,7 @@ fn allocate(wanted: usize, align: usize) -> Outcome<*mut u8> {
             drop(all);
             let block = Block::new(bytes, align)?;
             all = lock(&ALLOCATIONS);
-            Allocation { block, bytes }
+            Allocation { block, bytes, align }
         }
     };
     allocation.allow_only(red_zone, wanted);

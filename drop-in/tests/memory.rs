@@ -19,7 +19,10 @@ fn job(workshop: &Workshop) -> Job {
 
 #[test]
 fn a_registration_cache_never_keeps_a_page_that_has_gone() {
-    passes(job(&Workshop::new()).args(["pinned_pages"]));
+    let workshop = Workshop::new();
+    // The hosts' hooks would replace the program's.
+    let job = job(&workshop).env("UCX_MEM_EVENTS", "no").env("OMPI_MCA_memory", "^patcher");
+    passes(job.args(["pinned_pages"]));
 }
 
 #[test]

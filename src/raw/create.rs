@@ -16,7 +16,7 @@ use super::runtime::Team;
 use super::window::Parts;
 use super::{Flavor, Runtime, Window};
 use crate::error::{Error, Result};
-use crate::memory::{Exposed, Party, Presence};
+use crate::memory::{Block, Exposed, Party, Presence};
 use crate::protocol::{Neighbour, Site, WindowId};
 use crate::sync::asymmetric;
 use crate::trace::event;
@@ -71,7 +71,7 @@ impl Runtime {
             place_segments(comm, rank, &mut members, &mut local)?;
         }
 
-        let (group, any_mapped) = map_groups(comm, &members, &member)?;
+        let (group, any_mapped) = map_groups(comm, rank, &members, &mut local)?;
         let flavor = local.flavor;
         // SAFETY: the caller's promise.
         let site = unsafe { make_site(id, &team, &members, local, group) };
@@ -98,24 +98,19 @@ unsafe fn make_site(
     team: &Team,
     members: &[Member],
     local: Local,
-    group: Option<Group>,
+    group: Group,
 ) -> Site {
     let (rank, presence) = (team.rank, Presence::own().0);
-    let mut own = Neighbour {
+    let own = Neighbour {
         rank,
-        base: local.base.expose_provenance(),
+        base: local.memory.as_ref().map_or(local.base, Block::as_ptr).expose_provenance(),
         extent: members[rank as usize].extent,
         control: local.control,
         _memory: local.memory.map(Arc::new),
     };
-    let (mut neighbours, mut presences) =
-        group.unwrap_or_else(|| (vec![own.clone()], vec![presence]));
-    let place = neighbours.iter().position(|neighbour| neighbour.rank == rank).expect("this rank");
-    if local.flavor == Flavor::Shared && rank != 0 {
-        (own.base, own._memory) = (neighbours[place].base, neighbours[place]._memory.take());
-    }
-    neighbours[place] = own.clone();
-    presences.remove(place);
+    let Group { mut neighbours, presences } = group;
+    let place = neighbours.partition_point(|neighbour| neighbour.rank < rank);
+    neighbours.insert(place, own.clone());
     let may_relax =
         neighbours.iter().all(|neighbour| members[neighbour.rank as usize].may_relax != 0);
     let exposed = match local.flavor {

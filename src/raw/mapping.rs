@@ -14,8 +14,12 @@ use crate::protocol::Neighbour;
 use crate::trace::event;
 use crate::transport::Comm;
 
-/// The ranks that map each other, by rising rank.
-pub(super) type Group = (Vec<Neighbour>, Vec<&'static Presence>);
+/// The other ranks that a rank maps, by rising rank.
+#[derive(Default)]
+pub(super) struct Group {
+    pub neighbours: Vec<Neighbour>,
+    pub presences: Vec<&'static Presence>,
+}
 
 /// Has rank 0 allocate all segments of a shared window, and gives each member its location.
 pub(super) fn place_segments(
@@ -51,7 +55,6 @@ pub(super) fn place_segments(
         .map_or_else(Location::default, Block::location);
     let failures = comm.all_gather(failure_of(&block))?;
     local.memory = agree(block, failures)?;
-    local.base = local.memory.as_ref().map_or(local.base, Block::as_ptr);
     let location = comm.all_gather(location)?[0];
     if members.len() > 1 && !(location.exists() && members.iter().all(Member::is_mappable)) {
         return Err(Error::NotShareable("the system gives no shared memory"));
@@ -63,30 +66,39 @@ pub(super) fn place_segments(
     Ok(())
 }
 
-/// Maps the members of one group.
-fn map_group(members: &[Member], group: u32) -> io::Result<Group> {
-    let group = || (0..).zip(members).filter(|(_, member)| member.group == group);
+/// This process's view of a member's memory, if it has any.
+fn map_memory(member: &Member) -> io::Result<Option<Block>> {
+    member.memory.exists().then(|| Block::map(member.memory, member.extent.bytes)).transpose()
+}
+
+/// Maps the other members of this rank's group, and its own segment if rank 0 has allocated that.
+fn map_group(members: &[Member], own: usize, local: &mut Local) -> io::Result<Group> {
+    if local.flavor == Flavor::Shared && own != 0 {
+        local.memory = map_memory(&members[own])?;
+    }
+    let group = || (0..).zip(members).filter(|(_, member)| member.group == members[own].group);
     let size = group().count();
-    let map = |(rank, member): (u32, &Member)| {
-        let memory = member.memory.exists().then(|| Block::map(member.memory, member.extent.bytes));
-        let memory = memory.transpose()?.map(Arc::new);
+    let (mut neighbours, mut presences) = (Vec::with_capacity(size), Vec::with_capacity(size));
+    for (rank, member) in group().filter(|&(rank, _)| rank as usize != own) {
+        let memory = map_memory(member)?.map(Arc::new);
         let base = memory.as_ref().map_or(0, |memory| memory.as_ptr().expose_provenance());
         // SAFETY: the member made these for this window's group, and keeps its control block
         // until this rank has departed.
         let (control, presence) =
             unsafe { (Control::map(member.control, size)?, Presence::map(member.presence)?) };
-        Ok((Neighbour { rank, base, extent: member.extent, control, _memory: memory }, presence))
-    };
-    group().map(map).collect()
+        neighbours.push(Neighbour { rank, base, extent: member.extent, control, _memory: memory });
+        presences.push(presence);
+    }
+    Ok(Group { neighbours, presences })
 }
 
-/// Collective. Returns the group of `own` unless that stays alone, and whether any two ranks map
-/// each other.
+/// Collective. Returns the ranks that this one maps, and whether any two ranks map each other.
 pub(super) fn map_groups(
     comm: Comm,
+    rank: usize,
     members: &[Member],
-    own: &Member,
-) -> Result<(Option<Group>, bool)> {
+    local: &mut Local,
+) -> Result<(Group, bool)> {
     // A group maps if it has several members, and all of them can be mapped.
     let mut groups = FxHashMap::<u32, (usize, bool)>::default();
     for member in members {
@@ -95,16 +107,17 @@ pub(super) fn map_groups(
     }
     let maps = |&(size, mappable): &(usize, bool)| size > 1 && mappable;
     if !groups.values().any(maps) {
-        return Ok((None, false));
+        return Ok((Group::default(), false));
     }
-    let attempt = maps(&groups[&own.group]).then(|| map_group(members, own.group)).transpose();
+    let attempt =
+        maps(&groups[&members[rank].group]).then(|| map_group(members, rank, local)).transpose();
     let attempt =
         attempt.inspect_err(|error| event!(WARN, %error, "cannot map a neighbour's memory"));
     if !comm.all_gather(u8::from(attempt.is_ok()))?.contains(&0) {
-        Ok((attempt.ok().flatten(), true))
-    } else if own.flavor == Flavor::Shared as u8 {
+        Ok((attempt.ok().flatten().unwrap_or_default(), true))
+    } else if local.flavor == Flavor::Shared {
         Err(Error::NotShareable("a rank cannot map the memory of another"))
     } else {
-        Ok((None, false))
+        Ok((Group::default(), false))
     }
 }

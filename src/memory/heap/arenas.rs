@@ -31,7 +31,7 @@ pub struct Location {
 
 impl Location {
     pub fn exists(&self) -> bool {
-        self.arena.len != 0
+        self.arena.bytes() != 0
     }
 
     /// The location `bytes` further into the same block.
@@ -59,7 +59,7 @@ impl Drop for Arena {
             let punch = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
             // If this fails, the pages go with the process.
             _ = rustix::io::retry_on_intr(|| {
-                fs::fallocate(file, punch, start, self.backing.name.len)
+                fs::fallocate(file, punch, start, self.backing.name.bytes() as u64)
             });
         }
     }

@@ -21,11 +21,10 @@ use super::mapping::Mapping;
 pub struct Name {
     /// Of the file, or of the segment's IPC namespace. The other numbers may mean something else
     /// in the neighbour's namespaces.
-    inode: u64,
+    identity: u64,
     /// No part of the file is used twice, so a name never comes to mean other memory.
     start: u64,
-    pub len: u64,
-    device: u32,
+    len_mib: u32,
     /// Zero for a segment.
     pid: i32,
     /// The file's descriptor, or the segment's identifier.
@@ -34,14 +33,21 @@ pub struct Name {
     align_log: u32,
 }
 
+fn identity(status: fs::Stat) -> u64 {
+    status.st_ino ^ status.st_dev.rotate_left(32)
+}
+
 impl Name {
+    pub fn bytes(&self) -> usize {
+        (self.len_mib as usize) << 20
+    }
+
     fn reserve(&self) -> io::Result<Mapping> {
-        Mapping::reserve(self.len as usize, 1 << self.align_log)
+        Mapping::reserve(self.bytes(), 1 << self.align_log)
     }
 
     fn check(&self, path: &str) -> io::Result<()> {
-        let status = fs::stat(path)?;
-        let is_same = (status.st_ino, status.st_dev as u32) == (self.inode, self.device);
+        let is_same = identity(fs::stat(path)?) == self.identity;
         if is_same { Ok(()) } else { Err(io::ErrorKind::NotFound.into()) }
     }
 
@@ -86,9 +92,10 @@ pub struct Supply {
 impl Supply {
     pub const NEW: Self = Self { file: None, file_len: 0 };
 
-    /// `align` is a power of two, and both numbers are whole pages.
+    /// `align` is a power of two, and both numbers are whole mebibytes.
     pub fn make(&mut self, len: usize, align: usize) -> io::Result<(Backing, Mapping)> {
-        let name = Name { len: len as u64, align_log: align.ilog2(), ..Name::default() };
+        let name =
+            Name { len_mib: (len >> 20) as u32, align_log: align.ilog2(), ..Name::default() };
         if descriptors_are_visible() {
             self.extend_file(name)
         } else {
@@ -97,7 +104,7 @@ impl Supply {
     }
 
     fn extend_file(&mut self, name: Name) -> io::Result<(Backing, Mapping)> {
-        let (start, end) = (self.file_len, self.file_len + name.len);
+        let (start, end) = (self.file_len, self.file_len + name.bytes() as u64);
         // Passing this limit raises a signal instead of an error.
         if process::getrlimit(Resource::Fsize).current.is_some_and(|limit| end > limit) {
             return Err(io::ErrorKind::FileTooLarge.into());
@@ -109,10 +116,8 @@ impl Supply {
         self.file = Some(file);
         fs::ftruncate(file, end)?;
         self.file_len = end;
-        let status = fs::fstat(file)?;
         let name = Name {
-            inode: status.st_ino,
-            device: status.st_dev as u32,
+            identity: identity(fs::fstat(file)?),
             pid: process::getpid().as_raw_pid(),
             handle: file.as_raw_fd(),
             start,
@@ -128,7 +133,7 @@ fn make_segment(name: Name) -> io::Result<(Backing, Mapping)> {
     // SAFETY: the segment is new and as long as the mapping. Removing it takes effect once no
     // process has it attached.
     let (handle, mapping) = unsafe {
-        let id = libc::shmget(libc::IPC_PRIVATE, name.len as usize, libc::SHM_NORESERVE | 0o600);
+        let id = libc::shmget(libc::IPC_PRIVATE, name.bytes(), libc::SHM_NORESERVE | 0o600);
         if id < 0 {
             return Err(io::Error::last_os_error());
         }
@@ -136,6 +141,6 @@ fn make_segment(name: Name) -> io::Result<(Backing, Mapping)> {
         libc::shmctl(id, libc::IPC_RMID, std::ptr::null_mut());
         (id, mapping?)
     };
-    let name = Name { inode: namespace.st_ino, device: namespace.st_dev as u32, handle, ..name };
+    let name = Name { identity: identity(namespace), handle, ..name };
     Ok((Backing { name, file: None }, mapping))
 }
