@@ -9,7 +9,8 @@ const WRITTEN_BY_HAND: &str = "
     MPI_Win_create_keyval MPI_Win_free_keyval MPI_Win_create_errhandler
     MPIX_Win_create_errhandler_x MPI_Wait MPI_Waitall MPI_Waitany MPI_Waitsome MPI_Test MPI_Testall
     MPI_Testany MPI_Testsome MPI_Request_free MPI_Request_get_status MPI_Request_get_status_all
-    MPI_Request_get_status_any MPI_Request_get_status_some MPI_Start MPI_Startall MPIX_Async_start";
+    MPI_Request_get_status_any MPI_Request_get_status_some MPI_Start MPI_Startall MPIX_Async_start
+    MPI_Comm_spawn MPI_Comm_spawn_multiple MPI_Intercomm_merge";
 const WRITTEN_BY_HAND_FOR_OPEN_MPI: &str = "MPI_Type_free";
 const WRITTEN_BY_HAND_FOR_MPICH: &str = "MPI_Barrier MPI_Recv MPI_Probe MPI_Iprobe";
 /// Functions that any thread may call at any time, or that share nothing with communication.

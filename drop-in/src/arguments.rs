@@ -15,6 +15,12 @@ use crate::failure::{Failure, Outcome, class};
 pub struct Buffer(*mut u8);
 
 impl Buffer {
+    /// # Safety
+    /// The memory at `base` must be lent to the operation as the caller's would be.
+    pub unsafe fn new(base: *mut u8) -> Self {
+        Self(base)
+    }
+
     #[inline(always)]
     pub fn as_ptr(self) -> *mut u8 {
         self.0

@@ -2,14 +2,15 @@
 
 /// Defines C functions under their `MPI_` and `PMPI_` names, because Fortran bindings call either.
 ///
-/// A function marked `on win` gets the [`Window`](crate::window::Window) behind that argument in
-/// its place. Its body gives an [`Outcome`](crate::failure::Outcome), and a failure goes to the
-/// window's error handler.
+/// A function marked `on any win` gets the [`Window`](crate::window::Window) behind that argument
+/// in its place. Its body gives an [`Outcome`](crate::failure::Outcome), and a failure goes to the
+/// window's error handler. One marked `on win` does so only for the windows that Farside serves,
+/// and passes the others to the host.
 macro_rules! export {
     () => {};
     (
         $(#[$attribute:meta])*
-        fn $name:ident($($arg:ident: $type:ty),* $(,)?) on $win:ident $body:block
+        fn $name:ident($($arg:ident: $type:ty),* $(,)?) on any $win:ident $body:block
         $($rest:tt)*
     ) => {
         export! {
@@ -22,16 +23,44 @@ macro_rules! export {
     };
     (
         $(#[$attribute:meta])*
+        fn $name:ident($($arg:ident: $type:ty),* $(,)?) on $win:ident $body:block
+        $($rest:tt)*
+    ) => {
+        export! {
+            $(#[$attribute])*
+            fn $name($($arg: $type),*) on any $win {
+                unless_host_serves!($name($($arg: $type),*) on $win $body)
+            }
+            $($rest)*
+        }
+    };
+    (
+        $(#[$attribute:meta])*
         fn $name:ident($($arg:ident: $type:ty),* $(,)?) -> $result:ty $body:block
         $($rest:tt)*
     ) => {
         $(#[$attribute])*
-        export_as! {
+        export_profiled! {
             [stringify!($name), concat!("P", stringify!($name))]
             fn($($arg: $type),*) -> $result $body
         }
         export! { $($rest)* }
     };
+}
+
+/// Runs `$body`, or the host's own function if `$win` is a window that the host serves.
+macro_rules! unless_host_serves {
+    ($name:ident($($arg:ident: $type:ty),*) on $win:ident $body:block) => {{
+        #[cold]
+        #[inline(never)]
+        fn to_host($($arg: $type),*) -> $crate::failure::Outcome {
+            // SAFETY: the caller's own arguments, with the host's handle of the window.
+            $crate::host::check(unsafe {
+                call_next!(concat!("P", stringify!($name)), ($($arg: $type),*) -> ::std::ffi::c_int)
+            })
+        }
+        if let Some($win) = $win.of_host() { to_host($($arg),*) } else { $body }
+    }};
 }
 
 /// [`export!`] for calls on a window that can take as little as a few nanoseconds.
@@ -78,7 +107,9 @@ macro_rules! export_with_shortcut {
                 }
                 #[inline(never)]
                 extern "C-unwind" fn in_full($($arg: $type),*) -> c_int {
-                    serve($win, stringify!($name), #[inline(always)] move |$win| $body)
+                    serve($win, stringify!($name), #[inline(always)] move |$win| {
+                        unless_host_serves!($name($($arg: $type),*) on $win $body)
+                    })
                 }
                 if false $(|| $is_hopeless)? {
                     return in_full($($arg),*);
@@ -92,6 +123,45 @@ macro_rules! export_with_shortcut {
             }
         }
     )+};
+}
+
+/// Defines a C function under its usual name and its profiling name.
+///
+/// A profiler in a library after this one gets the calls by the usual name, and comes back by the
+/// other. The body is there twice, because a jump would be a tenth of the quickest calls.
+macro_rules! export_profiled {
+    (
+        [$symbol:expr, $profiling:expr]
+        fn($($arg:ident: $type:ty),* $(,)?) -> $result:ty $body:block
+    ) => {
+        const _: () = {
+            static PROFILER: $crate::host::profiler::Profiler = $crate::host::profiler::Profiler::new();
+
+            #[unsafe(export_name = $profiling)]
+            unsafe extern "C-unwind" fn unprofiled($($arg: $type),*) -> $result $body
+
+            #[cold]
+            #[inline(never)]
+            unsafe extern "C-unwind" fn to_profiler($($arg: $type),*) -> $result {
+                type Function = unsafe extern "C-unwind" fn($($type),*) -> $result;
+                let found = PROFILER.find(concat!($symbol, "\0"), concat!($profiling, "\0"));
+                // SAFETY: the caller's own call, and a profiler's function has the same signature.
+                unsafe {
+                    let function = ::std::mem::transmute::<*mut ::std::ffi::c_void, Option<Function>>(found);
+                    function.unwrap_or(unprofiled)($($arg),*)
+                }
+            }
+
+            #[unsafe(export_name = $symbol)]
+            unsafe extern "C-unwind" fn exported($($arg: $type),*) -> $result {
+                if PROFILER.may_exist() {
+                    // SAFETY: the caller's own call.
+                    return unsafe { to_profiler($($arg),*) };
+                }
+                $body
+            }
+        };
+    };
 }
 
 /// Defines one C function under each of several names. An error handler in C++ may throw through it.

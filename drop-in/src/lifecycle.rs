@@ -7,7 +7,8 @@ use std::sync::atomic::Ordering;
 use mpi::ffi::{self, MPI_Comm};
 
 use crate::failure::{Failure, Outcome, class, contain};
-use crate::host::{self, SUCCESS, any_rank, check, family, next, output};
+use crate::host::{self, SUCCESS, check, family, next, output};
+use crate::job::meeting::meet;
 #[cfg(not(open_mpi))]
 use crate::polling;
 use crate::runtime::{HAS_WORLD, USERS, has_world, running, start, stop};
@@ -57,7 +58,7 @@ fn join_world(needed: c_int, of_host: c_int) -> Outcome {
     let mut users = lock(&USERS);
     *users += 1;
     // A session may have started the runtime already, and on some ranks only.
-    let together = cfg!(not(sessions)) || !any_rank(running().is_some(), host::COMM_WORLD)?;
+    let together = !meet(host::COMM_WORLD, running().is_some())?;
     if running().is_none() {
         start(host::COMM_WORLD, together)?;
     }

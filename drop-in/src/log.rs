@@ -3,11 +3,11 @@
 use std::fmt;
 use std::time::Instant;
 
-use farside::Error;
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::fmt::{format::Writer, time::FormatTime};
 
-const VARIABLE: &str = "FARSIDE_LOG";
+use crate::failure::Outcome;
+use crate::settings;
 
 /// The start of a line: who writes it, and the seconds since start-up.
 struct Prefix {
@@ -22,20 +22,21 @@ impl FormatTime for Prefix {
 }
 
 /// Turns the log on if the environment asks for it. `process` names this process on each line.
-pub fn start(process: impl FnOnce() -> String) -> farside::Result<()> {
-    let value = std::env::var_os(VARIABLE).unwrap_or_default().to_string_lossy().into_owned();
-    let level = match value.trim().to_ascii_lowercase().as_str() {
-        "" | "0" | "off" | "false" | "no" => return Ok(()),
-        "error" => LevelFilter::ERROR,
-        "warn" | "warning" => LevelFilter::WARN,
-        "info" => LevelFilter::INFO,
-        "debug" | "1" | "on" | "true" | "yes" => LevelFilter::DEBUG,
-        "trace" => LevelFilter::TRACE,
-        _ => {
-            let expected = "off, error, warn, info, debug or trace".into();
-            return Err(Error::Setting { name: VARIABLE, value, expected });
-        }
-    };
+pub fn start(process: impl FnOnce() -> String) -> Outcome {
+    let level = settings::read("FARSIDE_LOG", "off, error, warn, info, debug or trace", |value| {
+        Some(match value {
+            "" | "0" | "off" | "false" | "no" => LevelFilter::OFF,
+            "error" => LevelFilter::ERROR,
+            "warn" | "warning" => LevelFilter::WARN,
+            "info" => LevelFilter::INFO,
+            "debug" | "1" | "on" | "true" | "yes" => LevelFilter::DEBUG,
+            "trace" => LevelFilter::TRACE,
+            _ => return None,
+        })
+    })?;
+    if level == LevelFilter::OFF {
+        return Ok(());
+    }
     let prefix = Prefix { process: process(), start: Instant::now() };
     let log = tracing_subscriber::fmt().with_max_level(level).with_timer(prefix);
     // After an earlier session the log is on already.

@@ -8,7 +8,7 @@ use std::ffi::{c_char, c_int};
 use mpi::ffi::{self, MPI_Comm};
 
 use crate::arguments::copy_text;
-use crate::failure::{Failure, Outcome, contain};
+use crate::failure::{Failure, Outcome, class, contain};
 use crate::host::{self, SUCCESS, next};
 use crate::runtime;
 
@@ -18,13 +18,14 @@ thread_local! {
 }
 
 impl Failure {
-    /// Keeps the cause for `MPI_Error_string` and returns the code.
-    pub fn record(self, call: &str) -> c_int {
+    /// Keeps the cause for `MPI_Error_string`. A code of the program's or the host's keeps its text.
+    pub fn record(&self, call: &str) {
         let (code, cause) = (self.code(), format!("{call}: {}", self.cause()));
         tracing::debug!(code, "{cause}");
-        // A thread that is ending has nowhere to keep it.
-        _ = CAUSES.try_with(|causes| causes.borrow_mut().insert(code, cause));
-        code
+        if class::name(code).is_some() {
+            // A thread that is ending has nowhere to keep it.
+            _ = CAUSES.try_with(|causes| causes.borrow_mut().insert(code, cause));
+        }
     }
 
     /// Gives the failure to the error handler of `comm`.
@@ -37,7 +38,8 @@ impl Failure {
         if is_fatal(comm) {
             self.abort(call);
         }
-        let code = self.record(call);
+        self.record(call);
+        let code = self.code();
         // SAFETY: `comm` is a caller's communicator.
         unsafe { ffi::PMPI_Comm_call_errhandler(comm, code) };
         code

@@ -1,8 +1,9 @@
 //! The one runtime that serves the world model and all sessions.
 
+use std::io::Write;
 use std::ptr::null_mut;
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicBool, AtomicPtr, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicI32, AtomicPtr, Ordering};
 
 use farside::Settings;
 use farside::raw::Runtime;
@@ -11,7 +12,7 @@ use mpi::ffi::{self, MPI_Comm};
 use crate::failure::{Failure, Outcome, class};
 use crate::host::{self, output};
 use crate::threads::level;
-use crate::{lock, log, polling};
+use crate::{host_windows, lock, log, polling, settings};
 
 /// Null or leaked, so that any thread can use it without a lock.
 static RUNTIME: AtomicPtr<Runtime> = AtomicPtr::new(null_mut());
@@ -19,6 +20,9 @@ static RUNTIME: AtomicPtr<Runtime> = AtomicPtr::new(null_mut());
 pub static USERS: Mutex<usize> = Mutex::new(0);
 /// From `MPI_Init` until the attributes of `MPI_COMM_SELF` are deleted.
 pub static HAS_WORLD: AtomicBool = AtomicBool::new(false);
+
+/// The rank in the communicator with which the runtime was started.
+static RANK: AtomicI32 = AtomicI32::new(0);
 
 /// Whether `MPI_COMM_WORLD` and `MPI_COMM_SELF` can be used.
 pub fn has_world() -> bool {
@@ -49,6 +53,8 @@ pub fn start(comm: MPI_Comm, together: bool) -> Outcome<&'static Runtime> {
     // SAFETY: `comm` is valid.
     let rank = output(|rank| unsafe { ffi::PMPI_Comm_rank(comm, rank) })?;
     log::start(|| format!("rank {rank}"))?;
+    RANK.store(rank, Ordering::Relaxed);
+    settings::wants_host_windows()?;
     // SAFETY: the host is thread-safe or behind the gate, and the caller holds USERS.
     let runtime = unsafe { Runtime::start(Settings::default(), together.then_some(comm)) }?;
     let runtime = Box::leak(Box::new(runtime));
@@ -64,6 +70,11 @@ pub fn start(comm: MPI_Comm, together: bool) -> Outcome<&'static Runtime> {
 pub fn stop(runtime: &Runtime) -> Outcome {
     polling::end();
     runtime.shut_down()?;
+    if let Some(summary) = host_windows::take_summary().filter(|_| settings::prints_stats()) {
+        let line = format!("farside rank {}: {summary}\n", RANK.load(Ordering::Relaxed));
+        // One write, so that the lines of several ranks do not mix. It may fail unnoticed.
+        _ = std::io::stderr().write_all(line.as_bytes());
+    }
     RUNTIME.store(null_mut(), Ordering::Release);
     Ok(())
 }

@@ -106,7 +106,9 @@ fn statistics_are_printed_at_the_end() {
 fn a_garbled_setting_stops_the_job_by_name() {
     let workshop = Workshop::new();
     let program = workshop.c("progress");
-    for variable in ["FARSIDE_LOG", "FARSIDE_POSTED_RECEIVES"] {
+    for variable in
+        ["FARSIDE_LOG", "FARSIDE_POSTED_RECEIVES", "FARSIDE_WINDOWS", "FARSIDE_START_SECONDS"]
+    {
         let outcome = preloaded(2, &program).env(variable, "banana").fails();
         outcome.says(&format!("{variable} is \"banana\""));
     }

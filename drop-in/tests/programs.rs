@@ -3,10 +3,8 @@
 
 mod support;
 
-use std::process::Command;
-
 use support::{
-    Workshop, is_soaking, passes, passes_with_both_kinds_of_peer, preloaded, source, tool,
+    Workshop, is_soaking, passes, passes_with_both_kinds_of_peer, preloaded, python, source,
 };
 
 #[test]
@@ -108,10 +106,6 @@ fn fortran_works_through_each_binding() {
 #[test]
 fn python_works_through_mpi4py() {
     let _workshop = Workshop::new();
-    let python = tool("PYTHON", "python3");
-    let has_mpi4py = Command::new(&python).args(["-c", "import mpi4py"]).output();
-    if std::env::var_os("PYTHON").is_none() && !has_mpi4py.is_ok_and(|ran| ran.status.success()) {
-        return eprintln!("skipped: python3 has no mpi4py; scripts/test installs it");
-    }
+    let Some(python) = python() else { return };
     passes(2, python, &[source("windows.py").to_str().unwrap()]);
 }

@@ -5,7 +5,6 @@ use std::ffi::{c_int, c_void};
 use mpi::ffi::{MPI_Aint, MPI_Win, MPI_Win_delete_attr_function};
 
 use crate::arguments::Out;
-use crate::host::next;
 use crate::window::attributes::{self, Attribute, Language};
 use crate::window::serve;
 
@@ -67,6 +66,8 @@ export_as! {
             }
         });
         // SAFETY: the caller's own arguments, and every key is one that the host knows.
-        unsafe { next::MPII_Keyval_set_proxy(key, copy, proxy as _) }
+        unsafe {
+            call_next!("MPII_Keyval_set_proxy", (key: c_int, copy: *const c_void, proxy: Proxy) -> ())
+        }
     }
 }

@@ -35,15 +35,19 @@ impl Deleter {
 /// Defines a subroutine under the names that Fortran compilers give it, and the one that `mpi_f08`
 /// calls. Its body gives the error code, which becomes the last argument.
 macro_rules! subroutine {
-    ($lower:literal $upper:literal fn($($arg:ident: $type:ty),+) $body:block) => {
-        export_as! {
-            [
-                concat!("mpi_", $lower), concat!("pmpi_", $lower),
-                concat!("mpi_", $lower, "_"), concat!("pmpi_", $lower, "_"),
-                concat!("mpi_", $lower, "__"), concat!("pmpi_", $lower, "__"),
-                concat!("MPI_", $upper), concat!("PMPI_", $upper), concat!("ompi_", $lower, "_f")
-            ]
-            fn($($arg: $type,)+ error: Option<&mut c_int>) -> () {
+    ($lower:literal $upper:literal fn $arguments:tt $body:block) => {
+        subroutine!(@as [concat!("mpi_", $lower), concat!("pmpi_", $lower)] $arguments $body);
+        subroutine!(@as [concat!("mpi_", $lower, "_"), concat!("pmpi_", $lower, "_")] $arguments $body);
+        subroutine!(@as [concat!("mpi_", $lower, "__"), concat!("pmpi_", $lower, "__")] $arguments $body);
+        subroutine!(@as [concat!("MPI_", $upper), concat!("PMPI_", $upper)] $arguments $body);
+        subroutine!(@with export_as [concat!("ompi_", $lower, "_f")] $arguments $body);
+    };
+    (@as $($rest:tt)+) => {
+        subroutine!(@with export_profiled $($rest)+);
+    };
+    (@with $export:ident $names:tt ($($arg:ident: $type:ty),+) $body:block) => {
+        $export! {
+            $names fn($($arg: $type,)+ error: Option<&mut c_int>) -> () {
                 let code = $body;
                 if let Some(error) = error {
                     *error = code;

@@ -13,7 +13,10 @@ pub fn require_match() {
     let ((ours, _), (other, marker)) =
         if cfg!(open_mpi) { (OPEN_MPI, MPICH) } else { (MPICH, OPEN_MPI) };
     // An interpreter loads its MPI privately, where a plain symbol look-up does not reach.
-    if let Some(library) = loaded_libraries().iter().find(|library| defines(library, marker)) {
+    let is_other = |library: &&CString| {
+        library.to_string_lossy().contains("libmpi") && defines(library, marker)
+    };
+    if let Some(library) = loaded_libraries().iter().find(is_other) {
         super::give_up(&format!(
             "libfarside_mpi.so was built for {ours}, but this program uses {other} \
              through {}. Build it again with MPICC set to that library's mpicc.",
@@ -36,7 +39,8 @@ pub fn is_version_of_build() -> bool {
     super::until_zero(&text).contains(&*release)
 }
 
-fn loaded_libraries() -> Vec<CString> {
+/// The paths of all the libraries in this process.
+pub fn loaded_libraries() -> Vec<CString> {
     unsafe extern "C" fn add(info: *mut libc::dl_phdr_info, _: usize, paths: *mut c_void) -> c_int {
         // SAFETY: the loader passes a valid record, and `paths` as it was given below.
         unsafe { (*paths.cast::<Vec<CString>>()).push(CStr::from_ptr((*info).dlpi_name).into()) };
@@ -45,7 +49,6 @@ fn loaded_libraries() -> Vec<CString> {
     let mut paths = Vec::<CString>::new();
     // SAFETY: `add` takes the vector, which outlives the call.
     unsafe { libc::dl_iterate_phdr(Some(add), (&raw mut paths).cast()) };
-    paths.retain(|path| path.to_string_lossy().contains("libmpi"));
     paths
 }
 

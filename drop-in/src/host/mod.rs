@@ -3,6 +3,7 @@
 pub mod family;
 pub mod info;
 pub mod next;
+pub mod profiler;
 
 use std::ffi::{CStr, c_int};
 
@@ -111,13 +112,13 @@ pub fn output<T: Zero>(call: impl FnOnce(*mut T) -> c_int) -> Outcome<T> {
     check(call(&raw mut value)).map(|()| value)
 }
 
-/// Whether a condition holds on any rank of `comm`, given whether it does `here`. Collective.
-pub fn any_rank(here: bool, comm: ffi::MPI_Comm) -> Outcome<bool> {
-    let (here, mut anywhere) = (u8::from(here), 0u8);
+/// The bits that are set on any rank of `comm`, given those that are set `here`. Collective.
+pub fn union_over_ranks(here: u8, comm: ffi::MPI_Comm) -> Outcome<u8> {
+    let mut anywhere = 0u8;
     let (from, into) = ((&raw const here).cast(), (&raw mut anywhere).cast());
     // SAFETY: one byte is read and one written.
     check(unsafe { ffi::PMPI_Allreduce(from, into, 1, BYTE, ffi::RSMPI_BOR, comm) })?;
-    Ok(anywhere != 0)
+    Ok(anywhere)
 }
 
 /// Ends a process in which the host cannot be called, with a message.

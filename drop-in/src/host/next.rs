@@ -1,7 +1,6 @@
 //! The host's own versions of the functions that this library wraps.
-#![allow(clippy::unused_unit, reason = "the list gives every function a result")]
 
-use std::ffi::{CStr, c_char, c_int, c_void};
+use std::ffi::{c_char, c_int, c_void};
 
 use mpi::ffi::*;
 
@@ -21,13 +20,12 @@ macro_rules! host_functions {
 
 /// The next definition of `name`, which ends with a zero.
 pub fn find(name: &str) -> *mut c_void {
-    let name = CStr::from_bytes_with_nul(name.as_bytes()).expect("the name ends with a zero");
-    // SAFETY: `name` is a C string.
-    let address = unsafe { libc::dlsym(libc::RTLD_NEXT, name.as_ptr()) };
+    let address = super::profiler::look_up(name);
     if address.is_null() {
         super::give_up(&format!(
-            "no library after libfarside_mpi.so defines {name:?}: build it with the \
-             program's MPI, and link it ahead of that"
+            "no library after libfarside_mpi.so defines {}: build it with the \
+             program's MPI, and link it ahead of that",
+            name.trim_end_matches('\0')
         ));
     }
     address
@@ -35,6 +33,7 @@ pub fn find(name: &str) -> *mut c_void {
 
 type Requests = *mut MPI_Request;
 type Statuses = *mut MPI_Status;
+type Text = *const c_char;
 type Int = *mut c_int;
 
 host_functions! {
@@ -52,6 +51,15 @@ host_functions! {
 
     #[cfg(open_mpi)]
     fn PMPI_Type_free(datatype: *mut MPI_Datatype) -> c_int;
+    fn PMPI_Comm_spawn(
+        program: Text, arguments: *const Text, count: c_int, info: MPI_Info, root: c_int,
+        comm: MPI_Comm, children: *mut MPI_Comm, codes: Int,
+    ) -> c_int;
+    fn PMPI_Comm_spawn_multiple(
+        len: c_int, programs: *const Text, arguments: *const *const Text, counts: *const c_int,
+        infos: *const MPI_Info, root: c_int, comm: MPI_Comm, children: *mut MPI_Comm, codes: Int,
+    ) -> c_int;
+    fn PMPI_Intercomm_merge(inter: MPI_Comm, is_high: c_int, merged: *mut MPI_Comm) -> c_int;
     fn PMPI_Group_free(group: *mut MPI_Group) -> c_int;
     fn PMPI_Error_string(code: c_int, text: *mut c_char, len: Int) -> c_int;
     fn PMPI_Errhandler_free(handler: *mut MPI_Errhandler) -> c_int;
@@ -67,9 +75,10 @@ host_functions! {
         copy: MPI_Win_copy_attr_function, delete: MPI_Win_delete_attr_function, key: Int,
         state: *mut c_void,
     ) -> c_int;
+    fn PMPI_Win_free(win: *mut MPI_Win) -> c_int;
+    fn PMPI_Win_set_errhandler(win: MPI_Win, handler: MPI_Errhandler) -> c_int;
+    fn PMPI_Win_get_attr(win: MPI_Win, key: c_int, value: *mut Int, flag: Int) -> c_int;
     fn PMPI_Win_free_keyval(key: Int) -> c_int;
-    #[cfg(not(open_mpi))]
-    fn MPII_Keyval_set_proxy(key: c_int, copy: *const c_void, delete: *const c_void) -> ();
 
     fn PMPI_Start(request: Requests) -> c_int;
     fn PMPI_Startall(count: c_int, requests: Requests) -> c_int;

@@ -2,24 +2,32 @@
 
 use std::ffi::c_int;
 
+use farside::Op;
 #[cfg(large_counts)]
 use mpi::ffi::MPI_Count;
 use mpi::ffi::{MPI_Aint, MPI_Datatype, MPI_Op, MPI_Request, MPI_Win};
 
 use super::atomics::{accumulate, compare_and_swap, fetch_and_op, get_accumulate};
+use super::op::op_of;
 use super::sides::{Local, Remote};
+use super::staging::{Use, with_cpu_buffers};
 use super::transfers::{get, put};
 use super::words::Shortcut;
 use crate::arguments::{Buffer, Out};
 use crate::{host, requests};
 
+fn use_of_operand(op: MPI_Op) -> Use {
+    if matches!(op_of(op), Ok(Op::NoOp)) { Use::Ignore } else { Use::Read }
+}
+
 /// Defines a call and its form with a request. Each `$local` names the three arguments of a
 /// buffer. `$operation` names both the function that does it in full and the [`Shortcut`].
+/// `$uses` says what it does with each buffer.
 macro_rules! operation {
     (
         $plain:ident, $with_request:ident, $count:ty =>
         $operation:ident($([$local:ident $local_count:ident $local_type:ident]),+ $(; $op:ident)?)
-        $(unless $is_hopeless:expr)?
+        $uses:expr $(, unless $is_hopeless:expr)?
     ) => {
         export_with_shortcut! {
             fn $plain(
@@ -29,7 +37,9 @@ macro_rules! operation {
             ) on win {
                 $(let $local = Local::new($local, $local_count, $local_type);)+
                 let target = Remote::new(rank, displacement, count, datatype);
-                $operation(win.engine(), $($local,)+ target $(, $op)?)
+                with_cpu_buffers(win.engine(), rank, [$($local),+], || $uses, #[inline(always)] |[$($local),+]| {
+                    $operation(win.engine(), $($local,)+ target $(, $op)?)
+                })
             } shortcut |engine, routes| {
                 $(let $local = Local::new($local, $local_count, $local_type);)+
                 let target = Remote::new(rank, displacement, count, datatype);
@@ -46,7 +56,9 @@ macro_rules! operation {
                 request.set(host::REQUEST_NULL)?;
                 $(let $local = Local::new($local, $local_count, $local_type);)+
                 let target = Remote::new(rank, displacement, count, datatype);
-                $operation(win.engine(), $($local,)+ target $(, $op)?)?;
+                with_cpu_buffers(win.engine(), rank, [$($local),+], || $uses, #[inline(always)] |[$($local),+]| {
+                    $operation(win.engine(), $($local,)+ target $(, $op)?)
+                })?;
                 request.set(requests::for_operation(win, rank)?)
             }
         }
@@ -63,18 +75,21 @@ macro_rules! for_each_count {
 }
 
 for_each_count! {
-    MPI_Put MPI_Rput, MPI_Put_c MPI_Rput_c => put([from from_count from_type]) unless from_count > 1
+    MPI_Put MPI_Rput, MPI_Put_c MPI_Rput_c =>
+    put([from from_count from_type]) [Use::Read], unless from_count > 1
 }
 for_each_count! {
-    MPI_Get MPI_Rget, MPI_Get_c MPI_Rget_c => get([into into_count into_type]) unless into_count > 1
+    MPI_Get MPI_Rget, MPI_Get_c MPI_Rget_c =>
+    get([into into_count into_type]) [Use::Write], unless into_count > 1
 }
 for_each_count! {
     MPI_Accumulate MPI_Raccumulate, MPI_Accumulate_c MPI_Raccumulate_c =>
-    accumulate([operand operand_count operand_type]; op)
+    accumulate([operand operand_count operand_type]; op) [use_of_operand(op)]
 }
 for_each_count! {
     MPI_Get_accumulate MPI_Rget_accumulate, MPI_Get_accumulate_c MPI_Rget_accumulate_c =>
     get_accumulate([operand operand_count operand_type], [old old_count old_type]; op)
+    [use_of_operand(op), Use::Write]
 }
 
 export_with_shortcut! {
@@ -82,7 +97,12 @@ export_with_shortcut! {
         operand: Buffer, old: Buffer, datatype: MPI_Datatype, rank: c_int, displacement: MPI_Aint,
         op: MPI_Op, win: MPI_Win,
     ) on win {
-        fetch_and_op(win.engine(), [operand, old], Remote::new(rank, displacement, 1, datatype), op)
+        let buffers = [operand, old].map(|base| Local::new(base, 1, datatype));
+        let target = Remote::new(rank, displacement, 1, datatype);
+        let uses = || [use_of_operand(op), Use::Write];
+        with_cpu_buffers(win.engine(), rank, buffers, uses, |buffers| {
+            fetch_and_op(win.engine(), buffers.map(|buffer| buffer.base), target, op)
+        })
     } shortcut |engine, routes| {
         let target = Remote::new(rank, displacement, 1, datatype);
         Shortcut { engine, routes, target }.fetch_and_op([operand, old], op) == Some(true)
@@ -93,7 +113,11 @@ export_with_shortcut! {
         displacement: MPI_Aint, win: MPI_Win,
     ) on win {
         let target = Remote::new(rank, displacement, 1, datatype);
-        compare_and_swap(win.engine(), [new, expected, old], target)
+        let buffers = [new, expected, old].map(|base| Local::new(base, 1, datatype));
+        let uses = || [Use::Read, Use::Read, Use::Write];
+        with_cpu_buffers(win.engine(), rank, buffers, uses, |buffers| {
+            compare_and_swap(win.engine(), buffers.map(|buffer| buffer.base), target)
+        })
     } shortcut |engine, routes| {
         let target = Remote::new(rank, displacement, 1, datatype);
         Shortcut { engine, routes, target }.compare_and_swap([new, expected, old]) == Some(true)

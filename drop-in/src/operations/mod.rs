@@ -15,5 +15,6 @@ mod calls;
 mod notifications;
 mod op;
 mod sides;
+mod staging;
 mod transfers;
 mod words;

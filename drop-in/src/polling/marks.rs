@@ -10,7 +10,7 @@ use mpi::ffi::{self, MPI_Comm};
 
 use super::{needed, unhooked};
 use crate::failure::Outcome;
-use crate::host::{self, any_rank, check, output};
+use crate::host::{self, check, output, union_over_ranks};
 use crate::lock;
 
 /// The key of the attribute that marks a communicator, and its duplicates.
@@ -39,7 +39,10 @@ pub fn mark(comm: MPI_Comm) -> Outcome {
 
 /// Collective: marks the communicator of a new window, once one of its ranks serves by messages.
 pub fn window_created(comm: MPI_Comm) -> Outcome {
-    if unhooked().is_some() && !is_marked(comm) && any_rank(needed().is_some(), comm)? {
+    if unhooked().is_some()
+        && !is_marked(comm)
+        && union_over_ranks(needed().is_some().into(), comm)? != 0
+    {
         mark(comm)?;
     }
     Ok(())

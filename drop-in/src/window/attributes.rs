@@ -101,10 +101,17 @@ pub struct Predefined {
     size: MPI_Aint,
     unit: c_int,
     flavor: c_int,
+    model: c_int,
 }
 
 impl Predefined {
-    pub fn new(base: *mut u8, size: MPI_Aint, unit: MPI_Aint, flavor: Flavor) -> Self {
+    pub fn new(
+        base: *mut u8,
+        size: MPI_Aint,
+        unit: MPI_Aint,
+        flavor: Flavor,
+        model: c_int,
+    ) -> Self {
         let flavor = match flavor {
             Flavor::Existing => host::WIN_FLAVOR_CREATE,
             Flavor::Allocated => host::WIN_FLAVOR_ALLOCATE,
@@ -112,7 +119,7 @@ impl Predefined {
             Flavor::Dynamic => host::WIN_FLAVOR_DYNAMIC,
         };
         let unit = unit.try_into().unwrap_or(host::UNDEFINED);
-        Self { base: base.expose_provenance() as MPI_Aint, size, unit, flavor }
+        Self { base: base.expose_provenance() as MPI_Aint, size, unit, flavor, model }
     }
 
     fn get(&self, key: c_int, language: Language) -> Option<MPI_Aint> {
@@ -122,7 +129,7 @@ impl Predefined {
             (host::WIN_SIZE, (address(&self.size), self.size)),
             (host::WIN_DISP_UNIT, integer(&self.unit)),
             (host::WIN_CREATE_FLAVOR, integer(&self.flavor)),
-            (host::WIN_MODEL, integer(&host::WIN_UNIFIED)),
+            (host::WIN_MODEL, integer(&self.model)),
         ];
         let is_fortran = language == Language::Fortran;
         // MPICH's Fortran names for these keys are one higher.
@@ -181,8 +188,7 @@ impl Window {
             }
         };
         if code != SUCCESS {
-            let cause =
-                format!("{}: the delete callback of key {key} failed", self.engine().name());
+            let cause = format!("{}: the delete callback of key {key} failed", self.name());
             return Err(Failure::new(code, cause));
         }
         lock(&self.state).attributes.retain(|other| !Arc::ptr_eq(other, attribute));
@@ -215,15 +221,15 @@ export! {
         })
     }
 
-    fn MPI_Win_set_attr(win: MPI_Win, key: c_int, value: *mut c_void) on win {
+    fn MPI_Win_set_attr(win: MPI_Win, key: c_int, value: *mut c_void) on any win {
         win.set_attribute(key, value.expose_provenance() as MPI_Aint, Language::C)
     }
 
-    fn MPI_Win_get_attr(win: MPI_Win, key: c_int, value: Out<MPI_Aint>, flag: Out<c_int>) on win {
+    fn MPI_Win_get_attr(win: MPI_Win, key: c_int, value: Out<MPI_Aint>, flag: Out<c_int>) on any win {
         win.get_attribute(key, value, flag, Language::C)
     }
 
-    fn MPI_Win_delete_attr(win: MPI_Win, key: c_int) on win {
+    fn MPI_Win_delete_attr(win: MPI_Win, key: c_int) on any win {
         win.attribute(key)?.map_or(Ok(()), |attribute| win.delete(&attribute))
     }
 }

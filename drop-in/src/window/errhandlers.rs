@@ -91,12 +91,17 @@ impl Window {
     #[cold]
     #[inline(never)]
     pub fn raise(&self, failure: Failure, call: &str) -> c_int {
+        failure.record(call);
+        self.call_handler(failure, call)
+    }
+
+    fn call_handler(&self, failure: Failure, call: &str) -> c_int {
         let handler = lock(&self.state).errhandler.clone();
         let action = handler.as_ref().map_or(Action::Abort, |handler| handler.action);
         if let Action::Abort = action {
             failure.abort(call);
         }
-        let code = failure.record(call);
+        let code = failure.code();
         let (mut win, mut argument) = (self.handle, code);
         // SAFETY: the program registered the function with this signature.
         unsafe {
@@ -141,22 +146,22 @@ export! {
         })
     }
 
-    fn MPI_Win_set_errhandler(win: MPI_Win, handle: MPI_Errhandler) on win {
+    fn MPI_Win_set_errhandler(win: MPI_Win, handle: MPI_Errhandler) on any win {
         let handler = find(handle)?;
         // The old one is dropped after the lock, because it may run a destructor.
         let _old = lock(&win.state).errhandler.replace(handler);
         Ok(())
     }
 
-    fn MPI_Win_get_errhandler(win: MPI_Win, handle: Out<MPI_Errhandler>) on win {
+    fn MPI_Win_get_errhandler(win: MPI_Win, handle: Out<MPI_Errhandler>) on any win {
         handle.checked()?;
         let handler = lock(&win.state).errhandler.clone();
         handle.set(lend(handler.map_or_else(|| find(host::ERRORS_ARE_FATAL), Ok)?))
     }
 
-    fn MPI_Win_call_errhandler(win: MPI_Win, code: c_int) on win {
-        let cause = format!("{}: {}", win.engine().name(), host::describe(code));
-        win.raise(Failure::new(code, cause), "MPI_Win_call_errhandler");
+    fn MPI_Win_call_errhandler(win: MPI_Win, code: c_int) on any win {
+        let cause = format!("{}: {}", win.name(), host::describe(code));
+        win.call_handler(Failure::new(code, cause), "MPI_Win_call_errhandler");
         Ok(())
     }
 

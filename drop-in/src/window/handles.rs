@@ -1,22 +1,25 @@
 //! Window handles: each names a slot of one table, so finding a window is one load.
 
 use std::ffi::c_int;
-use std::ptr::null_mut;
+use std::ptr::{from_ref, null_mut};
 use std::sync::atomic::{AtomicPtr, Ordering};
 use std::sync::{Arc, Mutex};
 
+use farside::raw;
 use mpi::ffi::MPI_Win;
 
 use super::Window;
 use crate::failure::{Failure, Outcome, class};
 use crate::host::Handle;
-use crate::lock;
+use crate::{gpu, lock};
 
 /// The most windows that a process can have at once. Unused slots cost no memory.
 const LIMIT: usize = 1 << 20;
 
 /// Null, or a reference from `Arc::into_raw`.
 static SLOTS: [AtomicPtr<Window>; LIMIT] = [const { AtomicPtr::new(null_mut()) }; LIMIT];
+/// The engine's window in each slot, or null if its operations must not take a shortcut.
+static ENGINES: [AtomicPtr<raw::Window>; LIMIT] = [const { AtomicPtr::new(null_mut()) }; LIMIT];
 static VACANT: Mutex<Vacant> = Mutex::new(Vacant { freed: Vec::new(), first_unused: 0 });
 
 struct Vacant {
@@ -24,8 +27,8 @@ struct Vacant {
     first_unused: usize,
 }
 
-/// The handle of slot 0, and the logarithm of the step to the next. No handle of the host can be
-/// equal: in Open MPI ours are the slots' addresses, and in MPICH what its own windows would have.
+/// The handle of slot 0, and the logarithm of the step to the next. In Open MPI ours are the slots'
+/// addresses, and in MPICH what its own windows would have.
 #[inline(always)]
 fn numbering() -> (usize, u32) {
     if cfg!(open_mpi) {
@@ -52,6 +55,13 @@ fn slot_of(handle: MPI_Win) -> usize {
 pub fn get(handle: MPI_Win) -> Option<&'static Window> {
     // SAFETY: the slot holds a reference.
     unsafe { SLOTS.get(slot_of(handle))?.load(Ordering::Acquire).as_ref() }
+}
+
+/// The engine's window behind a caller's handle, if its operations may take shortcuts.
+#[inline(always)]
+pub fn engine_of(handle: MPI_Win) -> Option<&'static raw::Window> {
+    // SAFETY: it lies in the window to which the slot holds a reference.
+    unsafe { ENGINES.get(slot_of(handle))?.load(Ordering::Acquire).as_ref() }
 }
 
 /// Another reference to the window behind a live handle.
@@ -82,12 +92,16 @@ pub fn reserve() -> Outcome<MPI_Win> {
 }
 
 pub fn publish(window: Window) {
-    let slot = &SLOTS[slot_of(window.handle)];
-    slot.store(Arc::into_raw(Arc::new(window)).cast_mut(), Ordering::Release);
+    let (slot, window) = (slot_of(window.handle), Arc::new(window));
+    if window.of_host().is_none() && !gpu::has_cuda() {
+        ENGINES[slot].store(from_ref(window.engine()).cast_mut(), Ordering::Release);
+    }
+    SLOTS[slot].store(Arc::into_raw(window).cast_mut(), Ordering::Release);
 }
 
 /// Frees a reserved handle, and returns the table's reference if a window was published under it.
 pub fn release(handle: MPI_Win) -> Option<Arc<Window>> {
+    ENGINES[slot_of(handle)].store(null_mut(), Ordering::Release);
     let window = SLOTS[slot_of(handle)].swap(null_mut(), Ordering::AcqRel);
     lock(&VACANT).freed.push(slot_of(handle));
     // SAFETY: the slot held this reference.

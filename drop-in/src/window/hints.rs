@@ -15,64 +15,81 @@ use crate::lock;
 
 const NONCONTIGUOUS: &CStr = c"alloc_shared_noncontig";
 
-/// The standard's hints and their defaults.
-const DEFAULTS: [(&CStr, &str); 9] = [
-    (c"no_locks", "false"),
-    (c"accumulate_ordering", "rar,raw,war,waw"),
-    (c"accumulate_ops", "same_op_no_op"),
-    (c"mpi_accumulate_granularity", "0"),
-    (c"same_size", "false"),
-    (c"same_disp_unit", "false"),
-    (c"mpi_memory_alloc_kinds", "mpi,system"),
-    (NONCONTIGUOUS, "false"),
-    (info::ALIGNMENT, "0"),
+/// A hint of the standard's, its default, and which other values Farside takes.
+type Hint = (&'static CStr, &'static str, fn(&str) -> bool);
+
+const HINTS: [Hint; 9] = [
+    (c"no_locks", "false", is_boolean),
+    (c"accumulate_ordering", "rar,raw,war,waw", is_ordering),
+    (c"accumulate_ops", "same_op_no_op", |value| matches!(value, "same_op" | "same_op_no_op")),
+    (c"mpi_accumulate_granularity", "0", |value| value.parse::<usize>().is_ok()),
+    (c"same_size", "false", is_boolean),
+    (c"same_disp_unit", "false", is_boolean),
+    (c"mpi_memory_alloc_kinds", "mpi,system", |_| false),
+    (NONCONTIGUOUS, "false", is_boolean),
+    // Only `Hints::read_alignment` sets this one.
+    (info::ALIGNMENT, "0", |_| false),
 ];
+
+fn is_boolean(value: &str) -> bool {
+    matches!(value, "true" | "false")
+}
+
+fn is_ordering(value: &str) -> bool {
+    value == "none" || value.split(',').all(|it| matches!(it.trim(), "rar" | "raw" | "war" | "waw"))
+}
 
 /// Tells a program that Farside serves the window.
 const VERSION: (&CStr, &str) = (c"farside_version", env!("CARGO_PKG_VERSION"));
 
-/// The hints that the program has given.
+/// The hints that the program has given and Farside has taken.
 #[derive(Clone, Default)]
-pub struct Hints(Vec<(&'static CStr, String)>);
+pub struct Hints {
+    given: Vec<(&'static CStr, String)>,
+    /// Whether the segments of a shared window follow each other without gaps. Fixed at creation.
+    pub is_contiguous: bool,
+}
 
 impl Hints {
     pub fn read(info: MPI_Info) -> Outcome<Self> {
-        let mut given = Vec::new();
-        for (key, _) in DEFAULTS {
-            let value = info::get(info, key)?.filter(|value| !value.is_empty());
-            given.extend(value.map(|value| (key, value)));
+        let mut hints = Self::default();
+        for (key, _, is_valid) in HINTS {
+            let value = info::get(info, key)?.map(|value| value.to_ascii_lowercase());
+            hints.given.extend(value.filter(|value| is_valid(value)).map(|value| (key, value)));
         }
-        Ok(Self(given))
+        hints.is_contiguous = hints.get(NONCONTIGUOUS) != Some("true");
+        Ok(hints)
+    }
+
+    /// Reads the alignment for a window that allocates its memory, and keeps it if it was given.
+    pub fn read_alignment(&mut self, info: MPI_Info) -> Outcome<usize> {
+        self.given.extend(info::get(info, info::ALIGNMENT)?.map(|value| (info::ALIGNMENT, value)));
+        info::alignment(info)
     }
 
     fn get(&self, key: &CStr) -> Option<&str> {
-        self.0.iter().find(|(given, _)| *given == key).map(|(_, value)| value.as_str())
-    }
-
-    /// Whether the segments of a shared window must follow each other without gaps.
-    pub fn is_contiguous(&self) -> bool {
-        !self.get(NONCONTIGUOUS).is_some_and(|value| value.eq_ignore_ascii_case("true"))
+        self.given.iter().find(|(given, _)| *given == key).map(|(_, value)| value.as_str())
     }
 
     /// The address that the program is told. An empty segment has one only as a place in a row.
     pub fn base_of(&self, segment: Segment) -> *mut u8 {
-        if segment.bytes > 0 || self.is_contiguous() { segment.base } else { std::ptr::null_mut() }
+        if segment.bytes > 0 || self.is_contiguous { segment.base } else { std::ptr::null_mut() }
     }
 }
 
 export! {
     fn MPI_Win_set_info(win: MPI_Win, info: MPI_Info) on win {
         let newer = Hints::read(info)?;
-        let Hints(given) = &mut lock(&win.state).hints;
+        let given = &mut lock(&win.state).hints.given;
         given.retain(|(key, _)| newer.get(key).is_none());
-        given.extend(newer.0);
+        given.extend(newer.given);
         Ok(())
     }
 
     fn MPI_Win_get_info(win: MPI_Win, used: Out<MPI_Info>) on win {
         used.checked()?;
         let hints = lock(&win.state).hints.clone();
-        let entries = DEFAULTS.map(|(key, default)| (key, hints.get(key).unwrap_or(default)));
+        let entries = HINTS.map(|(key, default, _)| (key, hints.get(key).unwrap_or(default)));
         used.set(info::extended(host::INFO_NULL, entries.into_iter().chain([VERSION]))?)
     }
 }

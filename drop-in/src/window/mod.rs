@@ -17,14 +17,25 @@ use mpi::ffi::{MPI_Group, MPI_Win};
 
 use self::attributes::{Attributes, Predefined};
 use self::errhandlers::Errhandler;
+pub use self::handles::engine_of;
 use self::hints::Hints;
 use crate::failure::{Failure, Outcome, class, contain};
 use crate::host::{self, SUCCESS};
 
+/// Who does a window's operations and synchronisation.
+///
+/// The handle, attributes, name and error handler are this library's in both cases, so the
+/// program never sees a handle of the host's. A window of the host's returns its errors to us.
+#[allow(clippy::large_enum_variant, reason = "a box would add a load to every call")]
+pub enum Server {
+    /// Taken by `close`, after which only `while_open` may be used.
+    Farside(ManuallyDrop<raw::Window>),
+    Host(MPI_Win),
+}
+
 #[repr(C)]
 pub struct Window {
-    /// Taken by `close`, after which only `while_open` may be used.
-    engine: UnsafeCell<ManuallyDrop<raw::Window>>,
+    server: UnsafeCell<Server>,
     /// Requests outlive their window. They read this while they use the engine's.
     is_open: RwLock<bool>,
     handle: MPI_Win,
@@ -45,21 +56,21 @@ struct State {
     errhandler: Option<Arc<Errhandler>>,
 }
 
-// SAFETY: the host's handles work on any thread, and `engine` changes only in `close`.
+// SAFETY: the host's handles work on any thread, and `server` changes only in `close`.
 unsafe impl Send for Window {}
 // SAFETY: as for `Send`.
 unsafe impl Sync for Window {}
 
 impl Window {
     pub fn new(
-        engine: raw::Window,
+        server: Server,
         handle: MPI_Win,
         group: MPI_Group,
         predefined: Predefined,
         hints: Hints,
     ) -> Self {
         Self {
-            engine: UnsafeCell::new(ManuallyDrop::new(engine)),
+            server: UnsafeCell::new(server),
             is_open: RwLock::new(true),
             handle,
             group,
@@ -69,11 +80,29 @@ impl Window {
         }
     }
 
-    /// The engine's window, for a call that was given this window's handle.
+    /// For a call that was given this window's handle.
+    #[inline(always)]
+    fn server(&self) -> &Server {
+        // SAFETY: MPI forbids such a call during and after MPI_Win_free.
+        unsafe { &*self.server.get() }
+    }
+
+    /// The host's handle, if the host serves the window.
+    #[inline(always)]
+    pub fn of_host(&self) -> Option<MPI_Win> {
+        if let Server::Host(handle) = self.server() { Some(*handle) } else { None }
+    }
+
+    /// The engine's window, which the caller knows to exist.
     #[inline(always)]
     pub fn engine(&self) -> &raw::Window {
-        // SAFETY: MPI forbids such a call during and after MPI_Win_free.
-        unsafe { &*self.engine.get() }
+        let Server::Farside(engine) = self.server() else { unreachable!("the host serves it") };
+        engine
+    }
+
+    /// What messages call the window.
+    fn name(&self) -> String {
+        if self.of_host().is_none() { self.engine().name() } else { "a window of the host".into() }
     }
 
     /// Runs `body` on the engine's window, unless that has been freed.
@@ -92,7 +121,12 @@ impl Window {
         let mut is_open = self.is_open.write().unwrap_or_else(PoisonError::into_inner);
         assert!(std::mem::replace(&mut *is_open, false), "two threads freed one window");
         // SAFETY: it was there, and `is_open` now keeps everyone away.
-        unsafe { ManuallyDrop::take(&mut *self.engine.get()) }
+        unsafe {
+            let Server::Farside(engine) = &mut *self.server.get() else {
+                unreachable!("the host serves it")
+            };
+            ManuallyDrop::take(engine)
+        }
     }
 }
 
@@ -107,12 +141,6 @@ pub fn serve(handle: MPI_Win, call: &'static str, body: impl FnOnce(&Window) -> 
         Ok(()) => SUCCESS,
         Err(failure) => window.raise(failure, call),
     }
-}
-
-/// The engine's window behind a caller's handle.
-#[inline(always)]
-pub fn engine_of(handle: MPI_Win) -> Option<&'static raw::Window> {
-    handles::get(handle).map(Window::engine)
 }
 
 #[cold]

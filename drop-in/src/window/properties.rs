@@ -8,7 +8,7 @@ use mpi::ffi::{self, MPI_Aint, MPI_Group, MPI_Win};
 use super::{Window, serve};
 use crate::arguments::{Out, Text, copy_text};
 use crate::failure::{Failure, Outcome, class};
-use crate::host::{self, check};
+use crate::host::{self, check, output};
 use crate::lock;
 use crate::reporting::serve_without_window;
 
@@ -44,10 +44,10 @@ impl Window {
 }
 
 export! {
-    fn MPI_Win_set_name(win: MPI_Win, name: Text) on win {
+    fn MPI_Win_set_name(win: MPI_Win, name: Text) on any win {
         let name = name.bytes()?;
         let name = name[..name.len().min(NAME_CAPACITY - 1)].trim_ascii_end();
-        if !name.is_empty() {
+        if !name.is_empty() && win.of_host().is_none() {
             win.engine().set_name(&String::from_utf8_lossy(name));
         }
         lock(&win.state).name = name.to_vec();
@@ -66,11 +66,13 @@ export! {
         serve(win, CALL, |window| give(&lock(&window.state).name))
     }
 
-    fn MPI_Win_get_group(win: MPI_Win, group: Out<MPI_Group>) on win {
+    fn MPI_Win_get_group(win: MPI_Win, group: Out<MPI_Group>) on any win {
         // MPI has no call that duplicates a group, but this one does.
-        let mut all_ranks = [0, win.engine().size() - 1, 1];
         // SAFETY: the window holds its group, and one range is given.
-        check(unsafe { ffi::PMPI_Group_range_incl(win.group, 1, &mut all_ranks, group.checked()?) })
+        unsafe {
+            let mut all_ranks = [0, output(|size| ffi::PMPI_Group_size(win.group, size))? - 1, 1];
+            check(ffi::PMPI_Group_range_incl(win.group, 1, &mut all_ranks, group.checked()?))
+        }
     }
 
     fn MPI_Win_shared_query(

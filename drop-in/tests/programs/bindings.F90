@@ -79,7 +79,8 @@ program bindings
   call MPI_Win_create(words, 16_aint, 8, MPI_INFO_NULL, MPI_COMM_WORLD, win, e)
   call MPI_Win_get_info(win, info, e)
   call MPI_Info_get(info, 'farside_version', len(text), text, found, e)
-  CHECK(found)
+  call get_environment_variable('FARSIDE_WINDOWS', text)
+  CHECK(found .neqv. text == 'host')
   call MPI_Info_free(info, e)
 
   call MPI_Win_fence(0, win, e)

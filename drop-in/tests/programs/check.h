@@ -47,9 +47,9 @@ static inline const char *hint(MPI_Win win, const char *key) {
     return found ? value : "";
 }
 
-/* Fails unless Farside serves the window. */
+/* Fails unless Farside serves the window, or with FARSIDE_WINDOWS set, unless the host does. */
 static inline MPI_Win served(MPI_Win win) {
-    CHECK(*hint(win, "farside_version"));
+    CHECK(!*hint(win, "farside_version") == !!getenv("FARSIDE_WINDOWS"));
     return win;
 }
 

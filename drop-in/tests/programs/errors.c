@@ -156,8 +156,16 @@ static void handlers(MPI_Win win) {
     MPI_Errhandler_free(&found);
     CHECK(MPI_Win_call_errhandler(win, MPI_ERR_OTHER) == MPI_SUCCESS);
     CHECK(calls == 1 && last_code == MPI_ERR_OTHER && last_window == win);
-    int code = MPI_Win_wait(win);
+    int code = MPI_Win_wait(win), class, length;
     CHECK(calls == 2 && code != MPI_SUCCESS && last_code == code);
+    /* The program's own error keeps its text. */
+    char text[MPI_MAX_ERROR_STRING];
+    MPI_Add_error_class(&class);
+    MPI_Add_error_code(class, &code);
+    MPI_Add_error_string(code, "the grid is torn");
+    MPI_Win_call_errhandler(win, code);
+    MPI_Error_string(code, text, &length);
+    CHECK(calls == 3 && !strcmp(text, "the grid is torn"));
 }
 
 int main(int argc, char **argv) {

@@ -144,6 +144,16 @@ static void hints(void) {
     MPI_Win_set_info(win, info);
     CHECK(!strcmp(hint(win, "no_locks"), "true"));
     CHECK(!strcmp(hint(win, "accumulate_ordering"), "none"));
+    /* Values that are not in effect are not reported. */
+    MPI_Info_set(info, "no_locks", "banana");
+    MPI_Info_set(info, "accumulate_ordering", "rar,banana");
+    MPI_Info_set(info, "mpi_memory_alloc_kinds", "cuda:device");
+    MPI_Info_set(info, "mpi_minimum_memory_alignment", "131072");
+    MPI_Win_set_info(win, info);
+    CHECK(!strcmp(hint(win, "no_locks"), "true"));
+    CHECK(!strcmp(hint(win, "accumulate_ordering"), "none"));
+    CHECK(!strcmp(hint(win, "mpi_memory_alloc_kinds"), "mpi,system"));
+    CHECK(!strcmp(hint(win, "mpi_minimum_memory_alignment"), "65536"));
     MPI_Info_free(&info);
     MPI_Free_mem(block);
     MPI_Win_free(&win);

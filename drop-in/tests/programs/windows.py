@@ -1,5 +1,6 @@
 """mpi4py, which loads its MPI library late and privately, runs on the drop-in."""
 
+import os
 from array import array
 
 from mpi4py import MPI
@@ -9,7 +10,8 @@ left, right = (world.rank - 1) % world.size, (world.rank + 1) % world.size
 
 win = MPI.Win.Allocate(16, 8, comm=world)
 info = win.Get_info()
-assert info.Get("farside_version")
+is_hosts = "FARSIDE_WINDOWS" in os.environ
+assert bool(info.Get("farside_version")) != is_hosts
 info.Free()
 words = memoryview(win.tomemory()).cast("q")
 words[0] = words[1] = 0
@@ -25,12 +27,12 @@ win.Lock(0, MPI.LOCK_SHARED)
 win.Rget(got, 0, target=1).Wait()
 assert got[0] == 5 * world.size
 try:
-    win.Get(got, 0, target=2)
+    win.Get(got, 99)
 except MPI.Exception as error:
-    assert error.Get_error_class() == MPI.ERR_RMA_RANGE
-    assert "16..24" in str(error)
+    assert error.Get_error_class() == MPI.ERR_RANK
+    assert is_hosts or "no rank 99" in str(error)
 else:
-    raise AssertionError("a get beyond the window succeeded")
+    raise AssertionError("a get from a rank that does not exist succeeded")
 win.Unlock(0)
 
 deleted = []

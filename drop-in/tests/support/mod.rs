@@ -43,6 +43,17 @@ pub fn tool(variable: &str, default: &str) -> OsString {
     env::var_os(variable).unwrap_or_else(|| default.into())
 }
 
+/// The interpreter, unless none was asked for and the usual one has no mpi4py.
+pub fn python() -> Option<OsString> {
+    let python = tool("PYTHON", "python3");
+    let has_mpi4py = Command::new(&python).args(["-c", "import mpi4py"]).output();
+    if env::var_os("PYTHON").is_none() && !has_mpi4py.is_ok_and(|ran| ran.status.success()) {
+        eprintln!("skipped: python3 has no mpi4py; scripts/test installs it");
+        return None;
+    }
+    Some(python)
+}
+
 pub fn source(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/programs").join(name)
 }
@@ -123,7 +134,7 @@ pub fn preloaded(ranks: usize, program: impl AsRef<OsStr>) -> Job {
 }
 
 /// A preloaded job in which each rank first runs a shell script that is given its `$rank`.
-fn after_script(ranks: usize, script: &str, program: &Path) -> Job {
+pub fn after_script(ranks: usize, script: &str, program: &Path) -> Job {
     let script = format!(r#"rank=${{PMIX_RANK:-$PMI_RANK}}; {script}; exec "$@""#);
     preloaded(ranks, "sh").args(["-ec", &script, "sh"]).args([program])
 }

@@ -1,0 +1,80 @@
+/* Every operation takes buffers on a GPU, and windows over its memory go to the host.
+ *
+ *   gpu DRIVER     the path of a stand-in. It is loaded after MPI_Init, so the host ignores it.
+ */
+#include "check.h"
+#include <dlfcn.h>
+
+enum { WORDS = 1 << 17, BYTES = WORDS * sizeof(int) };
+static void *driver;
+static int seen[WORDS];
+#define CUDA(name, type, ...) CHECK(((int(*) type)dlsym(driver, #name))(__VA_ARGS__) == 0)
+
+static void copy(void *to, void *from) {
+    CUDA(cuCtxPushCurrent_v2, (void *), NULL);
+    CUDA(cuMemcpy, (void *, void *, size_t), to, from, BYTES);
+    CUDA(cuCtxPopCurrent_v2, (void *), NULL);
+}
+
+/* A buffer on the device that counts up from `first`. */
+static int *counting_from(int first) {
+    int *buffer;
+    CUDA(cuMemAlloc_v2, (void *, size_t), &buffer, BYTES);
+    for (int k = 0; k < WORDS; k++) seen[k] = first + k;
+    copy(buffer, seen);
+    return buffer;
+}
+
+int main(int argc, char **argv) {
+    int *memory;
+    MPI_Aint address;
+    MPI_Datatype every_third, absolute;
+    MPI_Request request;
+    begin();
+    CHECK(driver = dlopen(argv[1], RTLD_NOW));
+    int *source = counting_from(rank), *result = counting_from(-WORDS);
+    MPI_Win win = allocate(BYTES, MPI_COMM_WORLD, &memory);
+
+    MPI_Win_fence(0, win);
+    MPI_Put(source, WORDS, MPI_INT, right, 0, WORDS, MPI_INT, win);
+    MPI_Win_fence(0, win);
+    MPI_Accumulate(source, WORDS, MPI_INT, right, 0, WORDS, MPI_INT, MPI_SUM, win);
+    MPI_Win_fence(MPI_MODE_NOSUCCEED, win);
+    for (int k = 0; k < WORDS; k++) CHECK(memory[k] == 2 * (left + k));
+    MPI_Barrier(MPI_COMM_WORLD);
+
+    /* The gaps of a result stay as they were. */
+    MPI_Type_vector(100, 1, 3, MPI_INT, &every_third);
+    MPI_Type_commit(&every_third);
+    MPI_Win_lock(MPI_LOCK_EXCLUSIVE, right, 0, win);
+    MPI_Rget(result, 1, every_third, right, 0, 100, MPI_INT, win, &request);
+    MPI_Wait(&request, MPI_STATUS_IGNORE);
+    copy(seen, result);
+    for (int k = 0; k < 300; k++) CHECK(seen[k] == (k % 3 ? k - WORDS : 2 * (rank + k / 3)));
+
+    MPI_Get_address(source + 7, &address);
+    MPI_Type_create_hindexed_block(1, 1, &address, MPI_INT, &absolute);
+    MPI_Type_commit(&absolute);
+    MPI_Accumulate(MPI_BOTTOM, 1, absolute, right, 0, 1, MPI_INT, MPI_REPLACE, win);
+    MPI_Compare_and_swap(source + 9, source + 7, result, MPI_INT, right, 0, win);
+    MPI_Fetch_and_op(source + 1, result + 1, MPI_INT, right, 0, MPI_SUM, win);
+    MPI_Get_accumulate(source, 1, MPI_INT, result + 2, 1, MPI_INT, right, 0, 1, MPI_INT,
+                       MPI_REPLACE, win);
+    MPI_Get_accumulate(NULL, 5, MPI_DATATYPE_NULL, result + 3, 1, MPI_INT, right, 0, 1, MPI_INT,
+                       MPI_NO_OP, win);
+    MPI_Get(result + 4, 1, MPI_INT, right, sizeof(int), 1, MPI_INT, win);
+    MPI_Win_unlock(right, win);
+    copy(seen, result);
+    CHECK(seen[0] == rank + 7 && seen[1] == rank + 9 && seen[2] == 2 * rank + 10);
+    CHECK(seen[3] == rank && seen[4] == 2 * (rank + 1));
+    MPI_Type_free(&every_third), MPI_Type_free(&absolute);
+    MPI_Win_free(&win);
+
+    MPI_Win_create(rank == 0 ? source : seen, BYTES, 1, MPI_INFO_NULL, MPI_COMM_WORLD, &win);
+    CHECK(!*hint(win, "farside_version"));
+    MPI_Win_free(&win);
+    MPI_Win_create_dynamic(MPI_INFO_NULL, MPI_COMM_WORLD, &win);
+    CHECK(!*hint(win, "farside_version"));
+    MPI_Win_free(&win);
+    return end();
+}

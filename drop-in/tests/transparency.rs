@@ -1,0 +1,104 @@
+//! What works on the bare MPI library works with the drop-in in front of it.
+
+mod support;
+
+use std::fs;
+use std::path::PathBuf;
+
+use support::{Job, Workshop, after_script, passes, preloaded, python, source};
+
+/// Compiles `name.c` into the shared library `file`.
+fn library(workshop: &Workshop, name: &str, file: &str) -> PathBuf {
+    let path = workshop.folder.join(file);
+    fs::rename(workshop.c_with(name, ["-shared", "-fPIC"]), &path).unwrap();
+    path
+}
+
+#[test]
+fn one_rank_can_leave_a_window_to_the_host() {
+    let workshop = Workshop::new();
+    let program = workshop.c("host_windows");
+    passes(2, &program, &[]);
+    let outcome = preloaded(2, program).env("FARSIDE_STATS", "1").succeeds();
+    outcome.says("farside rank 0: windows left to the host: 4 for the info farside=off");
+}
+
+/// MPICH refuses such a window itself.
+#[cfg(open_mpi)]
+#[test]
+fn a_window_at_mpi_bottom_goes_to_the_host() {
+    let workshop = Workshop::new();
+    let job = preloaded(2, workshop.c("host_windows")).args(["bottom"]);
+    job.env("FARSIDE_STATS", "1").succeeds().says("passed").says("1 for MPI_BOTTOM as a base");
+}
+
+#[test]
+fn a_variable_leaves_all_windows_to_the_host() {
+    let workshop = Workshop::new();
+    let job = preloaded(2, workshop.fortran("MPIF_H", &[])).env("FARSIDE_WINDOWS", "host");
+    job.env("FARSIDE_STATS", "1").succeeds().says("passed").says("for FARSIDE_WINDOWS=host");
+    let Some(python) = python() else { return };
+    let job = preloaded(2, python).args([source("windows.py")]);
+    job.env("FARSIDE_WINDOWS", "host").succeeds().says("passed");
+}
+
+#[test]
+fn operations_take_buffers_on_a_gpu() {
+    let workshop = Workshop::new();
+    let driver = library(&workshop, "cuda", "libcuda.so.stand-in");
+    passes(2, workshop.c_with("gpu", ["-ldl"]), &[driver.to_str().unwrap()]);
+}
+
+#[test]
+fn a_process_with_another_gpu_runtime_is_left_to_the_host() {
+    let workshop = Workshop::new();
+    library(&workshop, "cuda", "libamdhip64.so.stand-in");
+    let flags = ["-L.", "-Wl,--no-as-needed,-l:libamdhip64.so.stand-in,-rpath,$ORIGIN"];
+    let job = preloaded(2, workshop.c_with("host_windows", flags)).args(["plain"]);
+    job.env("FARSIDE_STATS", "1").succeeds().says("1 for a process with HIP or Level Zero");
+}
+
+#[test]
+fn a_profiler_sees_each_call_once_in_either_order() {
+    let workshop = Workshop::new();
+    library(&workshop, "profiler", "libprofiler.so");
+    let flags = ["-L.", "-Wl,--no-as-needed,-lprofiler,-rpath,$ORIGIN"];
+    let program = workshop.c_with("progress", flags);
+    for script in [":", r#"export LD_PRELOAD="./libprofiler.so:$LD_PRELOAD""#] {
+        let job = after_script(2, &format!(r#"cd "$WORKSHOP"; {script}"#), &program);
+        let outcome = job.env("WORKSHOP", &workshop.folder).succeeds();
+        outcome.says("1 init, 7 locks, 7 adds, 0 waits, 3 sends, 0 tests");
+        outcome.says("1 init, 0 locks, 0 adds, 1 waits, 0 sends, 0 tests");
+    }
+}
+
+#[test]
+fn spawned_processes_get_farside() {
+    let workshop = Workshop::new();
+    let program = workshop.c("spawn");
+    let bare = Job::new(1, &program).args(["multiple"]).run();
+    if bare.stderr.contains("Error in spawn call") {
+        return eprintln!("skipped: this MPI library cannot spawn");
+    }
+    passes(1, &program, &[]);
+    passes(1, &program, &["multiple"]);
+}
+
+#[test]
+fn a_job_in_which_one_rank_lacks_farside_says_so() {
+    let workshop = Workshop::new();
+    let job = after_script(2, r#"[ "$rank" = 0 ] || unset LD_PRELOAD"#, &workshop.c("progress"));
+    let outcome = job.env("FARSIDE_START_SECONDS", "0.5").fails();
+    outcome.says("only some processes of this job have Farside");
+}
+
+#[test]
+fn a_program_with_address_sanitizer_starts() {
+    let workshop = Workshop::new();
+    let program = workshop.c_with("progress", ["-fsanitize=address"]);
+    // The hosts leak, and MPICH 5 copies from beyond the end of a buffer when it starts on UCX.
+    preloaded(2, program)
+        .env("ASAN_OPTIONS", "detect_leaks=0:replace_intrin=0")
+        .succeeds()
+        .says("passed");
+}
