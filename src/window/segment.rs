@@ -7,6 +7,7 @@ use mpi::Rank;
 
 use super::{Epoch, elements_of};
 use crate::Result;
+use crate::memory::racy;
 
 /// The elements of a rank on this host, for plain loads and stores during an epoch.
 ///
@@ -75,7 +76,7 @@ impl<T: Pod> Segment<'_, T> {
     #[inline]
     pub fn load(&self, index: usize) -> T {
         // SAFETY: the epoch keeps the memory mapped and free of references; any bits are a `T`.
-        unsafe { self.element(index).read_volatile() }
+        unsafe { racy::load(self.element(index)) }
     }
 
     /// Sets the element at `index`. Not collective.
@@ -86,7 +87,7 @@ impl<T: Pod> Segment<'_, T> {
     #[inline]
     pub fn store(&self, index: usize, value: T) {
         // SAFETY: the epoch keeps the memory mapped and free of references.
-        unsafe { self.element(index).write_volatile(value) }
+        unsafe { racy::store(self.element(index), value) }
     }
 
     /// The first element, for code that keeps writers away by its own means. Not collective.

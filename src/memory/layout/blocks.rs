@@ -1,20 +1,19 @@
 //! The loop over the blocks of two spans, and copying with it.
 
-use std::mem::MaybeUninit;
 use std::ptr;
 
-/// Past the size of the second cache, glibc gives up the CPU's string instruction for a loop that
-/// is a fifth slower. So long blocks are copied in stretches.
-const STRETCH: usize = 256 << 10;
+use super::racy::{self, Baseline, LINE, PAGE, Registers, SHORT, Word, copy_ends, copy_short};
+
+type Vector = <Baseline as Registers>::Narrow;
 
 const FEW: usize = 4;
-pub(in crate::memory) const SHORT: usize = 32;
+/// Blocks or vectors in each round of a loop. The compiler unrolls none that holds assembly.
+pub(in crate::memory) const UNROLLED: usize = 4;
 
-pub(in crate::memory) const LINE: usize = 64;
 /// What a set of the first cache holds, at the least.
 const WAYS: usize = 8;
 /// Addresses this far apart share a set.
-const SET_DISTANCE: usize = 4096;
+const SET_DISTANCE: usize = PAGE;
 
 /// Two spans with blocks of equal number and length. `wide.c` has the same struct.
 #[repr(C)]
@@ -53,6 +52,21 @@ impl Blocks {
     #[inline(always)]
     pub fn each(&self, visit: impl Fn(*mut u8, *const u8)) {
         self.each_paced(self.pacing(), visit);
+    }
+
+    /// [`each`](Self::each) for a `visit` of so few instructions that those of the loop count.
+    #[inline(always)]
+    pub fn each_unrolled(&self, visit: impl Fn(*mut u8, *const u8)) {
+        let (mut rest, rounds) = (Self { ..*self }, self.pacing());
+        while rounds == 0 && rest.count >= UNROLLED {
+            for _ in 0..UNROLLED {
+                visit(rest.to, rest.from);
+                rest.to = rest.to.wrapping_offset(rest.to_stride);
+                rest.from = rest.from.wrapping_offset(rest.from_stride);
+            }
+            rest.count -= UNROLLED;
+        }
+        rest.each_paced(rounds, visit);
     }
 
     #[inline(always)]
@@ -94,8 +108,8 @@ impl Blocks {
                     #[inline(always)]
                     |to, from| copy_short(from, to, self.len),
                 );
-            } else if self.count == 1 && self.len <= STRETCH {
-                ptr::copy(self.from, self.to, self.len);
+            } else if self.count == 1 {
+                racy::copy(self.from, self.to, self.len);
             } else {
                 self.copy_slowly();
             }
@@ -104,60 +118,32 @@ impl Blocks {
 
     /// # Safety
     /// As for `copy`.
+    // Never inlined, because it uses the `Baseline` registers.
+    #[inline(never)]
     unsafe fn copy_slowly(&self) {
-        // A macro, so that each constant length gets a loop of its own.
-        macro_rules! each {
-            ($len:expr) => {
-                // SAFETY: the caller's promise.
-                self.each(|to, from| unsafe { ptr::copy(from, to, $len) })
-            };
-        }
-        match self.len {
-            1 => each!(1),
-            2 => each!(2),
-            4 => each!(4),
-            8 => each!(8),
-            16 => each!(16),
-            32 => each!(32),
-            // SAFETY: the caller's promise.
-            len @ ..SHORT => self.each(|to, from| unsafe { copy_short(from, to, len) }),
-            len @ ..=STRETCH => each!(len),
-            len => self.each(|to, from| {
-                for at in (0..len).step_by(STRETCH) {
-                    // SAFETY: the caller's promise.
-                    unsafe { ptr::copy(from.add(at), to.add(at), STRETCH.min(len - at)) };
-                }
-            }),
-        }
-    }
-}
-
-/// `ptr::copy` of up to `SHORT` bytes without a call. A constant length makes it one move.
-///
-/// # Safety
-/// As for `ptr::copy`.
-#[inline(always)]
-unsafe fn copy_short(from: *const u8, to: *mut u8, len: usize) {
-    // The first and the last word, which may overlap, cover all the bytes.
-    macro_rules! ends {
-        ($word:ty) => {
-            // SAFETY: the caller's promise; `len` is at least a word.
-            unsafe {
-                let (from, to) =
-                    (from.cast::<MaybeUninit<$word>>(), to.cast::<MaybeUninit<$word>>());
-                let last = len - size_of::<$word>();
-                let words = (from.read_unaligned(), from.byte_add(last).read_unaligned());
-                to.write_unaligned(words.0);
-                to.byte_add(last).write_unaligned(words.1);
+        let len = self.len;
+        // SAFETY: the caller's promise, and each arm copies `len` bytes.
+        unsafe {
+            match len {
+                1 => self.copy_words::<u8>(),
+                2 => self.copy_words::<u16>(),
+                4 => self.copy_words::<u32>(),
+                8 => self.copy_words::<u64>(),
+                16 => self.copy_words::<Vector>(),
+                32 => self.copy_words::<[Vector; 2]>(),
+                ..16 => self.each(|to, from| copy_short(from, to, len)),
+                17..32 => self.each(|to, from| copy_ends::<Vector>(from, to, len)),
+                33..=64 => self.each(|to, from| copy_ends::<[Vector; 2]>(from, to, len)),
+                _ => self.each(|to, from| racy::copy(from, to, len)),
             }
-        };
+        }
     }
-    match len {
-        8..=16 => ends!(u64),
-        17.. => ends!(u128),
-        4.. => ends!(u32),
-        2.. => ends!(u16),
-        1 => ends!(u8),
-        0 => {}
+
+    /// # Safety
+    /// As for `copy`, and each block is one `W`.
+    #[inline(always)]
+    unsafe fn copy_words<W: Word>(&self) {
+        // SAFETY: the caller's promise.
+        self.each_unrolled(|to, from| unsafe { W::load(from).store(to) });
     }
 }

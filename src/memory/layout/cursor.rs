@@ -47,7 +47,7 @@ impl<'a> Cursor<'a> {
                     run
                 } else {
                     if !layout.nests.is_empty() {
-                        cursor.rest = Leaves::of(layout, count, shift, extent);
+                        cursor.rest = Some(Leaves::of(layout, count, shift, extent));
                     } else if !layout.runs.is_empty() {
                         cursor.leaf = Leaf { runs: &layout.runs, copies: count, shift, extent };
                     }
@@ -65,9 +65,12 @@ impl<'a> Cursor<'a> {
     #[inline(always)]
     fn load_next_run(&mut self) {
         if self.leaf.copies == 0
-            && let Some(rest) = self.rest
+            && let Some(rest) = self.rest.as_mut().filter(|rest| !rest.is_empty())
         {
-            (self.leaf, self.rest) = rest.split_first();
+            // The call gets a copy, so that the cursor can stay in registers.
+            let mut copy = *rest;
+            self.leaf = copy.take();
+            *rest = copy;
         }
         if let Some(run) = next_run(&mut self.leaf, &mut self.next) {
             self.run = run;
@@ -117,7 +120,7 @@ impl<'a> Cursor<'a> {
     /// Whether another run follows the current one.
     #[inline]
     pub fn has_more_runs(&self) -> bool {
-        self.leaf.copies > 0 || self.rest.is_some()
+        self.leaf.copies > 0 || self.rest.as_ref().is_some_and(|rest| !rest.is_empty())
     }
 
     /// Takes whole runs for as long as `takes` says so; none if a block is partly taken.
@@ -136,6 +139,37 @@ impl<'a> Cursor<'a> {
             }
             (self.run.count, self.leaf.copies, self.next) = (0, 0, 0);
             self.load_next_run();
+        }
+    }
+
+    /// Takes whole runs from both cursors for as long as `takes` says so, within their leaves.
+    #[inline(always)]
+    pub fn take_run_pairs_while(
+        &mut self,
+        other: &mut Cursor<'_>,
+        mut takes: impl FnMut(Run, Run) -> bool,
+    ) {
+        if self.taken > 0 || other.taken > 0 || self.run.count == 0 || other.run.count == 0 {
+            return;
+        }
+        let mut ours = (self.run, self.leaf, self.next);
+        let mut theirs = (other.run, other.leaf, other.next);
+        let is_taken = loop {
+            if !takes(ours.0, theirs.0) {
+                break false;
+            }
+            if ours.1.copies == 0 || theirs.1.copies == 0 {
+                break true;
+            }
+            ours.0 = next_run(&mut ours.1, &mut ours.2).expect("a copy is left");
+            theirs.0 = next_run(&mut theirs.1, &mut theirs.2).expect("a copy is left");
+        };
+        (self.run, self.leaf, self.next) = ours;
+        (other.run, other.leaf, other.next) = theirs;
+        if is_taken {
+            (self.run.count, other.run.count) = (0, 0);
+            self.load_next_run();
+            other.load_next_run();
         }
     }
 

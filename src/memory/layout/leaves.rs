@@ -15,7 +15,7 @@ pub(super) struct Leaf<'a> {
     pub extent: isize,
 }
 
-/// The leaves that are left of some copies of a layout; there is at least one.
+/// The leaves that are left of some copies of a layout.
 #[derive(Clone, Copy)]
 pub(super) struct Leaves<'a> {
     layout: &'a Layout,
@@ -31,15 +31,19 @@ pub(super) struct Leaves<'a> {
 impl<'a> Leaves<'a> {
     /// The copies must have been measured.
     #[inline]
-    pub fn of(layout: &'a Layout, count: usize, shift: isize, extent: isize) -> Option<Self> {
-        let total = count * layout.bytes();
-        (total > 0).then_some(Self { layout, shift, extent, done: 0, total, last_found: 0 })
+    pub fn of(layout: &'a Layout, count: usize, shift: isize, extent: isize) -> Self {
+        Self { layout, shift, extent, done: 0, total: count * layout.bytes(), last_found: 0 }
     }
 
-    /// The next leaf, and those after it.
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.done == self.total
+    }
+
+    /// The next leaf, of which there must be one.
     #[inline(never)]
-    pub fn split_first(mut self) -> (Leaf<'a>, Option<Self>) {
-        let Self { mut layout, mut shift, mut extent, done: mut at, .. } = self;
+    pub fn take(&mut self) -> Leaf<'a> {
+        let Self { mut layout, mut shift, mut extent, done: mut at, .. } = *self;
         let (leaf, bytes) = loop {
             let copy = if at < layout.bytes() { 0 } else { at / layout.bytes() };
             at -= copy * layout.bytes();
@@ -61,7 +65,7 @@ impl<'a> Leaves<'a> {
             }
         };
         self.done += bytes;
-        (leaf, (self.done < self.total).then_some(self))
+        leaf
     }
 
     /// How many nests of `layout` end by its byte `at`.

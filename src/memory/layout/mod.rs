@@ -3,12 +3,13 @@
 //! A [`Shape`] is a length, a [`Run`] or some copies of a [`Layout`], which its maker owns and any
 //! thread may read. A [`Cursor`] borrows a shape for one call, and hands out its runs. A [`Walk`]
 //! adds an address, and so hands out spans of memory, [`Source`] and [`Sink`], which any thread may
-//! use for as long as the memory is lent.
+//! use for as long as the memory is lent. Only [`racy`] touches memory that a peer may use.
 
 mod blocks;
 mod cursor;
 mod leaves;
 mod measure;
+pub(crate) mod racy;
 mod run;
 mod shape;
 mod span;
@@ -16,7 +17,7 @@ mod span;
 mod tests;
 mod walk;
 
-pub(super) use blocks::{Blocks, LINE, SHORT};
+pub(super) use blocks::{Blocks, UNROLLED};
 pub(crate) use cursor::Cursor;
 pub(crate) use measure::Measure;
 pub use run::Run;

@@ -9,8 +9,10 @@ use super::measure::Measure;
 use super::run::{Run, repeated};
 use crate::error::Result;
 
-/// Copies of a layout are written out if that takes at most so many runs, and nested otherwise.
-const WRITTEN_OUT: usize = 8;
+/// Runs are quicker to walk than nests. So copies of a layout are written out if they have few
+/// runs, or if they leave the outer layout small. In tests, even small layouts nest.
+const FEW_RUNS: usize = 4;
+const SMALL: usize = if cfg!(test) { 6 } else { 64 };
 
 /// The bytes on one side of an operation, relative to a base address or a displacement.
 #[derive(Clone, Copy, Debug)]
@@ -108,9 +110,10 @@ impl Layout {
             Shape::Bytes(len) => self.append(Run::block(shift, len)),
             Shape::Strided(run) => self.append(run.joined().moved(shift)),
             Shape::Repeated { layout, count, extent } => {
+                let room = SMALL.saturating_sub(self.runs.len()).max(FEW_RUNS);
                 if let Some(run) = layout.as_one_run(count, extent) {
                     self.append(run.moved(shift));
-                } else if layout.nests.is_empty() && count * layout.runs.len() <= WRITTEN_OUT {
+                } else if layout.nests.is_empty() && count * layout.runs.len() <= room {
                     self.write_out(layout, count, shift, extent);
                 } else {
                     self.nest(layout, count, shift, extent);

@@ -1,7 +1,8 @@
 //! Runs of memory that are known to be valid, so that moving bytes between them is safe code.
 //!
-//! Peers may write a span at any time, so no reference to one is ever made. Conflicting accesses
-//! leave unspecified bytes, which no address or length is ever taken from.
+//! Peers may write a span at any time, so no reference to one is ever made, and `racy` does its
+//! loads and stores. Conflicting accesses leave unspecified bytes, which no address or length is
+//! ever taken from.
 
 use std::marker::PhantomData;
 use std::ptr;

@@ -2,8 +2,8 @@
 
 use fastrand::Rng;
 
-use crate::memory::{Cursor, Layout, Run, Shape};
-use crate::testing::for_each_seed;
+use crate::memory::{Cursor, Layout, Run, Shape, Sink, Source, Walk, racy};
+use crate::testing::{for_each_seed, random_bytes};
 
 fn offsets(Run { offset, len, count, stride }: Run) -> Vec<isize> {
     let block = |index| (0..len as isize).map(move |byte| offset + index * stride + byte);
@@ -167,4 +167,79 @@ fn a_layout_that_grows_leaves_those_that_hold_it_as_they_were() {
     inner.push(Run::block(20, 1)).unwrap();
     outer.extend(Shape::Repeated { layout: &inner, count: 100, extent: 32 }, 3200).unwrap();
     assert_eq!((outer.runs().len(), outer.bytes()), (500, 2100));
+}
+
+#[test]
+fn two_walks_pair_their_bytes_in_order() {
+    const MIDDLE: isize = 512;
+    for_each_seed(10_000, |seed| {
+        with_random_shape(&mut Rng::with_seed(seed), 3, |random, to, targets| {
+            // The same shape on both sides takes a way of its own.
+            let other = &mut Rng::with_seed(seed + u64::from(random.bool()));
+            with_random_shape(other, 3, |_, from, sources| {
+                let source = random_bytes(random, 2 * MIDDLE as usize);
+                let (mut found, mut wanted) = (vec![0; source.len()], vec![0; source.len()]);
+                for (to, from) in targets.iter().zip(&sources) {
+                    wanted[(MIDDLE + to) as usize] = source[(MIDDLE + from) as usize];
+                }
+                // SAFETY: no random shape reaches as far as `MIDDLE`.
+                let (mut to, mut from) = unsafe {
+                    (
+                        Walk::<true>::new(found.as_mut_ptr().offset(MIDDLE), to),
+                        Walk::<false>::new(source.as_ptr().offset(MIDDLE), from),
+                    )
+                };
+                let mut left = targets.len().min(sources.len());
+                while left > 0 {
+                    let bytes = random.usize(1..=left);
+                    to.zip(&mut from, bytes, |to, from| to.copy_from(from));
+                    left -= bytes;
+                }
+                assert_eq!(found, wanted);
+            });
+        });
+    });
+}
+
+#[test]
+fn a_copy_moves_its_blocks_at_any_length_and_distance() {
+    let random = &mut Rng::with_seed(0);
+    let start = random_bytes(random, 2 << 20);
+    let lens = (0..=130).chain([2048, 2049, 24 << 10, (256 << 10) + 5]);
+    for (len, count) in lens.flat_map(|len| [1, 3, 9].map(|count| (len, count))) {
+        // Far apart, by a little more and a little less than whole pages, and overlapping.
+        for distance in [1 << 20, (1 << 20) + 8, (1 << 20) - 8, 8, -8] {
+            let (count, stride) = if len > 130 { (1, 0) } else { (count, 200) };
+            let from = Run { offset: 9, len, count, stride };
+            let to = from.moved(distance);
+            let end = to.bounds().end as usize + 100;
+            let (mut found, mut wanted) = (start[..end].to_vec(), start[..end].to_vec());
+            for at in (0..count as isize).map(|index| from.offset + index * stride) {
+                wanted.copy_within(at as usize..at as usize + len, (at + distance) as usize);
+            }
+            let base = found.as_mut_ptr();
+            // SAFETY: both runs lie in the vector.
+            unsafe { Sink::new(base, to).copy_from(Source::new(base, from)) };
+            assert!(found == wanted, "{count} of {len} bytes, {distance} apart");
+        }
+    }
+}
+
+#[test]
+fn racing_loads_give_only_bytes_that_were_stored() {
+    fn race<const N: usize>() {
+        let mut memory = [[0u8; N]; 3];
+        let address = memory[1..].as_mut_ptr().expose_provenance();
+        let place = || std::ptr::with_exposed_provenance_mut::<[u8; N]>(address);
+        // SAFETY: the memory outlives the threads, and only `racy` touches it meanwhile.
+        std::thread::scope(|scope| unsafe {
+            scope.spawn(|| (0..=200).step_by(2).for_each(|byte| racy::store(place(), [byte; N])));
+            // This would never end if the load were moved out of the loop.
+            while racy::load(place()) != [200; N] {
+                assert!(racy::load(place()).iter().all(|byte| byte % 2 == 0));
+            }
+        });
+        assert_eq!(memory, [[0; N], [200; N], [0; N]]);
+    }
+    [race::<1>, race::<8>, race::<15>, race::<64>, race::<5000>].iter().for_each(|race| race());
 }

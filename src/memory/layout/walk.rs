@@ -135,6 +135,33 @@ impl<'a, const WRITABLE: bool> Walk<'a, WRITABLE> {
         done
     }
 
+    /// Gives `visit` the whole runs that come next in both walks, as long as they are alike and fit
+    /// `room`. Returns their bytes.
+    #[inline(always)]
+    fn like_runs<const OTHER: bool>(
+        &mut self,
+        other: &mut Walk<'_, OTHER>,
+        room: usize,
+        visit: impl Fn(Span<'static, WRITABLE>, Span<'static, OTHER>),
+    ) -> usize {
+        let (bases, mut left) = ((self.base, other.base), room);
+        self.cursor.take_run_pairs_while(
+            &mut other.cursor,
+            #[inline(always)]
+            |ours, theirs| {
+                let bytes = ours.len * ours.count;
+                let fits = (ours.len, ours.count) == (theirs.len, theirs.count) && bytes <= left;
+                if fits {
+                    // SAFETY: the cursors yield only blocks of their shapes.
+                    unsafe { visit(Span::new(bases.0, ours), Span::new(bases.1, theirs)) };
+                    left -= bytes;
+                }
+                fits
+            },
+        );
+        room - left
+    }
+
     /// Gives the next `bytes` bytes of both walks to `visit`, in spans with equal blocks.
     #[inline(always)]
     pub fn zip<const OTHER: bool>(
@@ -151,8 +178,20 @@ impl<'a, const WRITABLE: bool> Walk<'a, WRITABLE> {
         }
         while bytes > 0 {
             let (ours, theirs) = (self.block_len(), other.block_len());
-            let mut done = if ours <= theirs {
-                self.runs_against_block(other, bytes, &visit)
+            let mut done = if ours == theirs {
+                self.like_runs(
+                    other,
+                    bytes,
+                    #[inline(always)]
+                    |ours, theirs| visit(ours, theirs),
+                )
+            } else if ours < theirs {
+                self.runs_against_block(
+                    other,
+                    bytes,
+                    #[inline(always)]
+                    |ours, theirs| visit(ours, theirs),
+                )
             } else {
                 other.runs_against_block(
                     self,

@@ -1,20 +1,16 @@
-//! The arithmetic of accumulates, with plain loads and stores; `gate` makes it atomic.
+//! The arithmetic of accumulates, with separate loads and stores; `gate` makes it atomic.
 
 use std::ffi::c_int;
 use std::ops::{Add, Mul, Sub};
 
+use bytemuck::Pod;
 use half::f16;
-use multiversion::multiversion;
 
+use super::loops::{combine_few, vectorised};
 use super::{Element, Op};
 use crate::error::{Error, Result};
-use crate::memory::layout::{Blocks, LINE, SHORT};
-use crate::memory::{Sink, Source};
-
-/// Blocks from this length on are combined in steps, each of which asks for lines so far ahead.
-pub const PREFETCHED_BLOCK: usize = 128 << 10;
-const STEP: usize = 512;
-const AHEAD: usize = 1024;
+use crate::memory::layout::Blocks;
+use crate::memory::{Sink, Source, racy};
 
 /// An operation together with an element type that it is defined on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -82,7 +78,7 @@ impl Kernel {
     }
 
     /// # Safety
-    /// `blocks` must describe valid memory.
+    /// `blocks` must describe valid memory, and nothing may race for its source.
     unsafe fn dispatch(self, blocks: &Blocks) {
         use Element::*;
         let op = self.op;
@@ -101,6 +97,9 @@ impl Kernel {
                 (_, I16 | U16) => unsigned_16(blocks, op),
                 (_, I32 | U32) => unsigned_32(blocks, op),
                 (_, I64 | U64) => unsigned_64(blocks, op),
+                (Op::BitAnd | Op::BitOr | Op::BitXor, I128 | U128) if blocks.len > 16 => {
+                    unsigned_64(blocks, op);
+                }
                 (_, I128 | U128) => unsigned_128(blocks, op),
                 (_, F16) => real::<f16>(blocks, op),
                 (_, F32) => real::<f32>(blocks, op),
@@ -127,107 +126,9 @@ impl Kernel {
     }
 }
 
-// Every function below has the safety condition of `dispatch`, and takes only types for which
-// any bits are a value.
+// Every function below has the safety condition of `dispatch`.
 
-#[inline(always)]
-unsafe fn combine_one<T>(to: *mut u8, from: *const u8, combine: impl Fn(T, T) -> T) {
-    let (to, from) = (to.cast::<T>(), from.cast::<T>());
-    // SAFETY: the caller's promise; nothing is assumed about alignment.
-    unsafe { to.write_unaligned(combine(to.read_unaligned(), from.read_unaligned())) }
-}
-
-#[inline(always)]
-unsafe fn combine_block<T>(
-    to: *mut u8,
-    from: *const u8,
-    elements: usize,
-    combine: impl Fn(T, T) -> T + Copy,
-) {
-    for at in (0..elements).map(|index| index * size_of::<T>()) {
-        // SAFETY: the element lies within the block.
-        unsafe { combine_one(to.add(at), from.add(at), combine) }
-    }
-}
-
-/// The CPU stops fetching ahead at the end of each page, so this loop does it too.
-#[inline(always)]
-unsafe fn combine_long_block<T>(
-    to: *mut u8,
-    from: *const u8,
-    len: usize,
-    combine: impl Fn(T, T) -> T + Copy,
-) {
-    let step = STEP - STEP % size_of::<T>();
-    for at in (0..len).step_by(step) {
-        for ahead in (AHEAD..AHEAD + STEP).step_by(LINE) {
-            prefetch(to.wrapping_add(at + ahead));
-            prefetch(from.wrapping_add(at + ahead));
-        }
-        let elements = step.min(len - at) / size_of::<T>();
-        // SAFETY: the elements lie within the block.
-        unsafe { combine_block(to.add(at), from.add(at), elements, combine) }
-    }
-}
-
-#[inline(always)]
-fn prefetch(_line: *const u8) {
-    #[cfg(target_arch = "x86_64")]
-    // SAFETY: a prefetch never faults, and every x86-64 CPU has it.
-    unsafe {
-        std::arch::x86_64::_mm_prefetch(_line.cast(), std::arch::x86_64::_MM_HINT_T0);
-    }
-}
-
-/// For blocks that are few and short.
-#[inline(always)]
-unsafe fn combine_few<T>(blocks: &Blocks, combine: impl Fn(T, T) -> T + Copy) {
-    // The bound tells the compiler not to vectorise.
-    let elements = blocks.len.min(SHORT) / size_of::<T>();
-    // SAFETY: the caller's promise.
-    blocks.each_of_few(
-        #[inline(always)]
-        |to, from| unsafe { combine_block(to, from, elements, combine) },
-    );
-}
-
-#[inline(always)]
-unsafe fn combine_each<T>(blocks: &Blocks, combine: impl Fn(T, T) -> T + Copy) {
-    // SAFETY: the caller's promise.
-    unsafe {
-        match blocks.len / size_of::<T>() {
-            1 => blocks.each(|to, from| combine_one(to, from, combine)),
-            _ if blocks.len >= PREFETCHED_BLOCK => blocks.each(
-                #[inline(always)]
-                |to, from| combine_long_block(to, from, blocks.len, combine),
-            ),
-            elements => blocks.each(
-                #[inline(always)]
-                |to, from| combine_block(to, from, elements, combine),
-            ),
-        }
-    }
-}
-
-#[inline(always)]
-unsafe fn vectorised<T>(blocks: &Blocks, combine: impl Fn(T, T) -> T + Copy) {
-    /// AArch64 needs no second version: NEON is part of its baseline.
-    #[multiversion(targets("x86_64+avx512f+avx512bw+avx512dq+avx512vl", "x86_64+avx2"))]
-    unsafe fn widest<T, F: Fn(T, T) -> T + Copy>(blocks: &Blocks, combine: F) {
-        // SAFETY: the caller's promise.
-        unsafe { combine_each(blocks, combine) }
-    }
-    // SAFETY: the caller's promise.
-    unsafe {
-        if blocks.count == 1 && blocks.len == size_of::<T>() {
-            combine_one(blocks.to, blocks.from, combine);
-        } else {
-            widest(blocks, combine);
-        }
-    }
-}
-
-unsafe fn extreme<T: PartialOrd>(blocks: &Blocks, op: Op) {
+unsafe fn extreme<T: Pod + PartialOrd>(blocks: &Blocks, op: Op) {
     // SAFETY: the caller's promise.
     unsafe {
         match op {
@@ -259,7 +160,7 @@ macro_rules! unsigned {
 }
 unsigned!(unsigned_8: u8, unsigned_16: u16, unsigned_32: u32, unsigned_64: u64, unsigned_128: u128);
 
-trait Real: Copy + PartialOrd + Add<Output = Self> + Sub<Output = Self> + Mul<Output = Self> {}
+trait Real: Pod + PartialOrd + Add<Output = Self> + Sub<Output = Self> + Mul<Output = Self> {}
 impl Real for f16 {}
 impl Real for f32 {}
 impl Real for f64 {}
@@ -286,23 +187,25 @@ unsafe fn complex<T: Real>(blocks: &Blocks, op: Op) {
 }
 
 /// Writes only the members of each pair, never its padding.
-unsafe fn locate<V: Copy + PartialOrd, I: Copy + PartialOrd>(blocks: &Blocks, op: Op) {
+unsafe fn locate<V: Pod + PartialOrd, I: Pod + PartialOrd>(blocks: &Blocks, op: Op) {
     let index_at = size_of::<V>().next_multiple_of(align_of::<I>());
     let size = index_at + size_of::<I>();
-    // SAFETY: the caller's promise; both members lie within the pair.
-    let read = |pair: *const u8| unsafe {
-        (pair.cast::<V>().read_unaligned(), pair.add(index_at).cast::<I>().read_unaligned())
-    };
+    let pairs = blocks.len / size;
     blocks.each(|to, from| {
-        for at in (0..blocks.len / size).map(|index| index * size) {
-            let (to, from) = (to.wrapping_add(at), from.wrapping_add(at));
-            let (old, new) = (read(to), read(from));
-            let better = if op == Op::MinLoc { new.0 < old.0 } else { new.0 > old.0 };
-            if op == Op::Replace || better || (new.0 == old.0 && new.1 < old.1) {
-                // SAFETY: as for `read`.
-                unsafe {
-                    to.cast::<V>().write_unaligned(new.0);
-                    to.add(index_at).cast::<I>().write_unaligned(new.1);
+        for at in (0..pairs).map(|index| index * size) {
+            // SAFETY: the caller's promise; both members lie within the pair.
+            unsafe {
+                let (value, index) = (to.add(at).cast::<V>(), to.add(at + index_at).cast::<I>());
+                let ours = racy::load(value);
+                let theirs = from.add(at).cast::<V>().read_unaligned();
+                let their_index = from.add(at + index_at).cast::<I>().read_unaligned();
+                let is_better = if op == Op::MinLoc { theirs < ours } else { theirs > ours };
+                if op == Op::Replace
+                    || is_better
+                    || (theirs == ours && their_index < racy::load(index))
+                {
+                    racy::store(value, theirs);
+                    racy::store(index, their_index);
                 }
             }
         }

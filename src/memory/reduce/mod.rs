@@ -1,8 +1,13 @@
 //! The arithmetic of accumulates, and what makes it atomic.
+//!
+//! A [`Kernel`] is an [`Op`] on an [`Element`], and an [`Update`] adds the buffers of one call. Both
+//! are plain values. Each rank's memory has one [`Gate`], which every thread and neighbour passes
+//! to apply an update.
 
 mod element;
 mod gate;
 mod kernel;
+mod loops;
 #[cfg(all(test, not(loom)))]
 pub(crate) mod reference;
 #[cfg(all(test, not(loom)))]
@@ -12,5 +17,5 @@ mod update;
 pub use element::{Element, Op};
 pub(crate) use gate::{Gate, Party};
 pub use kernel::Kernel;
-pub(crate) use kernel::PREFETCHED_BLOCK;
+pub(crate) use loops::PREFETCHED_BLOCK;
 pub(crate) use update::{MAX_SWAP_BYTES, Update};

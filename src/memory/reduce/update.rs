@@ -1,15 +1,16 @@
 //! An atomic operation, and the ways to apply it: plainly under a lock, or by CPU atomics.
 
-use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64};
+use bytemuck::{Pod, bytes_of, bytes_of_mut};
 
 use super::{Kernel, Op};
+use crate::memory::racy::Atomic;
 use crate::memory::{Sink, Source};
 
 /// The widest compare-and-swap.
 pub const MAX_SWAP_BYTES: usize = 16;
 
-/// All spans have the blocks of the target.
+/// All spans have the blocks of the target. They are the caller's buffers or parts of frames, so
+/// unlike the target they are never raced for.
 #[derive(Clone, Copy)]
 pub enum Update<'a> {
     /// With [`Op::NoOp`] the operand is not touched.
@@ -18,35 +19,51 @@ pub enum Update<'a> {
     Swap { expected: Source<'a>, new: Source<'a>, old: Sink<'a> },
 }
 
-/// Evaluates `$body` with `$word` as the atomic that `$target` is, with its type and its integer.
+/// Evaluates `$body` with `$word` as the address of `$target`, and `$int` as its type.
 macro_rules! on_word {
-    ($target:expr, |$word:ident: $type:ident, $int:ident| $body:expr) => {{
+    ($target:expr, |$word:ident: $int:ident| $body:expr) => {{
         assert!($target.is_word());
         match $target.as_block() {
-            (address, 8) => on_word!(@ address, $word, $type, $int, $body, AtomicU64, u64),
-            (address, 4) => on_word!(@ address, $word, $type, $int, $body, AtomicU32, u32),
-            (address, 2) => on_word!(@ address, $word, $type, $int, $body, AtomicU16, u16),
-            (address, _) => on_word!(@ address, $word, $type, $int, $body, AtomicU8, u8),
+            (address, 8) => on_word!(@ address, $word, $int, $body, u64),
+            (address, 4) => on_word!(@ address, $word, $int, $body, u32),
+            (address, 2) => on_word!(@ address, $word, $int, $body, u16),
+            (address, _) => on_word!(@ address, $word, $int, $body, u8),
         }
     }};
-    (
-        @ $address:ident, $word:ident, $type:ident, $int:ident, $body:expr,
-        $atomic:ident, $primitive:ty
-    ) => {{
-        type $type = $atomic;
+    (@ $address:ident, $word:ident, $int:ident, $body:expr, $primitive:ty) => {{
         type $int = $primitive;
-        // SAFETY: the span is valid, and aligned for its length.
-        let $word = unsafe { $atomic::from_ptr($address.cast()) };
+        let $word = $address.cast::<$int>();
         $body
     }};
 }
 
-/// Reads a span of exactly `N` bytes.
+/// The address of a span that is one `T`.
 #[inline(always)]
-fn read<const N: usize>(source: Source<'_>) -> [u8; N] {
-    let mut bytes = [0; N];
-    Sink::of(&mut bytes).copy_from(source);
-    bytes
+fn place_of<T>(span: Source<'_>) -> *mut T {
+    let (start, len) = span.as_block();
+    assert_eq!(len, size_of::<T>(), "the spans differ in shape");
+    start.cast()
+}
+
+/// Updates a word by compare-and-swap, and returns what it was.
+///
+/// # Safety
+/// `word` must be valid, writable and aligned.
+// Cold only so that the other operations keep their registers.
+#[cold]
+#[inline(never)]
+unsafe fn by_swapping<T: Atomic + Pod + Eq>(word: *mut T, kernel: Kernel, operand: T) -> T {
+    // SAFETY: the caller's promise.
+    let mut previous = unsafe { T::fetch(word) };
+    loop {
+        let mut value = previous;
+        kernel.apply(Sink::of(bytes_of_mut(&mut value)), Source::of(bytes_of(&operand)));
+        // SAFETY: the caller's promise.
+        match unsafe { T::compare_and_swap(word, previous, value) } {
+            found if found == previous => return previous,
+            found => previous = found,
+        }
+    }
 }
 
 impl Update<'_> {
@@ -84,44 +101,27 @@ impl Update<'_> {
     /// a call if it `may_call`. Returns whether it did.
     #[inline(always)]
     pub(super) fn apply_atomically(self, target: Sink<'_>, may_call: bool) -> bool {
-        on_word!(target, |word: Word, Int| {
-            let value = |source| Int::from_ne_bytes(read(source));
+        // SAFETY: the spans are valid, the target is aligned, and nothing races for the others.
+        on_word!(target, |word: Int| unsafe {
+            let value = |source| place_of::<Int>(source).read_unaligned();
             let (previous, old) = match self {
                 Self::Combine { kernel, operand, old } => match kernel.op() {
                     Op::Sum if kernel.element().is_integer() => {
-                        (word.fetch_add(value(operand), SeqCst), old)
+                        (Int::fetch_add(word, value(operand)), old)
                     }
-                    Op::NoOp => (word.load(SeqCst), old),
+                    Op::NoOp => (Int::fetch(word), old),
                     Op::Replace if !kernel.element().has_padding() => {
-                        (word.swap(value(operand), SeqCst), old)
+                        (Int::swap(word, value(operand)), old)
                     }
                     _ if !may_call => return false,
-                    _ => {
-                        // Cold only so that the other arms keep their registers.
-                        #[cold]
-                        #[inline(never)]
-                        fn by_swapping(word: &Word, kernel: Kernel, operand: Int) -> Int {
-                            let combined = |value: Int| {
-                                let mut value = value.to_ne_bytes();
-                                let operand = operand.to_ne_bytes();
-                                kernel.apply(Sink::of(&mut value), Source::of(&operand));
-                                Some(Int::from_ne_bytes(value))
-                            };
-                            let (Ok(previous) | Err(previous)) =
-                                word.fetch_update(SeqCst, Relaxed, combined);
-                            previous
-                        }
-                        (by_swapping(word, kernel, value(operand)), old)
-                    }
+                    _ => (by_swapping(word, kernel, value(operand)), old),
                 },
                 Self::Swap { expected, new, old } => {
-                    let (Ok(previous) | Err(previous)) =
-                        word.compare_exchange(value(expected), value(new), SeqCst, SeqCst);
-                    (previous, Some(old))
+                    (Int::compare_and_swap(word, value(expected), value(new)), Some(old))
                 }
             };
             if let Some(old) = old {
-                old.fill_from(&previous.to_ne_bytes());
+                place_of::<Int>(old.as_source()).write_unaligned(previous);
             }
             true
         })
