@@ -6,6 +6,7 @@ use std::collections::btree_map::{BTreeMap, Entry};
 
 use farside::raw::Run;
 use mpi::ffi::MPI_Datatype;
+use smallvec::SmallVec;
 
 use super::Datatype;
 use super::contents::{Combiner::*, Contents, is_predefined};
@@ -84,9 +85,14 @@ fn vector(part: &Datatype, count: isize, length: isize, stride: isize) -> Outcom
         return repeat(&blocks(part, [(0, length)])?, 0, count, stride);
     }
     // Programs make such types for a single call, so this does without the type of one block.
-    let mut whole = Datatype { element: part.element, ..Datatype::default() };
     let len = part.dense_size * length as usize;
-    whole.layout.push(Run { offset: 0, len, count: count as usize, stride })?;
+    one_run(part, Run { offset: 0, len, count: count as usize, stride })
+}
+
+/// The items of a dense `part` that fill `run`.
+fn one_run(part: &Datatype, run: Run) -> Outcome<Datatype> {
+    let mut whole = Datatype { element: part.element, ..Datatype::default() };
+    whole.layout.push(run)?;
     Ok(whole)
 }
 
@@ -105,7 +111,25 @@ struct Axis {
     period: isize,
 }
 
-fn subarray_axes(numbers: &[isize]) -> Vec<Axis> {
+type Axes = SmallVec<[Axis; 3]>;
+
+impl Axis {
+    /// Widens `run` by this axis, along which items are `step` apart, if that leaves it one run.
+    fn widen(&self, run: Run, step: isize) -> Option<Run> {
+        let Self { size, first, block, period } = *self;
+        if run.count != 1 || first + block > size || first + period < size {
+            return None;
+        }
+        let (offset, count) = (run.offset + first * step, block as usize);
+        Some(if run.len as isize == step {
+            Run::block(offset, run.len * count)
+        } else {
+            Run { offset, count, stride: step, ..run }
+        })
+    }
+}
+
+fn subarray_axes(numbers: &[isize]) -> Axes {
     let dimensions = numbers[0] as usize;
     let argument = |array: usize, axis: usize| numbers[1 + array * dimensions + axis];
     let axis = |axis| {
@@ -115,7 +139,7 @@ fn subarray_axes(numbers: &[isize]) -> Vec<Axis> {
     (0..dimensions).map(axis).collect()
 }
 
-fn darray_axes(numbers: &[isize]) -> Vec<Axis> {
+fn darray_axes(numbers: &[isize]) -> Axes {
     let (mut processes, rank, dimensions) = (numbers[0], numbers[1], numbers[2] as usize);
     let argument = |array: usize, axis: usize| numbers[3 + array * dimensions + axis];
     let axis = |axis| {
@@ -136,17 +160,26 @@ fn darray_axes(numbers: &[isize]) -> Vec<Axis> {
 }
 
 /// Part of an array of `item`. The constructor's last number is the array's order.
-fn array(item: &Datatype, mut axes: Vec<Axis>, numbers: &[isize]) -> Outcome<Datatype> {
+fn array(item: &Datatype, mut axes: Axes, numbers: &[isize]) -> Outcome<Datatype> {
     if numbers.last() == Some(&(host::ORDER_C as isize)) {
         axes.reverse();
     }
-    let mut slice = blocks(item, [(0, 1)])?;
-    let mut step = item.extent;
-    for Axis { size, first, block, period } in axes {
+    // Programs make tiles for a single call, so the first axes do without types of their own.
+    let (mut run, mut step, mut axes) = (Run::block(0, item.dense_size), item.extent, &axes[..]);
+    while item.dense_size != 0
+        && let [axis, rest @ ..] = axes
+        && let Some(wider) = axis.widen(run, step)
+    {
+        (run, step, axes) = (wider, step * axis.size, rest);
+    }
+    let mut slice = if item.dense_size == 0 { blocks(item, [(0, 1)]) } else { one_run(item, run) }?;
+    for &Axis { size, first, block, period } in axes {
         let full_blocks = (size - first - block).div_euclid(period) + 1;
         let rest = first + full_blocks * period;
-        let one_block = repeat(&slice, 0, block.min(size), step)?;
-        let mut wider = repeat(&one_block, first * step, full_blocks, period.wrapping_mul(step))?;
+        let mut wider = repeat(&slice, first * step, block.min(size), step)?;
+        if full_blocks != 1 {
+            wider = repeat(&wider, 0, full_blocks, period.wrapping_mul(step))?;
+        }
         wider.append(&slice, rest.wrapping_mul(step), (size - rest).max(0) as usize, step)?;
         (slice, step) = (wider, step * size);
     }

@@ -103,15 +103,15 @@ impl Blocks {
     pub unsafe fn copy(&self) {
         // SAFETY: the caller's promise.
         unsafe {
-            if self.are_few_and_short() {
-                self.each_of_few(
-                    #[inline(always)]
-                    |to, from| copy_short(from, to, self.len),
-                );
-            } else if self.count == 1 {
-                racy::copy(self.from, self.to, self.len);
+            let Self { to, from, to_stride, from_stride, len, count } = *self;
+            if count == 1 && len <= SHORT {
+                copy_short(from, to, len);
+            } else if count <= FEW && len <= LINE {
+                copy_few(to, from, to_stride, from_stride, len, count);
+            } else if count == 1 {
+                racy::copy(from, to, len);
             } else {
-                self.copy_slowly();
+                Self { to, from, to_stride, from_stride, len, count }.copy_slowly();
             }
         }
     }
@@ -145,5 +145,30 @@ impl Blocks {
     unsafe fn copy_words<W: Word>(&self) {
         // SAFETY: the caller's promise.
         self.each_unrolled(|to, from| unsafe { W::load(from).store(to) });
+    }
+}
+
+/// Copies a few blocks of up to a line. They come field by field, and so in registers.
+///
+/// # Safety
+/// As for [`Blocks::copy`].
+// Never inlined, because it uses the `Baseline` registers.
+#[inline(never)]
+unsafe fn copy_few(
+    to: *mut u8,
+    from: *const u8,
+    to_stride: isize,
+    from_stride: isize,
+    len: usize,
+    count: usize,
+) {
+    let blocks = Blocks { to, from, to_stride, from_stride, len, count };
+    // SAFETY: the caller's promise, and each arm copies `len` bytes.
+    unsafe {
+        match len {
+            33.. => blocks.each_of_few(|to, from| copy_ends::<[Vector; 2]>(from, to, len)),
+            16.. => blocks.each_of_few(|to, from| copy_ends::<Vector>(from, to, len)),
+            _ => blocks.each_of_few(|to, from| copy_short(from, to, len)),
+        }
     }
 }

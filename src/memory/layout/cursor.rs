@@ -18,6 +18,9 @@ pub(crate) struct Cursor<'a> {
     rest: Option<Leaves<'a>>,
 }
 
+// The compiler moves a longer one by a call.
+const _: () = assert!(size_of::<Cursor<'_>>() <= 128);
+
 /// Takes the run at `next` from `leaf`.
 #[inline(always)]
 fn next_run(leaf: &mut Leaf<'_>, next: &mut usize) -> Option<Run> {

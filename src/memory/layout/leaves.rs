@@ -19,11 +19,11 @@ pub(super) struct Leaf<'a> {
 #[derive(Clone, Copy)]
 pub(super) struct Leaves<'a> {
     layout: &'a Layout,
+    /// Where the current copy is, and how far the next is from that.
     shift: isize,
     extent: isize,
-    /// The bytes of the leaves that are done, and of all.
-    done: usize,
-    total: usize,
+    /// The bytes of all leaves that are left.
+    left: usize,
     /// The index of the nest that the last search found. The next one likely finds its neighbour.
     last_found: usize,
 }
@@ -32,18 +32,21 @@ impl<'a> Leaves<'a> {
     /// The copies must have been measured.
     #[inline]
     pub fn of(layout: &'a Layout, count: usize, shift: isize, extent: isize) -> Self {
-        Self { layout, shift, extent, done: 0, total: count * layout.bytes(), last_found: 0 }
+        Self { layout, shift, extent, left: count * layout.bytes(), last_found: 0 }
     }
 
     #[inline]
     pub fn is_empty(&self) -> bool {
-        self.done == self.total
+        self.left == 0
     }
 
     /// The next leaf, of which there must be one.
     #[inline(never)]
     pub fn take(&mut self) -> Leaf<'a> {
-        let Self { mut layout, mut shift, mut extent, done: mut at, .. } = *self;
+        let Self { mut layout, mut shift, mut extent, left, .. } = *self;
+        let left_in_copy =
+            if left <= layout.bytes() { left } else { (left - 1) % layout.bytes() + 1 };
+        let mut at = layout.bytes() - left_in_copy;
         let (leaf, bytes) = loop {
             let copy = if at < layout.bytes() { 0 } else { at / layout.bytes() };
             at -= copy * layout.bytes();
@@ -64,7 +67,10 @@ impl<'a> Leaves<'a> {
                 }
             }
         };
-        self.done += bytes;
+        self.left -= bytes;
+        if bytes == left_in_copy {
+            self.shift = self.shift.wrapping_add(self.extent);
+        }
         leaf
     }
 

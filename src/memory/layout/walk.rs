@@ -178,7 +178,9 @@ impl<'a, const WRITABLE: bool> Walk<'a, WRITABLE> {
         }
         while bytes > 0 {
             let (ours, theirs) = (self.block_len(), other.block_len());
-            let mut done = if ours == theirs {
+            let mut done = if ours == theirs && !self.cursor.has_more_runs() {
+                0
+            } else if ours == theirs {
                 self.like_runs(
                     other,
                     bytes,
