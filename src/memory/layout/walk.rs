@@ -164,6 +164,7 @@ impl<'a, const WRITABLE: bool> Walk<'a, WRITABLE> {
 
     /// Gives the next `bytes` bytes of both walks to `visit`, in spans with equal blocks.
     #[inline(always)]
+    #[expect(clippy::redundant_closure, reason = "a call through `&visit` is not inlined")]
     pub fn zip<const OTHER: bool>(
         &mut self,
         other: &mut Walk<'_, OTHER>,
