@@ -86,24 +86,21 @@ macro_rules! export_with_shortcut {
                 use ::std::ffi::c_int;
                 use $crate::failure::contain;
                 use $crate::host::SUCCESS;
-                use $crate::window::{engine_of, serve};
+                use $crate::window::{engine_of, raise_on, serve};
 
-                /// The call's error code, unless the shortcut has done nothing.
                 #[inline(always)]
-                fn shortcut($engine: &Window, $routes: Routes, $($arg: $type),*) -> Option<c_int> {
-                    match contain(#[inline(always)] || Ok($shortcut)) {
-                        Ok(is_done) => is_done.then_some(SUCCESS),
-                        Err(panic) => Some(serve($win, stringify!($name), |_| Err(panic))),
-                    }
+                fn shortcut($engine: &Window, $routes: Routes, $($arg: $type),*) -> bool {
+                    let _ = $win;
+                    $shortcut
                 }
                 #[inline(never)]
                 extern "C-unwind" fn to_any_peer($($arg: $type),*) -> c_int {
-                    if let Some(engine) = engine_of($win)
-                        && let Some(code) = shortcut(engine, Routes::Any, $($arg),*)
-                    {
-                        return code;
+                    let Some(engine) = engine_of($win) else { return in_full($($arg),*) };
+                    match contain(#[inline(always)] move || Ok(shortcut(engine, Routes::Any, $($arg),*))) {
+                        Ok(true) => SUCCESS,
+                        Ok(false) => in_full($($arg),*),
+                        Err(panic) => raise_on($win, stringify!($name), panic),
                     }
-                    in_full($($arg),*)
                 }
                 #[inline(never)]
                 extern "C-unwind" fn in_full($($arg: $type),*) -> c_int {
@@ -114,12 +111,15 @@ macro_rules! export_with_shortcut {
                 if false $(|| $is_hopeless)? {
                     return in_full($($arg),*);
                 }
-                if let Some(engine) = engine_of($win).filter(|engine| engine.has_mapped_peers())
-                    && let Some(code) = shortcut(engine, Routes::Mapped, $($arg),*)
-                {
-                    return code;
+                let Some(engine) = engine_of($win).filter(|engine| engine.has_mapped_peers()) else {
+                    return to_any_peer($($arg),*);
+                };
+                // Each `contain` needs a closure of its own, or the compiler does not inline it.
+                match contain(#[inline(always)] move || Ok(shortcut(engine, Routes::Mapped, $($arg),*))) {
+                    Ok(true) => SUCCESS,
+                    Ok(false) => to_any_peer($($arg),*),
+                    Err(panic) => raise_on($win, stringify!($name), panic),
                 }
-                to_any_peer($($arg),*)
             }
         }
     )+};

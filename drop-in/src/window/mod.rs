@@ -143,6 +143,13 @@ pub fn serve(handle: MPI_Win, call: &'static str, body: impl FnOnce(&Window) -> 
     }
 }
 
+/// Gives a failure to the handler of the window behind `handle`, and returns its code.
+#[cold]
+#[inline(never)]
+pub fn raise_on(handle: MPI_Win, call: &'static str, failure: Failure) -> c_int {
+    serve(handle, call, |_| Err(failure))
+}
+
 #[cold]
 #[inline(never)]
 fn unknown(handle: MPI_Win, call: &str) -> c_int {
