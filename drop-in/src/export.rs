@@ -178,16 +178,27 @@ macro_rules! export_as {
 /// [gate](crate::threads::gate). The pointer first leads to a stub that looks the function up.
 macro_rules! call_next {
     ($symbol:expr, ($($arg:ident: $type:ty),*) -> $result:ty) => {{
+        use ::std::mem::transmute;
         use ::std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
+        use $crate::threads::gate;
         type Function = unsafe extern "C-unwind" fn($($type),*) -> $result;
         static ADDRESS: AtomicPtr<()> = AtomicPtr::new(first_call as *mut ());
         unsafe extern "C-unwind" fn first_call($($arg: $type),*) -> $result {
             let address = $crate::host::next::find(concat!($symbol, "\0")).cast();
             ADDRESS.store(address, Relaxed);
             // SAFETY: the next definition has the same signature.
-            unsafe { ::std::mem::transmute::<*mut (), Function>(address)($($arg),*) }
+            unsafe { transmute::<*mut (), Function>(address)($($arg),*) }
         }
-        let _pass = $crate::threads::gate::enter();
-        ::std::mem::transmute::<*mut (), Function>(ADDRESS.load(Relaxed))($($arg),*)
+        /// Apart, so that the main thread's call saves no registers for this one's sake.
+        #[inline(never)]
+        unsafe extern "C-unwind" fn on_any_thread($($arg: $type),*) -> $result {
+            let _pass = gate::enter();
+            // SAFETY: the stub or the next definition, which have this signature.
+            unsafe { transmute::<*mut (), Function>(ADDRESS.load(Relaxed))($($arg),*) }
+        }
+        match gate::enter_quickly() {
+            Some(_pass) => transmute::<*mut (), Function>(ADDRESS.load(Relaxed))($($arg),*),
+            None => on_any_thread($($arg),*),
+        }
     }};
 }

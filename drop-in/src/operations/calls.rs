@@ -10,14 +10,26 @@ use mpi::ffi::{MPI_Aint, MPI_Datatype, MPI_Op, MPI_Request, MPI_Win};
 use super::atomics::{accumulate, compare_and_swap, fetch_and_op, get_accumulate};
 use super::op::op_of;
 use super::sides::{Local, Remote};
-use super::staging::{Use, with_cpu_buffers};
+use super::staging::{Use, with_copies};
 use super::transfers::{get, put};
 use super::words::Shortcut;
 use crate::arguments::{Buffer, Out};
-use crate::{host, requests};
+use crate::{gpu, host, requests};
 
 fn use_of_operand(op: MPI_Op) -> Use {
     if matches!(op_of(op), Ok(Op::NoOp)) { Use::Ignore } else { Use::Read }
+}
+
+/// Evaluates `$operation`, with copies of those of its buffers that are on a GPU. This is a macro
+/// so that the usual case is a plain call, which the compiler inlines.
+macro_rules! with_cpu_buffers {
+    ($win:ident, $rank:ident, [$($local:ident),+], $uses:expr, $operation:expr) => {
+        if gpu::has_cuda() {
+            with_copies($win.engine(), $rank, [$($local),+], $uses, move |[$($local),+]| $operation)
+        } else {
+            $operation
+        }
+    };
 }
 
 /// Defines a call and its form with a request. Each `$local` names the three arguments of a
@@ -37,9 +49,8 @@ macro_rules! operation {
             ) on win {
                 $(let $local = Local::new($local, $local_count, $local_type);)+
                 let target = Remote::new(rank, displacement, count, datatype);
-                with_cpu_buffers(win.engine(), rank, [$($local),+], || $uses, #[inline(always)] |[$($local),+]| {
-                    $operation(win.engine(), $($local,)+ target $(, $op)?)
-                })
+                with_cpu_buffers!(win, rank, [$($local),+], $uses,
+                    $operation(win.engine(), $($local,)+ target $(, $op)?))
             } shortcut |engine, routes| {
                 $(let $local = Local::new($local, $local_count, $local_type);)+
                 let target = Remote::new(rank, displacement, count, datatype);
@@ -56,9 +67,8 @@ macro_rules! operation {
                 request.set(host::REQUEST_NULL)?;
                 $(let $local = Local::new($local, $local_count, $local_type);)+
                 let target = Remote::new(rank, displacement, count, datatype);
-                with_cpu_buffers(win.engine(), rank, [$($local),+], || $uses, #[inline(always)] |[$($local),+]| {
-                    $operation(win.engine(), $($local,)+ target $(, $op)?)
-                })?;
+                with_cpu_buffers!(win, rank, [$($local),+], $uses,
+                    $operation(win.engine(), $($local,)+ target $(, $op)?))?;
                 request.set(requests::for_operation(win, rank)?)
             }
         }
@@ -97,12 +107,10 @@ export_with_shortcut! {
         operand: Buffer, old: Buffer, datatype: MPI_Datatype, rank: c_int, displacement: MPI_Aint,
         op: MPI_Op, win: MPI_Win,
     ) on win {
-        let buffers = [operand, old].map(|base| Local::new(base, 1, datatype));
+        let (operand, old) = (Local::new(operand, 1, datatype), Local::new(old, 1, datatype));
         let target = Remote::new(rank, displacement, 1, datatype);
-        let uses = || [use_of_operand(op), Use::Write];
-        with_cpu_buffers(win.engine(), rank, buffers, uses, |buffers| {
-            fetch_and_op(win.engine(), buffers.map(|buffer| buffer.base), target, op)
-        })
+        with_cpu_buffers!(win, rank, [operand, old], [use_of_operand(op), Use::Write],
+            fetch_and_op(win.engine(), [operand.base, old.base], target, op))
     } shortcut |engine, routes| {
         let target = Remote::new(rank, displacement, 1, datatype);
         Shortcut { engine, routes, target }.fetch_and_op([operand, old], op) == Some(true)
@@ -113,11 +121,9 @@ export_with_shortcut! {
         displacement: MPI_Aint, win: MPI_Win,
     ) on win {
         let target = Remote::new(rank, displacement, 1, datatype);
-        let buffers = [new, expected, old].map(|base| Local::new(base, 1, datatype));
-        let uses = || [Use::Read, Use::Read, Use::Write];
-        with_cpu_buffers(win.engine(), rank, buffers, uses, |buffers| {
-            compare_and_swap(win.engine(), buffers.map(|buffer| buffer.base), target)
-        })
+        let [new, expected, old] = [new, expected, old].map(|base| Local::new(base, 1, datatype));
+        with_cpu_buffers!(win, rank, [new, expected, old], [Use::Read, Use::Read, Use::Write],
+            compare_and_swap(win.engine(), [new.base, expected.base, old.base], target))
     } shortcut |engine, routes| {
         let target = Remote::new(rank, displacement, 1, datatype);
         Shortcut { engine, routes, target }.compare_and_swap([new, expected, old]) == Some(true)

@@ -9,7 +9,7 @@ use mpi::ffi::MPI_PROC_NULL;
 use super::sides::Local;
 use crate::arguments::Buffer;
 use crate::failure::{Failure, Outcome, class};
-use crate::gpu::{self, Device};
+use crate::gpu::Device;
 
 /// What an operation does with a buffer.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -21,29 +21,18 @@ pub enum Use {
 }
 
 /// Runs `operation` on `rank`, with each buffer that is on a GPU replaced by a copy.
-#[inline(always)]
-pub fn with_cpu_buffers<const N: usize>(
-    engine: &raw::Window,
-    rank: c_int,
-    buffers: [Local; N],
-    uses: impl FnOnce() -> [Use; N],
-    operation: impl FnOnce([Local; N]) -> Outcome,
-) -> Outcome {
-    if gpu::has_cuda() && rank != MPI_PROC_NULL {
-        return with_copies(engine, rank, buffers, uses(), operation);
-    }
-    operation(buffers)
-}
-
 #[cold]
 #[inline(never)]
-fn with_copies<const N: usize>(
+pub fn with_copies<const N: usize>(
     engine: &raw::Window,
     rank: c_int,
     mut buffers: [Local; N],
     uses: [Use; N],
     operation: impl FnOnce([Local; N]) -> Outcome,
 ) -> Outcome {
+    if rank == MPI_PROC_NULL {
+        return operation(buffers);
+    }
     let mut copies = Vec::new();
     for (buffer, usage) in buffers.iter_mut().zip(uses).filter(|&(_, usage)| usage != Use::Ignore) {
         let Some(mut copy) = Staged::of(*buffer)? else { continue };

@@ -53,18 +53,28 @@ impl Requests {
         test: impl FnMut(&mut c_int) -> c_int,
     ) -> c_int {
         let runtime = polling::needed();
-        if callbacks::has_reductions() {
-            let serve = move || self.serve_with_engine(kind, runtime, call, test);
-            // SAFETY: the promise given to `new`.
-            return unsafe { callbacks::complete(self.first, self.count, serve) };
-        }
-        if runtime.is_none() && !self.has_ours() {
+        if runtime.is_none() && !callbacks::has_reductions() && !self.has_ours() {
             return call();
         }
-        self.serve_with_engine(kind, runtime, call, test)
+        self.serve_in_full(kind, runtime, call, test)
     }
 
     #[inline(never)]
+    fn serve_in_full(
+        self,
+        kind: Kind,
+        polled: Option<&'static Runtime>,
+        call: impl FnOnce() -> c_int,
+        test: impl FnMut(&mut c_int) -> c_int,
+    ) -> c_int {
+        if !callbacks::has_reductions() {
+            return self.serve_with_engine(kind, polled, call, test);
+        }
+        let serve = move || self.serve_with_engine(kind, polled, call, test);
+        // SAFETY: the promise given to `new`.
+        unsafe { callbacks::complete(self.first, self.count, serve) }
+    }
+
     fn serve_with_engine(
         self,
         kind: Kind,

@@ -79,55 +79,73 @@ fn this_thread() -> usize {
     }
 }
 
-/// A thread's stay in the host. It also ends if an error handler throws an exception.
+/// The main thread's stay in the host. It also ends if an error handler throws an exception.
+pub struct MainPass(());
+
+/// Any thread's stay in the host.
 pub enum Pass {
-    Main,
+    Main { _pass: MainPass },
     Other,
     Uncounted,
 }
 
+/// Lets the main thread in, unless it would have to wait.
+#[inline]
+pub fn enter_quickly() -> Option<MainPass> {
+    if this_thread() != MAIN_THREAD.load(Relaxed) {
+        return None;
+    }
+    let before = MAIN_CALLS.load(Relaxed);
+    MAIN_CALLS.store(before.wrapping_add(NEW_CALL), Relaxed);
+    compiler_fence(SeqCst);
+    if MUST_LOCK.load(SeqCst) {
+        MAIN_CALLS.store(before, Relaxed);
+        return None;
+    }
+    Some(MainPass(()))
+}
+
 #[inline]
 pub fn enter() -> Pass {
+    if is_on() { count_in() } else { Pass::Uncounted }
+}
+
+#[inline(never)]
+fn count_in() -> Pass {
     if this_thread() == MAIN_THREAD.load(Relaxed) {
         let before = MAIN_CALLS.load(Relaxed);
         MAIN_CALLS.store(before.wrapping_add(NEW_CALL), Relaxed);
         wait_if_asked(before);
-        Pass::Main
-    } else if is_on() {
-        enter_as_other()
-    } else {
+        Pass::Main { _pass: MainPass(()) }
+    } else if IS_INSIDE.replace(true) {
         Pass::Uncounted
+    } else {
+        OTHER_CALLS.fetch_add(NEW_CALL, SeqCst);
+        wait_if_asked(0);
+        Pass::Other
     }
 }
 
-#[inline(never)]
-fn enter_as_other() -> Pass {
-    if IS_INSIDE.replace(true) {
-        return Pass::Uncounted;
+impl Drop for MainPass {
+    #[inline]
+    fn drop(&mut self) {
+        let after = MAIN_CALLS.load(Relaxed) - 1;
+        MAIN_CALLS.store(after, Release);
+        wait_if_asked(after);
     }
-    OTHER_CALLS.fetch_add(NEW_CALL, SeqCst);
-    wait_if_asked(0);
-    Pass::Other
-}
-
-#[inline(never)]
-fn leave_as_other() {
-    IS_INSIDE.set(false);
-    OTHER_CALLS.fetch_sub(1, SeqCst);
-    wait_if_asked(0);
 }
 
 impl Drop for Pass {
     #[inline]
     fn drop(&mut self) {
-        match self {
-            Self::Main => {
-                let after = MAIN_CALLS.load(Relaxed) - 1;
-                MAIN_CALLS.store(after, Release);
-                wait_if_asked(after);
-            }
-            Self::Other => leave_as_other(),
-            Self::Uncounted => {}
+        #[inline(never)]
+        fn count_out() {
+            IS_INSIDE.set(false);
+            OTHER_CALLS.fetch_sub(1, SeqCst);
+            wait_if_asked(0);
+        }
+        if let Self::Other = self {
+            count_out();
         }
     }
 }
