@@ -63,6 +63,21 @@ macro_rules! unless_host_serves {
     }};
 }
 
+/// Returns from the function if `$shortcut` has done the call or has panicked. Each use has a
+/// closure of its own, or the compiler would not inline it.
+macro_rules! try_shortcut {
+    ($name:ident, $win:ident, $shortcut:expr) => {
+        match $crate::failure::contain(
+            #[inline(always)]
+            move || Ok($shortcut),
+        ) {
+            Ok(false) => {}
+            Ok(true) => return $crate::host::SUCCESS,
+            Err(panic) => return $crate::window::raise_on($win, stringify!($name), panic),
+        }
+    };
+}
+
 /// [`export!`] for calls on a window that can take as little as a few nanoseconds.
 ///
 /// The `shortcut` gets the engine's window and a [`Routes`](farside::raw::Routes). It either does
@@ -84,9 +99,7 @@ macro_rules! export_with_shortcut {
             fn $name($($arg: $type),*) -> ::std::ffi::c_int {
                 use ::farside::raw::{Routes, Window};
                 use ::std::ffi::c_int;
-                use $crate::failure::contain;
-                use $crate::host::SUCCESS;
-                use $crate::window::{engine_of, raise_on, serve};
+                use $crate::window::{engine_of, serve};
 
                 #[inline(always)]
                 fn shortcut($engine: &Window, $routes: Routes, $($arg: $type),*) -> bool {
@@ -95,12 +108,10 @@ macro_rules! export_with_shortcut {
                 }
                 #[inline(never)]
                 extern "C-unwind" fn to_any_peer($($arg: $type),*) -> c_int {
-                    let Some(engine) = engine_of($win) else { return in_full($($arg),*) };
-                    match contain(#[inline(always)] move || Ok(shortcut(engine, Routes::Any, $($arg),*))) {
-                        Ok(true) => SUCCESS,
-                        Ok(false) => in_full($($arg),*),
-                        Err(panic) => raise_on($win, stringify!($name), panic),
+                    if let Some(engine) = engine_of($win) {
+                        try_shortcut!($name, $win, shortcut(engine, Routes::Any, $($arg),*));
                     }
+                    in_full($($arg),*)
                 }
                 #[inline(never)]
                 extern "C-unwind" fn in_full($($arg: $type),*) -> c_int {
@@ -111,15 +122,10 @@ macro_rules! export_with_shortcut {
                 if false $(|| $is_hopeless)? {
                     return in_full($($arg),*);
                 }
-                let Some(engine) = engine_of($win).filter(|engine| engine.has_mapped_peers()) else {
-                    return to_any_peer($($arg),*);
-                };
-                // Each `contain` needs a closure of its own, or the compiler does not inline it.
-                match contain(#[inline(always)] move || Ok(shortcut(engine, Routes::Mapped, $($arg),*))) {
-                    Ok(true) => SUCCESS,
-                    Ok(false) => to_any_peer($($arg),*),
-                    Err(panic) => raise_on($win, stringify!($name), panic),
+                if let Some(engine) = engine_of($win).filter(|engine| engine.has_mapped_peers()) {
+                    try_shortcut!($name, $win, shortcut(engine, Routes::Mapped, $($arg),*));
                 }
+                to_any_peer($($arg),*)
             }
         }
     )+};
@@ -156,7 +162,11 @@ macro_rules! export_profiled {
             unsafe extern "C-unwind" fn exported($($arg: $type),*) -> $result {
                 if PROFILER.may_exist() {
                     // SAFETY: the caller's own call.
-                    return unsafe { to_profiler($($arg),*) };
+                    let result = unsafe { to_profiler($($arg),*) };
+                    // The compiler turns only one call with arguments on the stack into a jump.
+                    // This leaves that to the body.
+                    ::std::sync::atomic::compiler_fence(::std::sync::atomic::Ordering::SeqCst);
+                    return result;
                 }
                 $body
             }

@@ -80,6 +80,10 @@ host_functions! {
     fn PMPI_Win_get_attr(win: MPI_Win, key: c_int, value: *mut Int, flag: Int) -> c_int;
     fn PMPI_Win_free_keyval(key: Int) -> c_int;
 
+    fn PMPI_Imrecv(
+        buffer: *mut c_void, count: c_int, datatype: MPI_Datatype, message: *mut MPI_Message,
+        request: Requests,
+    ) -> c_int;
     fn PMPI_Start(request: Requests) -> c_int;
     fn PMPI_Startall(count: c_int, requests: Requests) -> c_int;
     fn PMPI_Wait(request: Requests, status: Statuses) -> c_int;

@@ -51,7 +51,7 @@ pub fn for_operation(window: &Window, rank: c_int) -> Outcome<MPI_Request> {
         let mut message = host::MESSAGE_NO_PROC;
         // SAFETY: nothing is received.
         return output(|request| unsafe {
-            ffi::PMPI_Imrecv(null_mut(), 0, host::BYTE, &mut message, request)
+            next::PMPI_Imrecv(null_mut(), 0, host::BYTE, &mut message, request)
         });
     }
     let spare = window.spare_requests.take().and_then(|bits| OURS.get(bits));

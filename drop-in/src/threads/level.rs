@@ -32,13 +32,15 @@ pub fn of_plain_init() -> c_int {
 ///
 /// Without a hook, only the background thread can serve peers while the program is in the host.
 /// Another version of the host may have functions that have no wrapper, and so miss the gate.
+///
+/// Open MPI takes all its locks at any level above `MPI_THREAD_SINGLE`, and at that level is tied
+/// to no thread. So it runs as it would without Farside, and the gate alone orders the calls.
 pub fn for_host(required: c_int) -> c_int {
-    let has_hook = cfg!(any(open_mpi, async_hook));
-    if has_hook && family::is_version_of_build() {
-        required.max(host::THREAD_SERIALIZED)
-    } else {
-        host::THREAD_MULTIPLE
+    if !cfg!(any(open_mpi, async_hook)) || !family::is_version_of_build() {
+        return host::THREAD_MULTIPLE;
     }
+    let least = if cfg!(open_mpi) { host::THREAD_SINGLE } else { host::THREAD_SERIALIZED };
+    required.clamp(least, host::THREAD_MULTIPLE)
 }
 
 /// Notes that the host has started at `of_host`, and returns the level to tell the program.
