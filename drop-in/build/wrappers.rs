@@ -10,9 +10,9 @@ const WRITTEN_BY_HAND: &str = "
     MPIX_Win_create_errhandler_x MPI_Wait MPI_Waitall MPI_Waitany MPI_Waitsome MPI_Test MPI_Testall
     MPI_Testany MPI_Testsome MPI_Request_free MPI_Request_get_status MPI_Request_get_status_all
     MPI_Request_get_status_any MPI_Request_get_status_some MPI_Start MPI_Startall MPIX_Async_start
-    MPI_Comm_spawn MPI_Comm_spawn_multiple MPI_Intercomm_merge";
-const WRITTEN_BY_HAND_FOR_OPEN_MPI: &str = "MPI_Type_free";
-const WRITTEN_BY_HAND_FOR_MPICH: &str = "MPI_Barrier MPI_Recv MPI_Probe MPI_Iprobe";
+    MPI_Comm_spawn MPI_Comm_spawn_multiple MPI_Intercomm_merge MPI_Type_set_attr MPI_Type_free";
+const WRITTEN_BY_HAND_FOR_MPICH: &str = "
+    MPI_Barrier MPI_Recv MPI_Probe MPI_Iprobe MPI_Comm_set_attr MPI_Attr_put MPI_Comm_free";
 /// Functions that any thread may call at any time, or that share nothing with communication.
 const LEFT_ALONE: &str = "
     MPI_Abort MPI_Initialized MPI_Finalized MPI_Is_thread_main MPI_Get_version
@@ -56,11 +56,7 @@ impl<'a> Function<'a> {
             self.result == "MPI_Win" || self.parameters.iter().any(|words| words[0] == "MPI_Win");
         let is_written = has_window
             || is_in(WRITTEN_BY_HAND)
-            || is_in(if is_open_mpi {
-                WRITTEN_BY_HAND_FOR_OPEN_MPI
-            } else {
-                WRITTEN_BY_HAND_FOR_MPICH
-            });
+            || (!is_open_mpi && is_in(WRITTEN_BY_HAND_FOR_MPICH));
         let is_harmless =
             is_in(LEFT_ALONE) || self.name.starts_with("MPI_T_") || self.name.ends_with("_f2c");
         !is_written && !is_harmless

@@ -12,7 +12,7 @@ use crate::job::meeting::meet;
 #[cfg(not(open_mpi))]
 use crate::polling;
 use crate::runtime::{HAS_WORLD, USERS, has_world, running, start, stop};
-use crate::threads::level;
+use crate::threads::{late_frees, level, others};
 use crate::{datatype, groups, lock, requests};
 
 /// Counts the world model or a session out, just before the host finalises it.
@@ -44,6 +44,7 @@ fn stop_if_unused() -> Outcome {
     stop(runtime)?;
     #[cfg(not(open_mpi))]
     polling::marks::forget_all()?;
+    late_frees::forget_all();
     requests::forget_all();
     datatype::forget_all()
 }
@@ -93,7 +94,9 @@ unsafe fn init(
     let needed = if has_session { host::THREAD_MULTIPLE } else { level::for_host(required) };
     let mut of_host = 0;
     // SAFETY: the caller's own arguments.
-    let code = unsafe { next::PMPI_Init_thread(argc, argv, needed, &mut of_host) };
+    let code = others::while_starting(|| unsafe {
+        next::PMPI_Init_thread(argc, argv, needed, &mut of_host)
+    });
     if code == SUCCESS {
         let level = level::settle(required, of_host);
         // SAFETY: the caller passed a valid pointer or null.
@@ -132,7 +135,7 @@ export! {
         let mut info = level::for_session(info).unwrap_or_else(|failure| failure.abort("MPI_Session_init"));
         // SAFETY: the caller's own arguments, and an info that is ours to free.
         let code = unsafe {
-            let code = next::PMPI_Session_init(info, handler, session);
+            let code = others::while_starting(|| next::PMPI_Session_init(info, handler, session));
             ffi::PMPI_Info_free(&mut info);
             code
         };

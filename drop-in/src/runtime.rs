@@ -11,7 +11,7 @@ use mpi::ffi::{self, MPI_Comm};
 
 use crate::failure::{Failure, Outcome, class};
 use crate::host::{self, output};
-use crate::threads::level;
+use crate::threads::{level, others};
 use crate::{host_windows, lock, log, polling, settings};
 
 /// Null or leaked, so that any thread can use it without a lock.
@@ -56,7 +56,9 @@ pub fn start(comm: MPI_Comm, together: bool) -> Outcome<&'static Runtime> {
     RANK.store(rank, Ordering::Relaxed);
     settings::wants_host_windows()?;
     // SAFETY: the host is thread-safe or behind the gate, and the caller holds USERS.
-    let runtime = unsafe { Runtime::start(Settings::default(), together.then_some(comm)) }?;
+    let runtime = others::while_starting(|| unsafe {
+        Runtime::start(Settings::default(), together.then_some(comm))
+    })?;
     let runtime = Box::leak(Box::new(runtime));
     level::apply_to(runtime);
     RUNTIME.store(runtime, Ordering::Release);

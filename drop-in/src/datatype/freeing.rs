@@ -11,7 +11,8 @@ use mpi::ffi::MPI_Datatype;
 #[cfg(not(open_mpi))]
 pub use self::attribute::{stop_watching, watch};
 use super::{Datatype, KNOWN};
-use crate::host::Handle;
+use crate::host::{Handle, next};
+use crate::threads::late_frees;
 
 /// # Safety
 /// The type is being freed, so that no call uses it. Operations do not keep their layouts.
@@ -24,14 +25,13 @@ unsafe fn forget(handle: MPI_Datatype) {
 }
 
 export! {
-    #[cfg(open_mpi)]
     fn MPI_Type_free(datatype: *mut MPI_Datatype) -> c_int {
         // SAFETY: the caller's own argument.
         unsafe {
-            if !datatype.is_null() {
+            if cfg!(open_mpi) && !datatype.is_null() {
                 forget(*datatype);
             }
-            crate::host::next::PMPI_Type_free(datatype)
+            late_frees::datatypes::free(datatype, || next::PMPI_Type_free(datatype))
         }
     }
 }
@@ -46,7 +46,7 @@ mod attribute {
 
     use super::{MPI_Datatype, c_int, forget};
     use crate::failure::Outcome;
-    use crate::host::{self, SUCCESS, check, output};
+    use crate::host::{self, SUCCESS, check, next, output};
     use crate::lock;
 
     static KEY: Mutex<Option<c_int>> = Mutex::new(None);
@@ -69,7 +69,7 @@ mod attribute {
     /// Has a caller's type forgotten when it is freed.
     pub fn watch(handle: MPI_Datatype) -> Outcome {
         // SAFETY: `handle` is a live type.
-        check(unsafe { ffi::PMPI_Type_set_attr(handle, key()?, null_mut()) })
+        check(unsafe { next::PMPI_Type_set_attr(handle, key()?, null_mut()) })
     }
 
     pub fn stop_watching() -> Outcome {

@@ -1,10 +1,11 @@
-//! MPICH's bindings, and Intel's, reach attributes through three internal functions.
+//! MPICH's bindings, and Intel's, reach attributes through internal functions.
 
 use std::ffi::{c_int, c_void};
 
-use mpi::ffi::{MPI_Aint, MPI_Win, MPI_Win_delete_attr_function};
+use mpi::ffi::{MPI_Aint, MPI_Comm, MPI_Datatype, MPI_Win, MPI_Win_delete_attr_function};
 
 use crate::arguments::Out;
+use crate::threads::late_frees;
 use crate::window::attributes::{self, Attribute, Language};
 use crate::window::serve;
 
@@ -71,3 +72,20 @@ export_as! {
         }
     }
 }
+
+/// Defines the function by which Fortran sets an attribute on one kind of object.
+macro_rules! attribute_setter {
+    ($symbol:literal, $type:ty, $objects:ident) => {
+        export_as! {
+            [$symbol] fn(object: $type, key: c_int, value: MPI_Aint, kind: c_int) -> c_int {
+                // SAFETY: the caller's own arguments.
+                late_frees::$objects::note_attribute(object, unsafe {
+                    call_next!($symbol, (object: $type, key: c_int, value: MPI_Aint, kind: c_int) -> c_int)
+                })
+            }
+        }
+    };
+}
+
+attribute_setter!("MPII_Type_set_attr", MPI_Datatype, datatypes);
+attribute_setter!("MPII_Comm_set_attr", MPI_Comm, communicators);

@@ -5,8 +5,9 @@ use std::ffi::{c_int, c_void};
 use mpi::ffi::{self, MPI_Aint, MPI_Win};
 
 use crate::arguments::Out;
-use crate::host::SUCCESS;
+use crate::host::{Handle, SUCCESS};
 use crate::reporting::serve_without_window;
+use crate::threads::late_frees;
 use crate::window::attributes::{self, Attribute, Language};
 use crate::window::errhandlers::{self, Action};
 use crate::window::handles::{from_fortran, to_fortran};
@@ -94,5 +95,25 @@ subroutine! {
             // SAFETY: the host made this handle.
             handle.set(unsafe { ffi::PMPI_Errhandler_c2f(created) })
         })
+    }
+}
+
+// The bindings set the attributes of other objects through this internal function.
+export_as! {
+    ["ompi_attr_set_aint"]
+    fn(kind: c_int, object: usize, table: usize, key: c_int, value: MPI_Aint, is_own: bool) -> c_int {
+        /// `TYPE_ATTR` of `ompi_attribute_type_t`.
+        const DATATYPE: c_int = 2;
+        // SAFETY: the caller's own arguments.
+        let code = unsafe {
+            call_next!(
+                "ompi_attr_set_aint",
+                (kind: c_int, object: usize, table: usize, key: c_int, value: MPI_Aint, is_own: bool) -> c_int
+            )
+        };
+        if kind == DATATYPE {
+            late_frees::datatypes::note_attribute(Handle::from_bits(object), code);
+        }
+        code
     }
 }

@@ -97,7 +97,7 @@ macro_rules! handles {
     )+};
 }
 
-handles!(MPI_Datatype MPI_Errhandler MPI_Group MPI_Info MPI_Op MPI_Request MPI_Win);
+handles!(MPI_Comm MPI_Datatype MPI_Errhandler MPI_Group MPI_Info MPI_Op MPI_Request MPI_Win);
 
 /// Turns the code that a host function returned into an outcome.
 #[inline]

@@ -49,7 +49,11 @@ host_functions! {
     #[cfg(sessions)]
     fn PMPI_Session_finalize(session: *mut MPI_Session) -> c_int;
 
-    #[cfg(open_mpi)]
+    #[cfg(not(open_mpi))]
+    fn PMPI_Comm_set_attr(comm: MPI_Comm, key: c_int, value: *mut c_void) -> c_int;
+    #[cfg(not(open_mpi))]
+    fn PMPI_Comm_free(comm: *mut MPI_Comm) -> c_int;
+    fn PMPI_Type_set_attr(datatype: MPI_Datatype, key: c_int, value: *mut c_void) -> c_int;
     fn PMPI_Type_free(datatype: *mut MPI_Datatype) -> c_int;
     fn PMPI_Comm_spawn(
         program: Text, arguments: *const Text, count: c_int, info: MPI_Info, root: c_int,

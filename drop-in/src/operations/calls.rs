@@ -20,13 +20,14 @@ fn use_of_operand(op: MPI_Op) -> Use {
     if matches!(op_of(op), Ok(Op::NoOp)) { Use::Ignore } else { Use::Read }
 }
 
-/// Evaluates `$operation`, with copies of those of its buffers that are on a GPU. This is a macro
-/// so that the usual case is a plain call, which the compiler inlines.
+/// Evaluates `$operation` on its buffers, with copies of those that are on a GPU. This is a macro
+/// so that the usual case shares no variable with the other, and keeps its own in registers.
 macro_rules! with_cpu_buffers {
-    ($win:ident, $rank:ident, [$($local:ident),+], $uses:expr, $operation:expr) => {
+    ($win:ident, $rank:ident, [$($local:ident = $value:expr),+], $uses:expr, $operation:expr) => {
         if gpu::has_cuda() {
-            with_copies($win.engine(), $rank, [$($local),+], $uses, move |[$($local),+]| $operation)
+            with_copies($win.engine(), $rank, [$($value),+], $uses, move |[$($local),+]| $operation)
         } else {
+            $(let $local = $value;)+
             $operation
         }
     };
@@ -47,10 +48,13 @@ macro_rules! operation {
                 rank: c_int, displacement: MPI_Aint, count: $count, datatype: MPI_Datatype,
                 $($op: MPI_Op,)? win: MPI_Win,
             ) on win {
-                $(let $local = Local::new($local, $local_count, $local_type);)+
-                let target = Remote::new(rank, displacement, count, datatype);
-                with_cpu_buffers!(win, rank, [$($local),+], $uses,
-                    $operation(win.engine(), $($local,)+ target $(, $op)?))
+                with_cpu_buffers!(
+                    win, rank, [$($local = Local::new($local, $local_count, $local_type)),+], $uses,
+                    $operation(
+                        win.engine(), $($local,)+ Remote::new(rank, displacement, count, datatype)
+                        $(, $op)?
+                    )
+                )
             } shortcut |engine, routes| {
                 $(let $local = Local::new($local, $local_count, $local_type);)+
                 let target = Remote::new(rank, displacement, count, datatype);
@@ -65,10 +69,13 @@ macro_rules! operation {
                 $($op: MPI_Op,)? win: MPI_Win, request: Out<MPI_Request>,
             ) on win {
                 request.set(host::REQUEST_NULL)?;
-                $(let $local = Local::new($local, $local_count, $local_type);)+
-                let target = Remote::new(rank, displacement, count, datatype);
-                with_cpu_buffers!(win, rank, [$($local),+], $uses,
-                    $operation(win.engine(), $($local,)+ target $(, $op)?))?;
+                with_cpu_buffers!(
+                    win, rank, [$($local = Local::new($local, $local_count, $local_type)),+], $uses,
+                    $operation(
+                        win.engine(), $($local,)+ Remote::new(rank, displacement, count, datatype)
+                        $(, $op)?
+                    )
+                )?;
                 request.set(requests::for_operation(win, rank)?)
             }
         }
@@ -107,10 +114,12 @@ export_with_shortcut! {
         operand: Buffer, old: Buffer, datatype: MPI_Datatype, rank: c_int, displacement: MPI_Aint,
         op: MPI_Op, win: MPI_Win,
     ) on win {
-        let (operand, old) = (Local::new(operand, 1, datatype), Local::new(old, 1, datatype));
+        let one = |base| Local::new(base, 1, datatype);
         let target = Remote::new(rank, displacement, 1, datatype);
-        with_cpu_buffers!(win, rank, [operand, old], [use_of_operand(op), Use::Write],
-            fetch_and_op(win.engine(), [operand.base, old.base], target, op))
+        with_cpu_buffers!(
+            win, rank, [operand = one(operand), old = one(old)], [use_of_operand(op), Use::Write],
+            fetch_and_op(win.engine(), [operand.base, old.base], target, op)
+        )
     } shortcut |engine, routes| {
         let target = Remote::new(rank, displacement, 1, datatype);
         Shortcut { engine, routes, target }.fetch_and_op([operand, old], op) == Some(true)
@@ -120,10 +129,13 @@ export_with_shortcut! {
         new: Buffer, expected: Buffer, old: Buffer, datatype: MPI_Datatype, rank: c_int,
         displacement: MPI_Aint, win: MPI_Win,
     ) on win {
+        let one = |base| Local::new(base, 1, datatype);
         let target = Remote::new(rank, displacement, 1, datatype);
-        let [new, expected, old] = [new, expected, old].map(|base| Local::new(base, 1, datatype));
-        with_cpu_buffers!(win, rank, [new, expected, old], [Use::Read, Use::Read, Use::Write],
-            compare_and_swap(win.engine(), [new.base, expected.base, old.base], target))
+        with_cpu_buffers!(
+            win, rank, [new = one(new), expected = one(expected), old = one(old)],
+            [Use::Read, Use::Read, Use::Write],
+            compare_and_swap(win.engine(), [new.base, expected.base, old.base], target)
+        )
     } shortcut |engine, routes| {
         let target = Remote::new(rank, displacement, 1, datatype);
         Shortcut { engine, routes, target }.compare_and_swap([new, expected, old]) == Some(true)

@@ -34,7 +34,7 @@ pub fn mark(comm: MPI_Comm) -> Outcome {
     let key = mark.map_or_else(create, Ok)?;
     *mark = Some(key);
     // SAFETY: `comm` is valid.
-    check(unsafe { ffi::PMPI_Comm_set_attr(comm, key, null_mut()) })
+    check(unsafe { host::next::PMPI_Comm_set_attr(comm, key, null_mut()) })
 }
 
 /// Collective: marks the communicator of a new window, once one of its ranks serves by messages.

@@ -1,8 +1,9 @@
 //! Closes the [gate](super::gate) while the host's progress loop may call the program.
 //!
 //! That is so while a nonblocking or persistent reduction with an operation of the program's is
-//! active. All other callbacks run within the call that causes them: the hosts copy attributes in
-//! `MPI_Comm_idup` itself, and call a generalised request's functions only when given that request.
+//! active. Except for [late frees](super::late_frees), other callbacks run within the call that
+//! causes them: the hosts copy attributes in `MPI_Comm_idup` itself, and call a generalised
+//! request's functions only when they are given that request.
 
 use std::collections::BTreeMap;
 use std::ffi::c_int;

@@ -10,8 +10,14 @@ use crate::host::{self, SUCCESS, family, next};
 
 /// What the program was told by `MPI_Init_thread`.
 static PROVIDED: AtomicI32 = AtomicI32::new(c_int::MAX);
+static HAS_MULTIPLE: AtomicBool = AtomicBool::new(false);
 /// Whether the host runs below `MPI_THREAD_MULTIPLE`.
 static IS_SERIALIZED: AtomicBool = AtomicBool::new(false);
+
+/// Whether the world model or any session lets several threads of the program call MPI at once.
+pub fn program_has_multiple() -> bool {
+    HAS_MULTIPLE.load(Relaxed)
+}
 
 /// The level that the host's own `MPI_Init` would ask for.
 pub fn of_plain_init() -> c_int {
@@ -43,14 +49,16 @@ pub fn for_host(required: c_int) -> c_int {
     required.clamp(least, host::THREAD_MULTIPLE)
 }
 
+fn note_program(has_multiple: bool) {
+    if has_multiple { HAS_MULTIPLE.store(true, Relaxed) } else { gate::turn_on() }
+}
+
 /// Notes that the host has started at `of_host`, and returns the level to tell the program.
 pub fn settle(required: c_int, of_host: c_int) -> c_int {
     let provided = required.clamp(host::THREAD_SINGLE, of_host);
     PROVIDED.store(provided, Relaxed);
     IS_SERIALIZED.store(of_host < host::THREAD_MULTIPLE, Relaxed);
-    if provided < host::THREAD_MULTIPLE {
-        gate::turn_on();
-    }
+    note_program(provided == host::THREAD_MULTIPLE);
     provided
 }
 
@@ -64,9 +72,7 @@ pub fn for_session(info: mpi::ffi::MPI_Info) -> crate::failure::Outcome<mpi::ffi
     // The standard's key, and the one that Open MPI and MPICH 4.0 took from a draft.
     let keys = [c"thread_level", c"mpi_thread_support_level"];
     let asked = [host::info::get(info, keys[0])?, host::info::get(info, keys[1])?];
-    if !asked.iter().flatten().any(|level| level == MULTIPLE) {
-        gate::turn_on();
-    }
+    note_program(asked.iter().flatten().any(|level| level == MULTIPLE));
     let keys = keys.into_iter().filter(|_| !IS_SERIALIZED.load(Relaxed));
     host::info::extended(info, keys.map(|key| (key, MULTIPLE)))
 }

@@ -28,6 +28,10 @@ static int copy(MPI_Comm comm, int key, void *state, void *in, void *out, int *k
 
 static int delete_from_comm(MPI_Comm comm, int key, void *value, void *state) { return called(); }
 
+static int delete_from_type(MPI_Datatype type, int key, void *value, void *state) {
+    return called();
+}
+
 /* Long enough for several of the background thread's naps. */
 static void compute(void) { usleep(30000); }
 
@@ -105,6 +109,30 @@ static void duplication(void) {
     CHECK(calls == before + 3);
 }
 
+/* The last use of a freed datatype and communicator ends while the rank computes. */
+static void late_frees(void) {
+    int comm_key, type_key, words[3] = {0}, before = calls;
+    MPI_Comm comm;
+    MPI_Datatype original, type;
+    MPI_Request request;
+    MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, delete_from_comm, &comm_key, NULL);
+    MPI_Type_create_keyval(MPI_TYPE_DUP_FN, delete_from_type, &type_key, NULL);
+    MPI_Type_vector(2, 1, 2, MPI_INT, &original);
+    MPI_Type_set_attr(original, type_key, NULL);
+    MPI_Type_dup(original, &type);
+    MPI_Type_commit(&type);
+    MPI_Comm_dup(MPI_COMM_WORLD, &comm);
+    MPI_Comm_set_attr(comm, comm_key, NULL);
+    answers_while_computing();
+
+    if (rank == 0) usleep(5000), MPI_Send(words, 1, type, 1, 0, comm);
+    if (rank == 1) MPI_Irecv(words, 1, type, 0, 0, comm, &request), MPI_Request_free(&request);
+    MPI_Type_free(&type), MPI_Type_free(&original), MPI_Comm_free(&comm);
+    compute();
+    while (calls < before + 3) MPI_Iprobe(0, 0, MPI_COMM_WORLD, &(int){0}, MPI_STATUS_IGNORE);
+    MPI_Comm_free_keyval(&comm_key), MPI_Type_free_keyval(&type_key);
+}
+
 int main(int argc, char **argv) {
     int required = atoi(argv[1]), provided, queried;
     main_thread = pthread_self();
@@ -116,6 +144,7 @@ int main(int argc, char **argv) {
     served(win);
     reductions();
     duplication();
+    late_frees();
     answers_while_computing();
     MPI_Win_free(&win);
     return end();
