@@ -39,7 +39,7 @@ fn an_installation_preloads_and_links_wherever_it_is_moved() {
 }
 
 #[test]
-fn every_function_of_the_host_that_takes_a_window_is_replaced() {
+fn every_function_of_the_host_that_takes_a_window_or_may_communicate_is_replaced() {
     let mut compiler = Command::new(tool("MPICC", "mpicc"));
     let header = output_of(compiler.arg("-E").arg(source("check.h")));
     let symbols = output_of(Command::new("nm").args(["-D", "--defined-only"]).arg(&*LIBRARY));
@@ -50,12 +50,18 @@ fn every_function_of_the_host_that_takes_a_window_is_replaced() {
     for declaration in header.split(';').filter(|text| !text.contains("typedef")) {
         let words: Vec<_> = declaration.split(|letter| !is_word(letter)).collect();
         let is_profiled = |word: &&&str| word.starts_with("PMPI_") || word.starts_with("PMPIX_");
-        if let Some(name) = words.iter().find(is_profiled).filter(|_| words.contains(&"MPI_Win")) {
+        let handles = ["MPI_Win", "MPI_Comm", "MPI_Request", "MPI_File", "MPI_Datatype"];
+        let Some(name) = words.iter().find(is_profiled) else { continue };
+        let is_harmless =
+            name.starts_with("PMPI_T_") || name.ends_with("_f2c") || *name == "PMPI_Abort";
+        if words.contains(&"MPI_Win")
+            || (!is_harmless && handles.iter().any(|it| words.contains(it)))
+        {
             assert!(defined.contains(name) && defined.contains(&name[1..]), "{name} is missing");
             found += 1;
         }
     }
-    assert!(found > 40, "the header declares only {found} such functions");
+    assert!(found > 250, "the header declares only {found} such functions");
 }
 
 #[test]

@@ -67,7 +67,7 @@ fn a_target_answers_wherever_it_is() {
 #[test]
 fn callbacks_stay_on_the_programs_thread() {
     let workshop = Workshop::new();
-    let program = workshop.c("callbacks");
+    let program = workshop.c_with("callbacks", ["-pthread", "-fPIC", "-ldl"]);
     for level in ["0", "1", "2"] {
         passes(2, &program, &[level]);
     }

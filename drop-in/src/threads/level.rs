@@ -1,5 +1,6 @@
 //! The program's level of thread support, and the host's.
 
+use std::env;
 use std::ffi::c_int;
 use std::sync::atomic::{AtomicBool, AtomicI32, Ordering::Relaxed};
 
@@ -23,7 +24,7 @@ pub fn program_has_multiple() -> bool {
 pub fn of_plain_init() -> c_int {
     let variable =
         if cfg!(open_mpi) { "OMPI_MPI_THREAD_LEVEL" } else { "MPIR_CVAR_DEFAULT_THREAD_LEVEL" };
-    let value = std::env::var(variable).unwrap_or_default().to_ascii_uppercase();
+    let value = env::var(variable).unwrap_or_default().to_ascii_uppercase();
     let levels = [
         ("FUNNELED", host::THREAD_FUNNELED),
         ("SERIALIZED", host::THREAD_SERIALIZED),
@@ -47,6 +48,24 @@ pub fn for_host(required: c_int) -> c_int {
     }
     let least = if cfg!(open_mpi) { host::THREAD_SINGLE } else { host::THREAD_SERIALIZED };
     required.clamp(least, host::THREAD_MULTIPLE)
+}
+
+/// Runs `init`, which starts the host at `level`.
+///
+/// Below `MPI_THREAD_MULTIPLE`, MPICH's collectives on one host spin on flags, and run the hook
+/// only once in 1,000 spins. Unless the user has chosen, it is told to do so ten times as often.
+pub fn with_frequent_polls<T>(level: c_int, init: impl FnOnce() -> T) -> T {
+    const VARIABLE: &str = "MPIR_CVAR_POSIX_POLL_FREQUENCY";
+    if cfg!(open_mpi) || level == host::THREAD_MULTIPLE || env::var_os(VARIABLE).is_some() {
+        return init();
+    }
+    // SAFETY: the hosts change the environment as they start too, so no thread may be using it.
+    unsafe {
+        env::set_var(VARIABLE, "100");
+        let result = init();
+        env::remove_var(VARIABLE);
+        result
+    }
 }
 
 fn note_program(has_multiple: bool) {

@@ -1,17 +1,19 @@
 /* Below MPI_THREAD_MULTIPLE, the program gets the level that it asks for, none of its functions
  * runs on another thread, and it still answers peers whenever none of them could run. */
+#define _GNU_SOURCE
 #include "check.h"
+#include <dlfcn.h>
 #include <pthread.h>
 #include <unistd.h>
 
-static pthread_t main_thread;
+static pthread_t caller;
 static int calls;
 static volatile int word;
 static MPI_Win win;
 static const int one = 1;
 
 static int called(void) {
-    CHECK(pthread_equal(pthread_self(), main_thread));
+    CHECK(pthread_equal(pthread_self(), caller));
     calls++;
     return MPI_SUCCESS;
 }
@@ -133,19 +135,49 @@ static void late_frees(void) {
     MPI_Comm_free_keyval(&comm_key), MPI_Type_free_keyval(&type_key);
 }
 
-int main(int argc, char **argv) {
-    int required = atoi(argv[1]), provided, queried;
-    main_thread = pthread_self();
-    MPI_Init_thread(NULL, NULL, required, &provided);
-    MPI_Query_thread(&queried);
-    CHECK(provided == required && queried == required);
-    find_neighbours(MPI_COMM_WORLD);
+/* The host's own calls of a rank overlap with the work of its background thread. */
+static void mixed_traffic(void) {
+    int before = word;
+    MPI_Barrier(MPI_COMM_WORLD);
+    for (int round = 0; round < 200; round++) {
+        int echo = -1;
+        if (rank == 0) add_to_rank_1();
+        else while (word - before <= round)
+            MPI_Sendrecv(&round, 1, MPI_INT, 0, 0, &echo, 1, MPI_INT, 0, 0, MPI_COMM_SELF,
+                         MPI_STATUS_IGNORE), usleep(round % 20);
+        CHECK(echo == -1 || echo == round);
+    }
+    MPI_Barrier(MPI_COMM_WORLD);
+}
+
+static void *run(void *unused) {
+    caller = pthread_self();
     MPI_Win_create((void *)&word, sizeof word, 1, MPI_INFO_NULL, MPI_COMM_WORLD, &win);
     served(win);
     reductions();
     duplication();
     late_frees();
     answers_while_computing();
+    mixed_traffic();
     MPI_Win_free(&win);
+    return NULL;
+}
+
+int main(int argc, char **argv) {
+    int required = atoi(argv[1]), provided, queried;
+    pthread_t other;
+    MPI_Init_thread(NULL, NULL, required, &provided);
+    MPI_Query_thread(&queried);
+    CHECK(provided == required && queried == required);
+    find_neighbours(MPI_COMM_WORLD);
+#if defined(OPEN_MPI) || MPICH_NUMVERSION >= 40300000
+    /* These hosts have a progress hook, and so do without their locks. */
+    Dl_info host;
+    dladdr(PMPI_Get_version, &host);
+    int (*of_host)(int *) = dlsym(dlopen(host.dli_fname, RTLD_LAZY), "PMPI_Query_thread");
+    CHECK(of_host(&queried) == MPI_SUCCESS && queried < MPI_THREAD_MULTIPLE);
+#endif
+    if (required < MPI_THREAD_SERIALIZED) run(NULL);
+    else pthread_create(&other, NULL, run, NULL), pthread_join(other, NULL);
     return end();
 }
