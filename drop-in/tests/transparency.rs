@@ -33,6 +33,16 @@ fn a_window_at_mpi_bottom_goes_to_the_host() {
 }
 
 #[test]
+fn a_shared_window_that_farside_cannot_map_goes_to_the_host() {
+    let workshop = Workshop::new();
+    let job = preloaded(2, workshop.c_with("host_windows", ["-rdynamic"])).args(["unshareable"]);
+    job.env("FARSIDE_STATS", "1")
+        .succeeds()
+        .says("passed")
+        .says("1 for memory that Farside cannot share");
+}
+
+#[test]
 fn a_variable_leaves_all_windows_to_the_host() {
     let workshop = Workshop::new();
     let job = preloaded(2, workshop.fortran("MPIF_H", &[])).env("FARSIDE_WINDOWS", "host");
@@ -76,9 +86,8 @@ fn a_profiler_sees_each_call_once_in_either_order() {
 fn spawned_processes_get_farside() {
     let workshop = Workshop::new();
     let program = workshop.c("spawn");
-    let bare = Job::new(1, &program).args(["multiple"]).run();
-    if bare.stderr.contains("Error in spawn call") {
-        return eprintln!("skipped: this MPI library cannot spawn");
+    if !Job::new(1, &program).args(["bare"]).run().status.success() {
+        return eprintln!("skipped: this MPI library cannot spawn here");
     }
     passes(1, &program, &[]);
     passes(1, &program, &["multiple"]);

@@ -1,5 +1,9 @@
 /* One rank's reason is enough to leave a window to the host, and every kind of call works on it. */
 #include "check.h"
+#include <errno.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 static int handled, deleted;
 static MPI_Win current;
@@ -70,6 +74,12 @@ static MPI_Aint address_on_right(int *word) {
     return address;
 }
 
+/* Lets the program refuse the System V segments that Farside falls back on. */
+static int has_no_segments;
+int shmget(int key, size_t bytes, int flags) {
+    return has_no_segments ? errno = ENOSPC, -1 : syscall(SYS_shmget, key, bytes, flags);
+}
+
 int main(int argc, char **argv) {
     static _Alignas(64) int word; /* MPICH 4.0 loses puts to a window that is not aligned. */
     int *memory, *queried, unit;
@@ -78,6 +88,15 @@ int main(int argc, char **argv) {
     MPI_Win win;
     begin();
     MPI_Comm world = MPI_COMM_WORLD;
+    if (argc > 1 && !strcmp(argv[1], "unshareable")) {
+        /* The host makes a file for this window. Farside's one file holds more, and is too long. */
+        CHECK(!setrlimit(RLIMIT_FSIZE, &(struct rlimit){25 << 20, 25 << 20}));
+        has_no_segments = 1;
+        MPI_Win_allocate_shared(12 << 20, 1, MPI_INFO_NULL, world, &memory, &win);
+        has_no_segments = 0;
+        use(win, memory, 0, MPI_WIN_FLAVOR_SHARED);
+        return end();
+    }
     if (argc > 1 && !strcmp(argv[1], "plain")) {
         MPI_Win_allocate(64, 1, MPI_INFO_NULL, world, &memory, &win);
         MPI_Win_free(&win);

@@ -1,4 +1,7 @@
-/* Spawned processes get Farside and their arguments, and share a window with their parents. */
+/* Spawned processes get Farside and their arguments, and share a window with their parents.
+ *
+ *   spawn [multiple | bare]     the last makes no window, and shows whether the host can spawn
+ */
 #include "check.h"
 #include <libgen.h>
 
@@ -21,6 +24,14 @@ int main(int argc, char **argv) {
     MPI_Comm inter;
     begin();
     MPI_Comm_get_parent(&inter);
+    if (argc > 1 && !strcmp(argv[1], "bare")) {
+        if (inter == MPI_COMM_NULL)
+            MPI_Comm_spawn(argv[0], argv + 1, 1, MPI_INFO_NULL, 0, MPI_COMM_WORLD, &inter,
+                           MPI_ERRCODES_IGNORE);
+        MPI_Barrier(inter);
+        MPI_Comm_disconnect(&inter);
+        return end();
+    }
     if (inter != MPI_COMM_NULL) {
         CHECK(argc == 2 && !strcmp(argv[1], "child") && getenv("FARSIDE_SHARED_MEMORY"));
         share_window(inter, 1);
