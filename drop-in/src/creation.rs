@@ -180,7 +180,9 @@ macro_rules! creators {
             from Source::Existing(base), size, unit, info, comm
         }
         $(creator! {
-            $allocate(size: MPI_Aint, unit: $unit, info: MPI_Info, comm: MPI_Comm, base: Out<*mut u8>)
+            $allocate(
+                size: MPI_Aint, unit: $unit, info: MPI_Info, comm: MPI_Comm, base: Out<*mut u8>
+            )
             from Source::$source(base), size, unit, info, comm
         })+
     };

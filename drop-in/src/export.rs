@@ -141,7 +141,8 @@ macro_rules! export_profiled {
         fn($($arg:ident: $type:ty),* $(,)?) -> $result:ty $body:block
     ) => {
         const _: () = {
-            static PROFILER: $crate::host::profiler::Profiler = $crate::host::profiler::Profiler::new();
+            use $crate::host::profiler::Profiler;
+            static PROFILER: Profiler = Profiler::new();
 
             #[unsafe(export_name = $profiling)]
             unsafe extern "C-unwind" fn unprofiled($($arg: $type),*) -> $result $body
@@ -153,7 +154,7 @@ macro_rules! export_profiled {
                 let found = PROFILER.find(concat!($symbol, "\0"), concat!($profiling, "\0"));
                 // SAFETY: the caller's own call, and a profiler's function has the same signature.
                 unsafe {
-                    let function = ::std::mem::transmute::<*mut ::std::ffi::c_void, Option<Function>>(found);
+                    let function = ::std::mem::transmute::<*mut (), Option<Function>>(found.cast());
                     function.unwrap_or(unprofiled)($($arg),*)
                 }
             }
@@ -174,7 +175,7 @@ macro_rules! export_profiled {
     };
 }
 
-/// Defines one C function under each of several names. An error handler in C++ may throw through it.
+/// Defines one C function under each of several names. A C++ error handler may throw through it.
 macro_rules! export_as {
     ([$($symbol:expr),+] fn $arguments:tt -> $result:ty $body:block) => {
         $(const _: () = {

@@ -5,10 +5,10 @@
 //! windows depend on: start-up, memory allocation, error handlers, the freeing of groups and
 //! datatypes, and the completion of requests. `wrappers` passes on all the rest.
 //!
-//! From the bottom up: `failure`, `arguments`, `host` and `threads` know nothing of windows;
-//! `datatype` and `groups` translate the host's objects; `polling`, `runtime` and `reporting` look
-//! after the process; `window`, `requests`, `operations`, `creation` and `fortran` are the
-//! one-sided interface; `lifecycle` starts and ends them all.
+//! From the bottom up: `failure`, `arguments`, `settings`, `host`, `threads` and `gpu` know nothing
+//! of windows; `datatype` and `groups` translate the host's objects; `host_windows`, `polling`,
+//! `runtime`, `reporting` and `job` look after the process; `window`, `requests`, `operations`,
+//! `creation` and `fortran` are the one-sided interface; `lifecycle` starts and ends them all.
 //!
 //! # Safety
 //!

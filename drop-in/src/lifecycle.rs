@@ -131,7 +131,8 @@ export! {
         info: ffi::MPI_Info, handler: ffi::MPI_Errhandler, session: *mut ffi::MPI_Session,
     ) -> c_int {
         family::require_match();
-        let mut info = level::for_session(info).unwrap_or_else(|failure| failure.abort("MPI_Session_init"));
+        let mut info = level::for_session(info)
+            .unwrap_or_else(|failure| failure.abort("MPI_Session_init"));
         // SAFETY: the caller's own arguments, and an info that is ours to free.
         let code = unsafe {
             let code = others::while_starting(|| next::PMPI_Session_init(info, handler, session));

@@ -18,7 +18,7 @@ thread_local! {
 }
 
 impl Failure {
-    /// Keeps the cause for `MPI_Error_string`. A code of the program's or the host's keeps its text.
+    /// Keeps the cause for `MPI_Error_string`. The program's own codes keep their text.
     pub fn record(&self, call: &str) {
         let (code, cause) = (self.code(), format!("{call}: {}", self.cause()));
         tracing::debug!(code, "{cause}");

@@ -68,7 +68,9 @@ export_as! {
         });
         // SAFETY: the caller's own arguments, and every key is one that the host knows.
         unsafe {
-            call_next!("MPII_Keyval_set_proxy", (key: c_int, copy: *const c_void, proxy: Proxy) -> ())
+            call_next!(
+                "MPII_Keyval_set_proxy", (key: c_int, copy: *const c_void, proxy: Proxy) -> ()
+            )
         }
     }
 }
@@ -80,7 +82,9 @@ macro_rules! attribute_setter {
             [$symbol] fn(object: $type, key: c_int, value: MPI_Aint, kind: c_int) -> c_int {
                 // SAFETY: the caller's own arguments.
                 late_frees::$objects::note_attribute(object, unsafe {
-                    call_next!($symbol, (object: $type, key: c_int, value: MPI_Aint, kind: c_int) -> c_int)
+                    call_next!(
+                        $symbol, (object: $type, key: c_int, value: MPI_Aint, kind: c_int) -> c_int
+                    )
                 })
             }
         }

@@ -37,14 +37,17 @@ impl Deleter {
 /// calls. Its body gives the error code, which becomes the last argument.
 macro_rules! subroutine {
     ($lower:literal $upper:literal fn $arguments:tt $body:block) => {
-        subroutine!(@as [concat!("mpi_", $lower), concat!("pmpi_", $lower)] $arguments $body);
-        subroutine!(@as [concat!("mpi_", $lower, "_"), concat!("pmpi_", $lower, "_")] $arguments $body);
-        subroutine!(@as [concat!("mpi_", $lower, "__"), concat!("pmpi_", $lower, "__")] $arguments $body);
-        subroutine!(@as [concat!("MPI_", $upper), concat!("PMPI_", $upper)] $arguments $body);
+        subroutine!(@as "mpi_" "pmpi_" $lower "" $arguments $body);
+        subroutine!(@as "mpi_" "pmpi_" $lower "_" $arguments $body);
+        subroutine!(@as "mpi_" "pmpi_" $lower "__" $arguments $body);
+        subroutine!(@as "MPI_" "PMPI_" $upper "" $arguments $body);
         subroutine!(@with export_as [concat!("ompi_", $lower, "_f")] $arguments $body);
     };
-    (@as $($rest:tt)+) => {
-        subroutine!(@with export_profiled $($rest)+);
+    (@as $usual:literal $profiling:literal $name:literal $end:literal $($rest:tt)+) => {
+        subroutine! {
+            @with export_profiled [concat!($usual, $name, $end), concat!($profiling, $name, $end)]
+            $($rest)+
+        }
     };
     (@with $export:ident $names:tt ($($arg:ident: $type:ty),+) $body:block) => {
         $export! {
@@ -101,14 +104,17 @@ subroutine! {
 // The bindings set the attributes of other objects through this internal function.
 export_as! {
     ["ompi_attr_set_aint"]
-    fn(kind: c_int, object: usize, table: usize, key: c_int, value: MPI_Aint, is_own: bool) -> c_int {
+    fn(
+        kind: c_int, object: usize, table: usize, key: c_int, value: MPI_Aint, is_own: bool
+    ) -> c_int {
         /// `TYPE_ATTR` of `ompi_attribute_type_t`.
         const DATATYPE: c_int = 2;
         // SAFETY: the caller's own arguments.
         let code = unsafe {
             call_next!(
                 "ompi_attr_set_aint",
-                (kind: c_int, object: usize, table: usize, key: c_int, value: MPI_Aint, is_own: bool) -> c_int
+                (kind: c_int, object: usize, table: usize, key: c_int, value: MPI_Aint, is_own: bool)
+                    -> c_int
             )
         };
         if kind == DATATYPE {

@@ -49,7 +49,7 @@ fn reduce(comm: MPI_Comm, here: bool, limit: Duration) -> Outcome<bool> {
         let mut request = output(|request| {
             ffi::PMPI_Iallreduce(from, into, 1, host::BYTE, ffi::RSMPI_BOR, comm, request)
         })?;
-        // The wait is counted in naps, so that the time for which a debugger stops the job does not count.
+        // The wait is counted in naps, so that a stop in a debugger does not count.
         let mut naps = 0;
         while output(|flag| ffi::PMPI_Test(&mut request, flag, ffi::RSMPI_STATUS_IGNORE))? == 0 {
             if NAP * naps > limit {

@@ -51,8 +51,18 @@ thread_local! {
 
 /// Starts counting. The calling thread becomes the main one, unless there is one.
 pub fn turn_on() {
-    if !IS_ON.swap(true, SeqCst) && membarrier(MembarrierCommand::RegisterPrivateExpedited).is_ok()
-    {
+    /// A forked child has no background thread, but may have a copy of the lock that it held.
+    extern "C" fn turn_off() {
+        IS_ON.store(false, SeqCst);
+        MAIN_THREAD.store(0, SeqCst);
+        MUST_LOCK.store(false, SeqCst);
+    }
+    if IS_ON.swap(true, SeqCst) {
+        return;
+    }
+    // SAFETY: the handler only stores to atomics.
+    unsafe { libc::pthread_atfork(None, None, Some(turn_off)) };
+    if membarrier(MembarrierCommand::RegisterPrivateExpedited).is_ok() {
         MAIN_THREAD.store(this_thread(), SeqCst);
     }
 }
@@ -99,7 +109,7 @@ pub fn enter_quickly() -> Option<MainPass> {
     MAIN_CALLS.store(before.wrapping_add(NEW_CALL), Relaxed);
     compiler_fence(SeqCst);
     if MUST_LOCK.load(SeqCst) {
-        MAIN_CALLS.store(before, Relaxed);
+        MAIN_CALLS.store(before, Release);
         return None;
     }
     Some(MainPass(()))

@@ -15,7 +15,10 @@ use crate::host::next;
 
 /// Defines the module for one kind of object, given the host's functions for its attributes.
 macro_rules! objects {
-    ($module:ident: $type:ident, $null:ident, $create_key:ident, $free_key:ident, $set:ident, $get:ident) => {
+    (
+        $module:ident: $type:ident, $null:ident,
+        $create_key:ident, $free_key:ident, $set:ident, $get:ident
+    ) => {
         pub mod $module {
             use std::collections::BTreeMap;
             use std::ffi::{c_int, c_void};
@@ -136,7 +139,8 @@ pub fn forget_all() {
 export! {
     fn MPI_Type_set_attr(datatype: MPI_Datatype, key: c_int, value: *mut c_void) -> c_int {
         // SAFETY: the caller's own arguments.
-        datatypes::note_attribute(datatype, unsafe { next::PMPI_Type_set_attr(datatype, key, value) })
+        let code = unsafe { next::PMPI_Type_set_attr(datatype, key, value) };
+        datatypes::note_attribute(datatype, code)
     }
 
     #[cfg(not(open_mpi))]

@@ -6,7 +6,7 @@
 //! | Module | Job | Used by |
 //! |---|---|---|
 //! | [`gate`] | Counts the threads in the host, and lets the background thread in | Every thread |
-//! | [`callbacks`] | Closes the gate while the host's progress may call the program | The program's |
+//! | [`callbacks`] | Closes the gate while the host may call the program | The program's |
 //! | [`late_frees`] | Does the same while it may delete the program's attributes | The program's |
 //! | [`level`] | Chooses the host's level, and remembers the program's | Start-up |
 //! | [`others`] | Says whether another thread might still act | One that waits for a lock |

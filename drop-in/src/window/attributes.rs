@@ -225,7 +225,9 @@ export! {
         win.set_attribute(key, value.expose_provenance() as MPI_Aint, Language::C)
     }
 
-    fn MPI_Win_get_attr(win: MPI_Win, key: c_int, value: Out<MPI_Aint>, flag: Out<c_int>) on any win {
+    fn MPI_Win_get_attr(
+        win: MPI_Win, key: c_int, value: Out<MPI_Aint>, flag: Out<c_int>,
+    ) on any win {
         win.get_attribute(key, value, flag, Language::C)
     }
 
