@@ -6,6 +6,8 @@ use std::process::Command;
 
 use support::{Job, LIBRARY, Workshop, output_of, preloaded, tool};
 
+const ALL_CHECKS: [&str; 4] = ["pinned_pages", "forked_child", "alignment", "address_space"];
+
 #[track_caller]
 fn passes(job: Job) {
     // The host's own kernel copies and descriptors need access that some of these tests take away.
@@ -38,6 +40,11 @@ fn alignment_holds_in_every_process() {
 #[test]
 fn freed_memory_is_unmapped_and_not_touched() {
     passes(job(&Workshop::new()).args(["address_space"]));
+}
+
+#[test]
+fn ranks_map_each_other_under_a_file_size_limit() {
+    passes(job(&Workshop::new()).args(["small_files"]).args(ALL_CHECKS));
 }
 
 #[test]

@@ -1,6 +1,8 @@
 //! Starting Farside: without a launcher, with bad settings, and without shared memory.
 
 use std::env;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use farside::mpi::traits::Communicator;
 use farside::{Error, Farside, Result, Settings, mpi};
@@ -36,12 +38,23 @@ fn bad_then_good_settings() -> Result<()> {
     farside.allocate::<u8>(&universe.world(), 1)?.free()
 }
 
-/// A limit on file sizes refuses shared memory as a full `/dev/shm` does.
+static REFUSES_SEGMENTS: AtomicBool = AtomicBool::new(false);
+
+/// Stands in for libc's, so that a test can run out of System V segments.
+#[unsafe(no_mangle)]
+extern "C" fn shmget(key: libc::key_t, bytes: usize, flags: libc::c_int) -> libc::c_int {
+    let bytes = if REFUSES_SEGMENTS.load(Relaxed) { usize::MAX } else { bytes };
+    // SAFETY: the call takes no pointer.
+    unsafe { libc::syscall(libc::SYS_shmget, key, bytes, flags) as libc::c_int }
+}
+
+/// Rank 0 has a limit on file sizes, and gets no System V segment either.
 fn no_shared_memory() -> Result<()> {
     let (universe, _) = mpi::initialize_with_threading(mpi::Threading::Multiple).unwrap();
     let (world, rank) = (universe.world(), universe.world().rank());
     let limit = env::var("SHARED_MIB").unwrap().parse::<u64>().unwrap() << 20;
     if rank == 0 {
+        REFUSES_SEGMENTS.store(true, Relaxed);
         setrlimit(Resource::Fsize, Rlimit { current: Some(limit), maximum: Some(limit) }).unwrap();
     }
     let farside = Farside::on(&universe, Settings::default())?;

@@ -1,7 +1,7 @@
 //! The kernel object behind an arena, and how another process gets at it.
 //!
 //! It is usually a part of this process's one anonymous file (`memfd`), which neighbours open
-//! through `/proc`. Where they could not, it is a System V segment that
+//! through `/proc`. Where they could not, or the file cannot grow, it is a System V segment that
 //! is already marked as removed, which Linux still lets them attach. The host has only a few
 //! thousand of those. Neither kind outlives the job, counts against `/dev/shm`, or opens for
 //! another user.
@@ -97,7 +97,7 @@ impl Supply {
         let name =
             Name { len_mib: (len >> 20) as u32, align_log: align.ilog2(), ..Name::default() };
         if descriptors_are_visible() {
-            self.extend_file(name)
+            self.extend_file(name).or_else(|_| make_segment(name))
         } else {
             make_segment(name).or_else(|_| self.extend_file(name))
         }
