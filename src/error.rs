@@ -92,6 +92,16 @@ pub enum Error {
         /// What stands in the way.
         reason: &'static str,
     },
+    /// Ranks wait for each other's locks, and this call has given up so that the others can go on.
+    ///
+    /// The lock that it waited for is not held, and the operations that needed it are not done.
+    #[error("{window}: deadlock: {cycle}")]
+    Deadlock {
+        /// The window's name.
+        window: String,
+        /// Who waits for which lock, and who holds it.
+        cycle: String,
+    },
     /// The call needs a dynamic window.
     #[error("{window}: only a dynamic window can attach and detach memory")]
     NotDynamic {

@@ -8,6 +8,7 @@ use crate::error::{Error, Result};
 
 const POSTED_RECEIVES: RangeInclusive<usize> = 1..=1024;
 const FRAME_BYTES: RangeInclusive<usize> = 2048..=1 << 20;
+const BUFFER_MIB: RangeInclusive<usize> = 1..=1 << 16;
 
 /// Settings for start-up. A `FARSIDE_*` variable overrides the value set here.
 ///
@@ -21,6 +22,7 @@ const FRAME_BYTES: RangeInclusive<usize> = 2048..=1 << 20;
 pub struct Settings {
     pub(crate) posted_receives: usize,
     pub(crate) frame_bytes: usize,
+    pub(crate) buffer_mib: usize,
     pub(crate) shared_memory: bool,
     pub(crate) stall_after: Option<Duration>,
     pub(crate) print_stats: bool,
@@ -32,6 +34,7 @@ impl Default for Settings {
             posted_receives: 8,
             // Under the 64 KiB up to which Open MPI sends over TCP without a handshake.
             frame_bytes: 63 << 10,
+            buffer_mib: 64,
             shared_memory: true,
             stall_after: Some(Duration::from_secs(60)),
             print_stats: false,
@@ -50,6 +53,12 @@ impl Settings {
     /// default. The least value of all ranks counts. The variable is `FARSIDE_FRAME_BYTES`.
     pub fn frame_bytes(self, bytes: usize) -> Self {
         Self { frame_bytes: bytes, ..self }
+    }
+
+    /// How many MiB a process may hold in frames, as origin and as target together: 1 to 65,536,
+    /// 64 by default. The least value of all ranks counts. The variable is `FARSIDE_BUFFER_MIB`.
+    pub fn buffer_mib(self, mib: usize) -> Self {
+        Self { buffer_mib: mib, ..self }
     }
 
     /// Whether this rank shares memory with the others on its host; on by default. When off, it
@@ -90,6 +99,7 @@ impl Settings {
             posted_receives: setting("FARSIDE_POSTED_RECEIVES", &self.posted_receives)
                 .number(POSTED_RECEIVES)?,
             frame_bytes: setting("FARSIDE_FRAME_BYTES", &self.frame_bytes).number(FRAME_BYTES)?,
+            buffer_mib: setting("FARSIDE_BUFFER_MIB", &self.buffer_mib).number(BUFFER_MIB)?,
             shared_memory: setting("FARSIDE_SHARED_MEMORY", &self.shared_memory).switch()?,
             stall_after: setting("FARSIDE_STALL_SECONDS", &stall).seconds()?,
             print_stats: setting("FARSIDE_STATS", &self.print_stats).switch()?,
@@ -156,7 +166,12 @@ mod tests {
 
     #[test]
     fn zero_negative_and_garbled_values_are_refused_by_name() {
-        for name in ["FARSIDE_POSTED_RECEIVES", "FARSIDE_FRAME_BYTES", "FARSIDE_STALL_SECONDS"] {
+        for name in [
+            "FARSIDE_POSTED_RECEIVES",
+            "FARSIDE_FRAME_BYTES",
+            "FARSIDE_BUFFER_MIB",
+            "FARSIDE_STALL_SECONDS",
+        ] {
             for value in ["0", "-4", "4x", "nan"] {
                 let message = with(name, value).unwrap_err().to_string();
                 assert!(message.contains(name) && message.contains(value), "{message}");

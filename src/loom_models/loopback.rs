@@ -7,8 +7,8 @@ use loom::thread::yield_now;
 
 use crate::error::Result;
 use crate::protocol::wire::Extent;
-use crate::protocol::{Endpoint, Output, Pool, Site, Tags};
-use crate::testing::{Blueprint, Guarded, Part, Process, TINY};
+use crate::protocol::{Endpoint, LaneBudget, Output, Pool, Site, Tags};
+use crate::testing::{Blueprint, Guarded, Part, Process, TINY, routings};
 use crate::transport::{Completion, Effort, Slot, Transport};
 
 /// Rank 1's endpoint, which handles a frame within the call that sends it.
@@ -20,11 +20,13 @@ struct Loopback {
 }
 
 impl Transport for Loopback {
-    fn transmit(&mut self, output: Output, _: Effort, _: &mut Pool) -> Result<()> {
+    fn transmit(&mut self, output: Output, _: Effort, pool: &mut Pool) -> Result<()> {
         let Output::Frame { frame, .. } = output else { unreachable!("nothing is long") };
         self.target.handle_frame(0, &frame)?;
+        pool.sent(frame);
         while let Some(Output::Frame { frame, .. }) = self.target.poll_output() {
-            self.replies.push_back(frame);
+            self.replies.push_back(frame.clone());
+            self.target.pool().sent(frame);
         }
         Ok(())
     }
@@ -65,9 +67,10 @@ pub fn two_ranks_that_pause(
     let extents = vec![Extent { bytes: 8, unit: 1 }; 2];
     let mut parts = Blueprint { extents, ..Blueprint::new(2, per_host) }.parts();
     let (Part { site, memory, .. }, own) = (parts.remove(1), parts.remove(0));
-    let mut target = Endpoint::new(TINY, Arc::new(Tags::new(1)));
+    let [ours, theirs] = &routings(2, per_host, TINY, 1 << 20)[..] else { unreachable!() };
+    let mut target = Endpoint::new(theirs.clone(), Arc::new(LaneBudget::new(theirs)), Tags::new(1));
     target.register(site.clone()).unwrap();
     let loopback = Loopback { target, replies: VecDeque::new(), _memory: memory.clone() };
-    let process = Process::new(loopback, TINY, 1, pause);
+    let process = Process::new(loopback, ours.clone(), 1, pause);
     (process, own, site, memory)
 }

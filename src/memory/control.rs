@@ -12,6 +12,8 @@ use crate::sync::{AtomicU32, AtomicU64, TicketLock};
 
 /// The number of signal counters at each rank of a window.
 pub const SIGNALS: usize = 64;
+/// The most groups that one rank announces its own group's frames to, in a fence.
+pub const ANNOUNCEMENTS: usize = 7;
 /// Enough for the barrier of 16,384 ranks on one host.
 const ARRIVALS: usize = 32;
 
@@ -20,6 +22,10 @@ pub struct Header {
     pub lock: CachePadded<TicketLock>,
     /// For fences, steps and plain barriers: how many each partner has entered.
     pub arrivals: [CachePadded<[AtomicU32; ARRIVALS]>; 3],
+    /// In a fence: the frames that the group has sent to each group that this rank announces to.
+    pub announced: CachePadded<[AtomicU32; ANNOUNCEMENTS]>,
+    /// In a group's leader: the announcements that the group has got, and the frames still due.
+    pub fence_balance: CachePadded<AtomicU64>,
     pub signals: [AtomicU64; SIGNALS],
     /// It starts a cache line, which only the rarely written next field shares.
     pub gate: Gate,
@@ -61,12 +67,14 @@ impl Control {
         #[cfg(all(test, loom))]
         // SAFETY: the block is large enough.
         unsafe {
-            let (lock, gate, arrivals, departed) = Default::default();
+            let (lock, gate, arrivals, announced, fence_balance, departed) = Default::default();
             let signals = std::array::from_fn(|_| AtomicU64::default());
             block.as_ptr().cast::<Header>().write(Header {
                 lock,
                 gate,
                 arrivals,
+                announced,
+                fence_balance,
                 signals,
                 departed,
             });

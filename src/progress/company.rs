@@ -45,6 +45,18 @@ impl Company {
     pub(super) fn is_waiting_too(self) -> bool {
         matches!(self, Self::Siblings | Self::Waiters)
     }
+
+    /// How long a wait that finds no work spins between yields.
+    pub(super) fn spin_budget(self, waits_for_neighbour: bool) -> Duration {
+        Duration::from_nanos(match self {
+            Self::Unknown => 2_000,
+            Self::Nobody => 20_000,
+            // A neighbour on another core answers sooner than siblings can change places.
+            Self::Siblings if waits_for_neighbour => 3_000,
+            Self::Siblings | Self::Waiters => 900,
+            Self::Hog => 150_000,
+        })
+    }
 }
 
 impl Progress {
@@ -71,18 +83,6 @@ impl Progress {
             company if company.is_waiting_too() || is_fresh() => company,
             _ => Company::Unknown,
         }
-    }
-
-    /// How long a wait that finds no work spins between yields.
-    pub(super) fn spin_budget(&self, company: Company) -> Duration {
-        Duration::from_nanos(match company {
-            Company::Unknown => 2_000,
-            Company::Nobody => 20_000,
-            // A neighbour on another core answers sooner than siblings can change places.
-            Company::Siblings if self.has_only_neighbours() => 3_000,
-            Company::Siblings | Company::Waiters => 900,
-            Company::Hog => 150_000,
-        })
     }
 
     pub(super) fn turns(&self) -> u64 {

@@ -4,6 +4,7 @@
 //! host's hook returns at once and the engine never recurses.
 
 use std::any::Any;
+use std::collections::VecDeque;
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
@@ -15,16 +16,18 @@ use tracing::level_filters::LevelFilter;
 use super::queue::Queue;
 use crate::error::{Error, Result};
 use crate::protocol::wire::Message;
-use crate::protocol::{Address, Dispatch, Endpoint, Limits, Link, Output, Tags, WindowId};
+use crate::protocol::{
+    Address, Dispatch, Endpoint, LaneBudget, Link, Output, Routing, Tags, WindowId,
+};
 use crate::sync::thread::Tally;
 use crate::sync::{AtomicBool, OnceLock, SpinLock, Thread};
 use crate::trace::event;
-use crate::transport::{Completion, Effort, Peephole, Transport};
+use crate::transport::{Completion, Effort, Peephole, Slot, Transport};
 
 /// Turns between two looks for operations that nobody flushes.
 const SWEEP_TURNS: u64 = 1024;
-/// With more links in use than this, idle ones give up their buffers.
-const LINKS_WITH_BUFFERS: usize = 64;
+/// The links that one sweep looks at. With many in use, each thus has time to fill its frames.
+const SWEPT_LINKS: usize = 32;
 
 /// What the engine has sent and received.
 #[derive(Clone, Copy, Default)]
@@ -49,8 +52,8 @@ struct State {
     endpoint: Endpoint,
     transport: Box<dyn Transport>,
     completions: Queue<Completion>,
-    /// Links that may have operations, and their positions at the last sweep.
-    listed: Vec<(Arc<Link>, u64)>,
+    /// Links that may have operations, each with its last request when it was last swept.
+    listed: VecDeque<(Arc<Link>, Option<u64>)>,
     traffic: Traffic,
     notes: Vec<Note>,
     /// Once set, the endpoint is never used again.
@@ -63,14 +66,19 @@ pub struct Engine {
     /// Links in whose lanes threads have left operations since the last sweep.
     newly_listed: Queue<Arc<Link>>,
     peephole: Option<Peephole>,
-    pub tags: Arc<Tags>,
-    /// Whether polling can achieve anything. This and the next are written under the lock.
+    pub routing: Arc<Routing>,
+    pub lane_budget: Arc<LaneBudget>,
+    /// Whether polling can achieve anything. This and the next two are written under the lock.
     active: AtomicBool,
+    /// Whether a window has a peer that is reached through the host MPI.
+    uses_mpi: AtomicBool,
     /// Whether there is work that no new frame announces: a transfer or a queue for a lock. Turns
     /// trust the peephole only while this is false.
     urgent: AtomicBool,
     /// Threads that poll at the same time may undo each other's counts; only guesses rest on it.
     pub(super) turns: Tally,
+    /// The requests that have come through the host MPI.
+    pub(super) mpi_requests: Tally,
     pub(super) next: OnceLock<Arc<Self>>,
 }
 
@@ -91,15 +99,15 @@ pub enum Turned {
 }
 
 impl Engine {
-    pub fn new(transport: Box<dyn Transport>, limits: Limits, tags: Tags) -> Self {
-        let tags = Arc::new(tags);
-        let endpoint = Endpoint::new(limits, tags.clone());
+    pub fn new(transport: Box<dyn Transport>, routing: Arc<Routing>, tags: Tags) -> Self {
+        let lane_budget = Arc::new(LaneBudget::new(&routing));
+        let endpoint = Endpoint::new(routing.clone(), lane_budget.clone(), tags);
         let peephole = transport.peephole();
         let state = State {
             endpoint,
             transport,
             completions: Queue::default(),
-            listed: Vec::new(),
+            listed: VecDeque::new(),
             traffic: Traffic::default(),
             notes: Vec::new(),
             failure: None,
@@ -109,17 +117,25 @@ impl Engine {
             state: SpinLock::new(state),
             newly_listed: Queue::default(),
             peephole,
-            tags,
+            routing,
+            lane_budget,
             active: AtomicBool::new(false),
+            uses_mpi: AtomicBool::new(false),
+            mpi_requests: Tally::default(),
             urgent: AtomicBool::new(false),
             turns: Tally::default(),
             next: OnceLock::new(),
         }
     }
 
+    /// Shows whether the inbox holds a frame. `None` if there is no inbox.
+    pub fn peephole(&self) -> Option<Peephole> {
+        self.peephole
+    }
+
     #[inline]
-    pub(super) fn has_peephole(&self) -> bool {
-        self.peephole.is_some()
+    pub(super) fn uses_mpi(&self) -> bool {
+        self.uses_mpi.load(Relaxed)
     }
 
     #[inline]
@@ -158,8 +174,11 @@ impl Engine {
         let turns = self.turns.get() + 1;
         let sweeps =
             sweep == Sweep::Now || (sweep == Sweep::Sometimes && turns.is_multiple_of(SWEEP_TURNS));
-        let is_calm = !sweeps && effort != Effort::Thorough && !self.is_urgent();
-        if is_calm && self.peephole.is_some_and(Peephole::shows_nothing) {
+        let polls_mpi = effort == Effort::Thorough || (effort.includes_mpi() && self.uses_mpi());
+        let has_no_inbox = || self.routing.neighbours.len() == 1;
+        if !(sweeps || polls_mpi || self.is_urgent())
+            && self.peephole.map_or_else(has_no_inbox, Peephole::shows_nothing)
+        {
             self.turns.set(turns);
             return Turned::Idle;
         }
@@ -174,7 +193,7 @@ impl Engine {
             state.transport.poll(effort, state.endpoint.pool(), report)?;
             let mut worked = false;
             while let Some(completion) = state.completions.pop_mut() {
-                state.handle(completion, effort)?;
+                state.handle(completion, effort, &self.mpi_requests)?;
                 worked = true;
             }
             if sweeps {
@@ -218,13 +237,15 @@ impl Engine {
         thread.in_engine.set(0);
         let urgent = state.endpoint.has_lock_queues() || !state.transport.is_idle();
         let has_links = || !state.listed.is_empty() || !self.newly_listed.is_empty();
-        let active = urgent || state.endpoint.has_windows() || has_links();
+        let active = urgent || state.endpoint.is_in_use() || has_links();
         self.urgent.store(urgent, Relaxed);
         if active != self.active.load(Relaxed) {
             self.active.store(active, SeqCst);
-            if !active {
-                state.transport.rest();
-            }
+        }
+        let uses_mpi = state.endpoint.uses_mpi();
+        if uses_mpi != self.uses_mpi() {
+            self.uses_mpi.store(uses_mpi, Relaxed);
+            state.transport.expect_mpi(uses_mpi);
         }
         result
     }
@@ -281,12 +302,20 @@ impl Engine {
 
 impl State {
     #[inline(always)]
-    fn handle(&mut self, completion: Completion, effort: Effort) -> Result<()> {
+    fn handle(
+        &mut self,
+        completion: Completion,
+        effort: Effort,
+        mpi_requests: &Tally,
+    ) -> Result<()> {
         match completion {
             Completion::Frame { from, slot } => {
                 self.traffic.frames_received += 1;
                 let frame = self.transport.frame(slot);
                 note(&mut self.notes, "received", from, frame);
+                if matches!(slot, Slot::Posted(_)) && Message::is_request(frame) {
+                    mpi_requests.add(1);
+                }
                 self.endpoint.handle_frame(from, frame)?;
                 // The answer first: recycling can wait.
                 self.transmit(effort)?;
@@ -314,24 +343,19 @@ impl State {
 
     /// Sends the lanes of links that have sent nothing since the last sweep, and forgets idle ones.
     fn sweep(&mut self, newly_listed: &Queue<Arc<Link>>, thread: &'static Thread) {
-        self.listed.extend(iter::from_fn(|| newly_listed.pop()).map(|link| (link, u64::MAX)));
-        let endpoint = &mut self.endpoint;
-        self.listed.retain_mut(|(link, seen)| {
-            let Some(receipt) = endpoint.receipt(link) else { return false };
-            if mem::replace(seen, receipt.remote) != receipt.remote {
-                return true;
-            }
-            if link.flags.try_unlist() {
-                if endpoint.channels() > LINKS_WITH_BUFFERS {
+        self.listed.extend(iter::from_fn(|| newly_listed.pop()).map(|link| (link, None)));
+        for _ in 0..self.listed.len().min(SWEPT_LINKS) {
+            let (link, seen) = self.listed.pop_front().expect("so many are there");
+            let Some(last_sent) = self.endpoint.last_sent(&link) else { continue };
+            if last_sent.is_some() && last_sent == seen {
+                if link.flags.try_unlist() {
                     link.trim(thread);
+                    continue;
                 }
-                return false;
+                self.endpoint.send(&link, Dispatch::PUSH, thread);
             }
-            if link.has_acknowledged(receipt.credit) {
-                endpoint.send(link, Dispatch::PUSH, thread);
-            }
-            true
-        });
+            self.listed.push_back((link, last_sent));
+        }
     }
 }
 

@@ -1,11 +1,20 @@
 //! Progress: the engines of a process, the ways of driving them, and their first failure.
+//!
+//! | Type | One for each | Who touches it |
+//! |---|---|---|
+//! | [`Progress`] | Process | Any thread |
+//! | [`Engine`] | Network | Any thread; its endpoint and transport one at a time, under its lock |
+//! | [`Background`] | Process | Any thread may wake it |
+//!
+//! Engines are polled by threads that `wait`, by calls that a program may be polling with
+//! (`pacing`), from the host's progress loop, and by the `background` thread.
 
 mod background;
 mod closed;
 mod company;
 mod engine;
+mod pacing;
 pub mod queue;
-mod ticks;
 mod wait;
 
 use std::iter;
@@ -17,13 +26,13 @@ pub use background::{Background, HostAccess};
 pub use closed::Closed;
 pub use company::Company;
 pub use engine::Engine;
-pub use ticks::Weight;
 
 use self::closed::ClosedWindows;
 use self::engine::{Sweep, Turned};
 use crate::error::{Error, Result};
 use crate::memory::Doorbell;
 use crate::protocol::Endpoint;
+use crate::sync::thread::Tally;
 use crate::sync::{AtomicBool, OnceLock, Thread, thread};
 use crate::trace::event;
 use crate::transport::Effort;
@@ -40,9 +49,12 @@ pub struct Progress {
     /// How this process calls itself in what it prints.
     pub name: String,
     pub stall_after: Option<Duration>,
+    /// Says whether another thread of the program might release a lock that the caller holds.
+    pub other_threads: std::sync::OnceLock<fn() -> bool>,
     started: Instant,
     /// What a simulator runs in place of spinning, yielding and reading the clock.
     pause: Option<fn()>,
+    simulated_spins: Tally,
 }
 
 impl Progress {
@@ -61,8 +73,10 @@ impl Progress {
             closed,
             name,
             stall_after,
+            other_threads: Default::default(),
             started: Instant::now(),
             pause,
+            simulated_spins: Tally::default(),
         }
     }
 
@@ -85,10 +99,10 @@ impl Progress {
         self.engines().any(|engine| engine.is_active())
     }
 
-    /// Whether every peer is on this host, so that polls and answers take only nanoseconds.
+    /// Whether every peer of every window is on this host, so that polls and answers take only nanoseconds.
     #[inline]
     pub fn has_only_neighbours(&self) -> bool {
-        self.engines().all(|engine| engine.has_peephole() || !engine.is_active())
+        !self.engines().any(|engine| engine.uses_mpi())
     }
 
     /// Runs `step` on an engine's endpoint and sends what it puts out.
@@ -99,11 +113,22 @@ impl Progress {
         thread: &Thread,
         step: impl FnOnce(&mut Endpoint) -> Result<R>,
     ) -> Result<R> {
-        if self.closing.load(Acquire) {
-            // Failing any sooner would let the caller free buffers that an engine may still fill.
-            self.wait_quietly(|| false)?;
+        // Asked under the engine's lock, so that no request follows those that shutdown counts.
+        let unless_closing = |endpoint: &mut Endpoint| match self.closing.load(Acquire) {
+            true => Ok(None),
+            false => step(endpoint).map(Some),
+        };
+        match engine.run(thread, unless_closing) {
+            Some(Some(result)) => Ok(result),
+            Some(None) => Err(self.wait_for_shutdown()),
+            None => Err(self.fail(engine.failure())),
         }
-        engine.run(thread, step).ok_or_else(|| self.fail(engine.failure()))
+    }
+
+    /// Failing any sooner would let the caller free buffers that an engine may still fill.
+    #[cold]
+    fn wait_for_shutdown(&self) -> Error {
+        self.wait_quietly(|| false).expect_err("only a failure ends this wait")
     }
 
     /// Whether `test` holds of the endpoint of a running engine. It works during shutdown too.

@@ -6,6 +6,7 @@ use std::{hint, mem};
 use super::company::HOGGED;
 use super::{Company, Progress};
 use crate::error::Result;
+use crate::protocol::Route;
 use crate::sync::{Thread, thread};
 use crate::trace::{event, print_line};
 use crate::transport::Effort;
@@ -13,22 +14,31 @@ use crate::transport::Effort;
 /// When a wait first polls thoroughly, and up to where the gap doubles.
 const FIRST_THOROUGH: Duration = Duration::from_micros(2);
 const THOROUGH_GAP: Duration = Duration::from_micros(20);
+/// From then on a wait for a neighbour polls every route, which by then costs it little.
+const NEIGHBOURS_ONLY: Duration = Duration::from_micros(8);
 const BARE_SPINS: u32 = 48;
 const SPINS_PER_CLOCK: u32 = 4;
 
 impl Progress {
-    /// Drives the engines until `done`. If that takes too long, prints what `stall` says, once.
+    /// Drives the engines until `done`, which waits for a peer on `route`. If that takes too long,
+    /// prints what `stall` says, once.
     #[inline]
-    pub fn wait(&self, mut done: impl FnMut() -> bool, stall: impl Fn() -> String) -> Result<()> {
-        if done() { Ok(()) } else { self.wait_slowly(&mut done, Some(&stall)) }
+    pub fn wait(
+        &self,
+        route: Route,
+        mut done: impl FnMut() -> bool,
+        stall: impl Fn() -> String,
+    ) -> Result<()> {
+        if done() { Ok(()) } else { self.wait_slowly(route, &mut done, Some(&stall)) }
     }
 
     pub fn wait_quietly(&self, mut done: impl FnMut() -> bool) -> Result<()> {
-        if done() { Ok(()) } else { self.wait_slowly(&mut done, None) }
+        if done() { Ok(()) } else { self.wait_slowly(Route::Mpi, &mut done, None) }
     }
 
     fn wait_slowly(
         &self,
+        route: Route,
         done: &mut dyn FnMut() -> bool,
         stall: Option<&dyn Fn() -> String>,
     ) -> Result<()> {
@@ -37,14 +47,21 @@ impl Progress {
             while !done() {
                 self.check()?;
                 pause();
+                self.simulated_spins.add(1);
                 self.poll(thread, Effort::Quick);
             }
             return Ok(());
         }
+        let has_only_neighbours = self.has_only_neighbours();
+        let is_nearby = has_only_neighbours || route == Route::Inbox;
+        if is_nearby && !has_only_neighbours {
+            // A series of short waits must not keep the other hosts waiting.
+            self.pace(thread)?;
+        }
         // Most waits for a neighbour end within the time that reading the clock would add to them.
-        if Company::of(thread) == Company::Nobody && self.has_only_neighbours() {
+        if is_nearby && Company::of(thread) == Company::Nobody {
             for _ in 0..BARE_SPINS {
-                if !self.poll(thread, Effort::Quick) {
+                if !self.poll(thread, Effort::Inbox) {
                     hint::spin_loop();
                 }
                 if done() {
@@ -52,13 +69,14 @@ impl Progress {
                 }
             }
         }
-        self.wait_by_the_clock(thread, done, stall)
+        self.wait_by_the_clock(thread, is_nearby, done, stall)
     }
 
     #[inline(never)]
     fn wait_by_the_clock(
         &self,
         thread: &'static Thread,
+        is_nearby: bool,
         done: &mut dyn FnMut() -> bool,
         stall: Option<&dyn Fn() -> String>,
     ) -> Result<()> {
@@ -68,15 +86,16 @@ impl Progress {
         let mut company = self.company(thread, start);
         // Where cores are short, a neighbour that is slow to answer is waiting for one.
         let mut next_thorough = if company.is_waiting_too() { HOGGED } else { FIRST_THOROUGH };
-        let (mut effort, mut worked) = (Effort::Quick, false);
+        let mut usual = if is_nearby { Effort::Inbox } else { Effort::Quick };
+        let (mut effort, mut worked) = (usual, false);
         for spin in (1..=SPINS_PER_CLOCK).cycle() {
-            worked |= self.poll(thread, mem::replace(&mut effort, Effort::Quick));
+            worked |= self.poll(thread, mem::replace(&mut effort, usual));
             if done() {
                 break;
             }
             self.check()?;
             if spin < SPINS_PER_CLOCK && !company.is_waiting_too() {
-                // A turn of an engine is pause enough.
+                // A poll of an engine is pause enough.
                 if !self.is_active() {
                     hint::spin_loop();
                 }
@@ -85,11 +104,14 @@ impl Progress {
             now = Instant::now();
             if mem::take(&mut worked) {
                 idle_since = now;
-            } else if now - idle_since >= self.spin_budget(company) {
+            } else if now - idle_since >= company.spin_budget(is_nearby) {
                 now = self.yield_core(thread);
                 (idle_since, company) = (now, self.company(thread, now));
             }
             let waited = now - start;
+            if waited >= NEIGHBOURS_ONLY {
+                usual = Effort::Quick;
+            }
             if waited >= next_thorough {
                 let gap = if company.is_waiting_too() { HOGGED } else { THOROUGH_GAP };
                 (effort, next_thorough) = (Effort::Thorough, waited + waited.min(gap));

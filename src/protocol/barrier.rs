@@ -1,5 +1,8 @@
-//! A dissemination barrier: in round `k` each rank tells the one `2^k` after it that it has come
+//! A dissemination barrier: in round `k` each member tells the one `2^k` after it that it has come
 //! so far, and waits to hear the same from the one `2^k` before it.
+//!
+//! The members are the leaders of the window's groups. Closing a window waits for no thread, so
+//! the engine runs that barrier among all ranks.
 
 use super::Site;
 use super::output::Outputs;
@@ -19,16 +22,16 @@ pub enum BarrierKind {
 
 impl BarrierKind {
     pub const COUNT: usize = 4;
-}
 
-fn rounds(ranks: u32) -> u8 {
-    ranks.next_power_of_two().ilog2() as u8
-}
-
-/// The rank that `rank` tells in `round`, or with `ahead` false the one that it hears from.
-fn partner(rank: u32, ranks: u32, round: u8, ahead: bool) -> u32 {
-    let next = rank + if ahead { 1 << round } else { ranks - (1 << round) };
-    if next >= ranks { next - ranks } else { next }
+    /// The ranks that this one tells and hears from in `round`, unless there is no such round.
+    fn partners(self, site: &Site, round: u8) -> Option<(u32, u32)> {
+        if self != Self::Close {
+            return site.groups.leaders.get(usize::from(round)).copied();
+        }
+        let (rank, ranks) = (site.own.rank, site.ranks.len());
+        let distance = 1u32.checked_shl(round.into()).filter(|&distance| distance < ranks)?;
+        Some(((rank + distance) % ranks, (rank + ranks - distance) % ranks))
+    }
 }
 
 #[derive(Default)]
@@ -52,8 +55,8 @@ impl Barrier {
     }
 
     /// The rank that this one is waiting to hear from.
-    pub fn awaited(&self, site: &Site) -> Option<u32> {
-        self.round.map(|round| partner(site.own.rank, site.ranks.len(), round, false))
+    pub fn awaited(&self, kind: BarrierKind, site: &Site) -> Option<u32> {
+        Some(kind.partners(site, self.round?)?.1)
     }
 
     /// Whether a partner has entered a barrier that this rank has not.
@@ -69,13 +72,13 @@ impl Barrier {
     }
 
     fn begin_round(&mut self, round: u8, kind: BarrierKind, site: &Site, out: &mut Outputs) {
-        let ranks = site.ranks.len();
-        self.round = (round < rounds(ranks)).then_some(round);
-        if self.round.is_some() {
-            let to = site.ranks.address(partner(site.own.rank, ranks, round, true));
-            out.send(to, site.id, Message::Barrier { kind, round });
-        } else {
-            site.tallies.barriers[kind as usize].add(1);
+        let partners = kind.partners(site, round);
+        self.round = partners.map(|_| round);
+        match partners {
+            Some((to, _)) => {
+                out.send(site.ranks.address(to), site.id, Message::Barrier { kind, round })
+            }
+            None => site.tallies.barriers[kind as usize].add(1),
         }
     }
 }

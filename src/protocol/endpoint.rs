@@ -1,26 +1,24 @@
 //! One process's end of the protocol: routes each input to the state machines of its window.
 
-use std::ops::Range;
 use std::ptr;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
 use super::barrier::Barrier;
-use super::origin::Channel;
+use super::budget::{LaneBudget, Lender};
+use super::locks::{Locks, Wait};
+use super::origin::{Account, Channel, Sending};
 use super::output::{Output, Outputs, Pool, Transfer};
-use super::target::{Context, Target};
-use super::wire::{HEADER, Message, damaged};
+use super::target::{Context, TargetState};
+use super::wire::{self, HEADER, Message, damaged};
 use super::{
-    Address, BarrierKind, Claim, Dispatch, Limits, Link, LongTransfer, Receipt, Site, Tags,
+    Address, BarrierKind, Claim, Dispatch, Link, LongTransfer, Receipt, Route, Routing, Site, Tags,
     WindowId,
 };
 use crate::error::Result;
 use crate::recent_map::RecentMap;
 use crate::sync::Thread;
-
-/// More would only bury a report.
-const REPORTED_CLAIMS: usize = 64;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Life {
@@ -34,73 +32,209 @@ enum Life {
 struct WindowState {
     site: Arc<Site>,
     channels: RecentMap<Address, Channel>,
-    target: Target,
+    target: TargetState,
     barriers: [Barrier; BarrierKind::COUNT],
     life: Life,
 }
 
+/// What all windows of an endpoint share.
+struct Process {
+    routing: Arc<Routing>,
+    lanes: Arc<LaneBudget>,
+    tags: Tags,
+    accounts: RecentMap<Address, Account>,
+    lender: Lender,
+    locks: Locks,
+    out: Outputs,
+}
+
+impl Process {
+    #[inline]
+    fn account(&mut self, peer: Address) -> &mut Account {
+        self.accounts.get_or_insert_with(peer, || Account::new(&self.routing, peer))
+    }
+
+    #[inline]
+    fn sending(&mut self, peer: Address, target: &TargetState) -> Sending<'_> {
+        let account = self.accounts.get_or_insert_with(peer, || Account::new(&self.routing, peer));
+        let (routing, tags, out) = (&*self.routing, &self.tags, &mut self.out);
+        Sending { account, routing, tags, out, stamp: target.fences() }
+    }
+
+    #[inline]
+    fn context<'a>(&'a mut self, site: &'a Site) -> Context<'a> {
+        let Self { routing, lanes, lender, out, .. } = self;
+        Context { site, routing, lanes, lender, out }
+    }
+}
+
 impl WindowState {
+    /// The channel that an answer from `peer` is for, and what it needs to send more.
+    #[inline]
+    fn answered<'a>(
+        &'a mut self,
+        peer: Address,
+        process: &'a mut Process,
+    ) -> Result<(&'a mut Channel, Sending<'a>)> {
+        let Some(channel) = self.channels.get_mut(peer) else {
+            return damaged("it answers nothing");
+        };
+        Ok((channel, process.sending(peer, &self.target)))
+    }
+
     #[inline(always)]
-    fn channel_to(&mut self, address: Address) -> Result<&mut Channel> {
-        self.channels.get_mut(address).map_or_else(|| damaged("it answers nothing"), Ok)
+    fn handle(
+        &mut self,
+        from: Address,
+        message: Message<'_>,
+        frame: &[u8],
+        process: &mut Process,
+    ) -> Result<()> {
+        let site = &*self.site;
+        match message {
+            Message::Request(envelope, body) => {
+                let context = &mut process.context(site);
+                self.target.handle_request(from, (envelope, body), frame, context)
+            }
+            Message::Reply(bytes) => {
+                let (channel, mut sending) = self.answered(from, process)?;
+                channel.handle_reply(bytes, &mut sending)
+            }
+            Message::Barrier { kind, round } => {
+                self.barriers[kind as usize].handle_arrival(round, kind, site, &mut process.out);
+                Ok(())
+            }
+            _ => self.handle_rare(from, message, process),
+        }
+    }
+
+    #[cold]
+    fn handle_rare(
+        &mut self,
+        from: Address,
+        message: Message<'_>,
+        process: &mut Process,
+    ) -> Result<()> {
+        let site = &*self.site;
+        match message {
+            Message::Fault(fault) => self.answered(from, process)?.0.handle_fault(fault),
+            Message::AskExtent => process.out.send(from, site.id, Message::Extent(site.own.extent)),
+            Message::Extent(extent) => {
+                _ = self.answered(from, process)?.0.link().extent.set(extent)
+            }
+            Message::AskClaims(number) => {
+                // The asker's own and the holders' matter most, if the frame cannot take all.
+                let (mut claims, asker) = (self.target.claims(site), site.ranks.rank_of(from));
+                claims.sort_by_key(|claim| (Some(claim.rank) != asker, claim.is_queued()));
+                let frame = process.routing.limits(process.routing.route(from)).frame;
+                claims.truncate((frame - HEADER) / size_of::<Claim>());
+                let claims = Message::Claims(number, bytemuck::cast_slice(&claims));
+                process.out.send(from, site.id, claims);
+            }
+            Message::Claims(number, bytes) => process.locks.answer(number, wire::read_all(bytes)),
+            Message::Withdraw => {
+                let ticket = self.target.handle_withdrawal(from, &mut process.context(site))?;
+                ticket.inspect(|&ticket| process.locks.withdraw(site.own.control.clone(), ticket));
+            }
+            Message::Withdrawn => self.answered(from, process)?.0.handle_withdrawn(),
+            _ => unreachable!("the callers handle the others"),
+        }
+        Ok(())
     }
 }
 
 pub struct Endpoint {
-    /// The most that any link may use.
-    limits: Limits,
-    tags: Arc<Tags>,
+    process: Process,
     windows: RecentMap<WindowId, Box<WindowState>>,
     /// Frames from peers that finished creating a window before this rank did.
     early: FxHashMap<WindowId, Vec<(Address, Vec<u8>)>>,
     /// Windows at which a remote origin waits for the lock. A neighbour's unlock is only a store,
     /// so these have to be polled.
     contended: Vec<WindowId>,
-    /// The channels of all windows.
-    channels: usize,
-    out: Outputs,
+    /// The notes of window creation that no thread has taken yet, by team and sender.
+    notes: FxHashMap<(WindowId, Address), Vec<u8>>,
+    /// The windows and creations that expect messages, by their slowest route.
+    users: [usize; 2],
 }
 
 impl Endpoint {
-    pub fn new(limits: Limits, tags: Arc<Tags>) -> Self {
-        let (windows, early, contended, out) = Default::default();
-        Self { limits, tags, windows, early, contended, channels: 0, out }
+    pub fn new(routing: Arc<Routing>, lanes: Arc<LaneBudget>, tags: Tags) -> Self {
+        let (windows, early, contended, notes, accounts, lender, locks) = Default::default();
+        let out = Outputs::new(routing.spare_bytes());
+        let process = Process { routing, lanes, tags, accounts, lender, locks, out };
+        Self { process, windows, early, contended, notes, users: [0; 2] }
     }
 
     /// The next thing for the transport to do.
     #[inline]
     pub fn poll_output(&mut self) -> Option<Output> {
-        self.out.queue.pop_front()
+        self.process.out.queue.pop_front()
     }
 
     pub fn pool(&mut self) -> &mut Pool {
-        &mut self.out.pool
+        &mut self.process.out.pool
+    }
+
+    pub fn locks(&mut self) -> &mut Locks {
+        &mut self.process.locks
     }
 
     pub fn requests(&self) -> u64 {
-        self.out.requests
-    }
-
-    pub fn channels(&self) -> usize {
-        self.channels
+        self.process.out.requests
     }
 
     /// For when the transport has halted.
     pub fn forget_all(&mut self) {
-        (self.windows, self.early, self.contended) = Default::default();
-        self.out = Outputs { requests: self.out.requests, ..Outputs::default() };
+        let Process { accounts, lender, locks, out, .. } = &mut self.process;
+        (self.windows, self.early, self.contended, *accounts, *lender, *locks) = Default::default();
+        self.notes.clear();
+        self.users = [0; 2];
+        *out = Outputs { requests: out.requests, ..Outputs::default() };
     }
 
-    pub fn has_windows(&self) -> bool {
-        !self.windows.is_empty()
+    /// Whether messages are to be expected at all.
+    pub fn is_in_use(&self) -> bool {
+        self.users != [0; 2]
+    }
+
+    /// Whether messages are to be expected through the host MPI.
+    pub fn uses_mpi(&self) -> bool {
+        self.users[Route::Mpi as usize] > 0
+    }
+
+    /// Counts in a window or a creation whose slowest route this is, or counts it out.
+    pub fn change_users(&mut self, route: Route, change: isize) {
+        self.users[route as usize] = self.users[route as usize].wrapping_add_signed(change);
+    }
+
+    /// Adds to the stream of bytes that goes to another rank of a team while it creates a window.
+    pub fn send_note(&mut self, to: Address, team: WindowId, bytes: &[u8]) {
+        let Process { routing, out, .. } = &mut self.process;
+        for piece in bytes.chunks(routing.limits(routing.route(to)).frame - HEADER) {
+            out.send(to, team, Message::Note(piece));
+        }
+    }
+
+    /// Fills `bytes` from the stream of another rank, if so many have come.
+    pub fn take_note(&mut self, from: Address, team: WindowId, bytes: &mut [u8]) -> bool {
+        let stream = self.notes.get_mut(&(team, from));
+        let Some(stream) = stream.filter(|stream| stream.len() >= bytes.len()) else {
+            return false;
+        };
+        bytes.copy_from_slice(stream.drain(..bytes.len()).as_slice());
+        if stream.is_empty() {
+            self.notes.remove(&(team, from));
+        }
+        true
     }
 
     pub fn has_lock_queues(&self) -> bool {
-        !self.contended.is_empty()
+        !self.contended.is_empty() || self.process.locks.has_withdrawn_tickets()
     }
 
     pub fn register(&mut self, site: Arc<Site>) -> Result<()> {
         let id = site.id;
+        self.change_users(site.slowest_route(), 1);
         let (channels, target, barriers) = Default::default();
         self.windows.insert(
             id,
@@ -115,11 +249,10 @@ impl Endpoint {
     fn step<R>(
         &mut self,
         id: WindowId,
-        step: impl FnOnce(&mut WindowState, &Tags, &Limits, &mut Outputs) -> Result<R>,
+        step: impl FnOnce(&mut WindowState, &mut Process) -> Result<R>,
     ) -> Result<Option<R>> {
         let Some(window) = self.windows.get_mut(id) else { return Ok(None) };
-        let (limits, out) = (&self.limits, &mut self.out);
-        let result = step(window, &self.tags, limits, out)?;
+        let result = step(window, &mut self.process)?;
         if window.target.has_lock_queue() || window.life != Life::Open {
             self.follow_up(id)?;
         }
@@ -129,19 +262,24 @@ impl Endpoint {
     #[inline(never)]
     fn follow_up(&mut self, id: WindowId) -> Result<()> {
         let window = self.windows.get_mut(id).expect("it has just made a step");
-        let (site, limits, out) = (&*window.site, &self.limits, &mut self.out);
+        let (site, process) = (&*window.site, &mut self.process);
         if window.target.has_lock_queue() {
-            window.target.grant_locks(&mut Context { site, limits, out })?;
+            window.target.grant_locks(&mut process.context(site))?;
             if !self.contended.contains(&id) {
                 self.contended.push(id);
             }
         }
         if window.life == Life::Draining && window.channels.values().all(Channel::is_idle) {
             window.life = Life::Leaving;
-            window.barriers[BarrierKind::Close as usize].enter(BarrierKind::Close, site, out);
+            let barrier = &mut window.barriers[BarrierKind::Close as usize];
+            barrier.enter(BarrierKind::Close, site, &mut process.out);
         }
         if window.life == Life::Leaving && site.barriers(BarrierKind::Close) > 0 {
-            self.channels -= window.channels.values().len();
+            for channel in window.channels.values() {
+                channel.close(process.account(channel.link().address));
+            }
+            let route = site.slowest_route();
+            self.change_users(route, -1);
             self.windows.remove(id);
         }
         Ok(())
@@ -150,51 +288,35 @@ impl Endpoint {
     fn step_target(
         &mut self,
         id: WindowId,
-        step: impl FnOnce(&mut Target, &mut Context<'_>) -> Result<()>,
+        step: impl FnOnce(&mut TargetState, &mut Context<'_>) -> Result<()>,
     ) -> Result<()> {
-        let step = |window: &mut WindowState, _: &_, limits: &_, out: &mut _| {
-            step(&mut window.target, &mut Context { site: &window.site, limits, out })
-        };
-        self.step(id, step).map(drop)
+        self.step(id, |window, process| {
+            step(&mut window.target, &mut process.context(&window.site))
+        })
+        .map(drop)
     }
 
     pub fn handle_frame(&mut self, from: Address, frame: &[u8]) -> Result<()> {
         let (id, message) = Message::decode(frame)?;
-        let handled = self.step(id, |window, tags, limits, out| {
-            let site = &*window.site;
-            match message {
-                Message::Request(envelope, body) => {
-                    let context = &mut Context { site, limits, out };
-                    window.target.handle_request(from, (envelope, body), frame, context)?;
-                }
-                Message::Reply(bytes) => window.channel_to(from)?.handle_reply(bytes, tags, out)?,
-                Message::Fault(fault) => window.channel_to(from)?.handle_fault(fault),
-                Message::Barrier { kind, round } => {
-                    window.barriers[kind as usize].handle_arrival(round, kind, site, out);
-                }
-                Message::AskExtent => out.send(from, id, Message::Extent(site.own.extent)),
-                Message::Extent(extent) => drop(window.channel_to(from)?.link().extent.set(extent)),
-                Message::AskClaims => {
-                    let mut claims = window.target.claims(site);
-                    claims.sort_by_key(|claim| claim.is_queued());
-                    claims.truncate(
-                        REPORTED_CLAIMS.min((limits.frame - HEADER) / size_of::<Claim>()),
-                    );
-                    out.send(from, id, Message::Claims(bytemuck::cast_slice(&claims)));
-                }
-                Message::Claims(bytes) => {
-                    let claims =
-                        bytes.chunks_exact(size_of::<Claim>()).map(bytemuck::pod_read_unaligned);
-                    *site.tallies.claims.lock() = Some(claims.collect());
+        match message {
+            Message::Credit(bytes) => {
+                self.process.account(from).credit =
+                    (bytes as usize).min(self.process.routing.budget);
+            }
+            Message::Waits(chain) => self.process.locks.receive_chain(wire::read_all(chain)),
+            Message::Note(bytes) => self.notes.entry((id, from)).or_default().extend(bytes),
+            _ => {
+                let handled =
+                    self.step(id, |window, process| window.handle(from, message, frame, process))?;
+                // An answer for an unknown window comes after its close, not before its creation.
+                let is_early = matches!(
+                    message,
+                    Message::Request(..) | Message::Barrier { .. } | Message::AskExtent
+                );
+                if handled.is_none() && is_early {
+                    self.early.entry(id).or_default().push((from, frame.to_vec()));
                 }
             }
-            Ok(())
-        })?;
-        // An answer for an unknown window comes after its close, not before its creation.
-        let is_early =
-            matches!(message, Message::Request(..) | Message::Barrier { .. } | Message::AskExtent);
-        if handled.is_none() && is_early {
-            self.early.entry(id).or_default().push((from, frame.to_vec()));
         }
         Ok(())
     }
@@ -205,8 +327,9 @@ impl Endpoint {
                 target.handle_transferred(transfer, context)
             });
         }
-        let step = |window: &mut WindowState, tags: &_, _: &_, out: &mut _| {
-            window.channel_to(transfer.peer)?.handle_transferred(transfer.tag, tags, out);
+        let step = |window: &mut WindowState, process: &mut Process| {
+            let (channel, mut sending) = window.answered(transfer.peer, process)?;
+            channel.handle_transferred(transfer.tag, &mut sending);
             Ok(())
         };
         self.step(transfer.window, step).map(drop)
@@ -214,7 +337,7 @@ impl Endpoint {
 
     /// Grants the locks that neighbours have released. Returns whether there were any.
     pub fn poll_locks(&mut self) -> Result<bool> {
-        let mut granted = false;
+        let mut granted = self.process.locks.pass_on_withdrawn_tickets();
         for index in (0..self.contended.len()).rev() {
             let mut queued = false;
             self.step_target(self.contended[index], |target, context| {
@@ -229,27 +352,38 @@ impl Endpoint {
         Ok(granted)
     }
 
-    /// Runs `send` on the link's channel with the current stamp, unless the window is closed.
+    /// Runs `send` on the link's channel, unless the window is closed.
     #[inline(always)]
-    fn on_channel(
+    fn on_channel<R>(
         &mut self,
         link: &Arc<Link>,
-        send: impl FnOnce(&mut Channel, u32, &mut Outputs),
-    ) -> Option<Receipt> {
+        send: impl FnOnce(&mut Channel, &mut Sending<'_>) -> R,
+    ) -> Option<R> {
         let window =
             self.windows.get_mut(link.window).filter(|window| window.life == Life::Open)?;
-        let stamp = window.target.fences();
-        let channel = window.channels.get_or_insert_with(link.address, || {
-            self.channels += 1;
-            Channel::new(link.clone())
-        });
-        send(channel, stamp, &mut self.out);
-        Some(channel.receipt())
+        let channel =
+            window.channels.get_or_insert_with(link.address, || Channel::new(link.clone()));
+        let sending = &mut self.process.sending(link.address, &window.target);
+        let result = send(channel, sending);
+        if sending.account.is_tied_up() {
+            self.ask_for_replies(link.address);
+        }
+        Some(result)
     }
 
-    /// The link's positions, or `None` once its window is closed.
-    pub fn receipt(&mut self, link: &Arc<Link>) -> Option<Receipt> {
-        self.on_channel(link, |_, _, _| {})
+    /// Wins back the credit that the idle channels to `peer` have used.
+    #[cold]
+    fn ask_for_replies(&mut self, peer: Address) {
+        for window in self.windows.values_mut().filter(|window| window.life == Life::Open) {
+            if let Some(channel) = window.channels.get_mut(peer) {
+                channel.ask_for_reply(&mut self.process.sending(peer, &window.target));
+            }
+        }
+    }
+
+    /// See [`Channel::last_sent`]. The outer `None` means that the window is closed.
+    pub fn last_sent(&mut self, link: &Arc<Link>) -> Option<Option<u64>> {
+        self.on_channel(link, |channel, _| channel.last_sent())
     }
 
     pub fn send(
@@ -258,39 +392,61 @@ impl Endpoint {
         dispatch: Dispatch,
         thread: &'static Thread,
     ) -> Receipt {
-        let send =
-            |channel: &mut Channel, stamp, out: &mut _| channel.send(dispatch, stamp, thread, out);
-        self.on_channel(link, send).unwrap_or_default()
+        self.on_channel(link, |channel, sending| channel.send(dispatch, thread, sending))
+            .unwrap_or_default()
     }
 
     /// See [`Channel::flush_since`].
-    pub fn flush_since(&mut self, link: &Arc<Link>, since: u64, thread: &'static Thread) -> u64 {
-        let mut position = 0;
-        self.on_channel(link, |channel, stamp, out| {
-            position = channel.flush_since(since, stamp, thread, out)
-        });
-        position
+    pub fn flush_since(
+        &mut self,
+        link: &Arc<Link>,
+        since: u64,
+        thread: &'static Thread,
+    ) -> Receipt {
+        self.on_channel(link, |channel, sending| channel.flush_since(since, thread, sending))
+            .unwrap_or_default()
     }
 
     pub fn send_long(
         &mut self,
         link: &Arc<Link>,
-        local: LongTransfer,
-        offset: isize,
-        tag: u16,
+        transfer: LongTransfer,
+        thread: &'static Thread,
     ) -> Receipt {
-        let send = |channel: &mut Channel, stamp, out: &mut _| {
-            channel.send_long(local, offset, tag, stamp, out)
-        };
-        self.on_channel(link, send).unwrap_or_default()
+        self.on_channel(link, |channel, sending| channel.send_long(transfer, thread, sending))
+            .unwrap_or_default()
+    }
+
+    /// See [`Channel::withdraw`].
+    pub fn withdraw(&mut self, link: &Arc<Link>, deadlock: String) {
+        self.on_channel(link, |channel, sending| channel.withdraw(deadlock, sending.out));
+    }
+
+    /// The link to `peer` of a window, with whether it [wants the lock](Channel::wants_lock).
+    pub fn link(&self, id: WindowId, peer: Address) -> Option<(&Link, bool)> {
+        let channel = self.windows.get(id)?.channels.get(peer)?;
+        Some((channel.link(), channel.wants_lock()))
     }
 
     pub fn ask_extent(&mut self, link: &Arc<Link>) {
-        self.on_channel(link, |_, _, out| out.send(link.address, link.window, Message::AskExtent));
+        self.on_channel(link, |_, sending| {
+            sending.out.send(link.address, link.window, Message::AskExtent);
+        });
     }
 
-    pub fn ask_claims(&mut self, id: WindowId, target: Address) {
-        self.out.send(target, id, Message::AskClaims);
+    /// Returns the number with which to take the answer from [`locks`](Self::locks).
+    pub fn ask_claims(&mut self, id: WindowId, target: Address) -> u32 {
+        let number = self.process.locks.new_question();
+        self.process.out.send(target, id, Message::AskClaims(number));
+        number
+    }
+
+    /// Sends a chain of waits on to a process that holds up its last, if it fits a frame.
+    pub fn send_chain(&mut self, to: Address, chain: &[Wait]) {
+        let Process { routing, out, .. } = &mut self.process;
+        if HEADER + size_of_val(chain) <= routing.limits(routing.route(to)).frame {
+            out.send(to, WindowId::NONE, Message::Waits(bytemuck::cast_slice(chain)));
+        }
     }
 
     pub fn post(&mut self, id: WindowId, origins: impl IntoIterator<Item = Address>) -> Result<()> {
@@ -300,38 +456,33 @@ impl Endpoint {
     }
 
     pub fn finish_fence(&mut self, id: WindowId) -> Result<()> {
-        self.step_target(id, Target::finish_fence)
+        self.step_target(id, TargetState::finish_fence)
     }
 
     pub fn enter_barrier(&mut self, id: WindowId, kind: BarrierKind) {
         if let Some(window) = self.windows.get_mut(id) {
-            window.barriers[kind as usize].enter(kind, &window.site, &mut self.out);
+            window.barriers[kind as usize].enter(kind, &window.site, &mut self.process.out);
         }
     }
 
     /// Serves the window until every rank has closed it, and then forgets it.
     pub fn close(&mut self, id: WindowId) -> Result<()> {
-        let step = |window: &mut WindowState, _: &_, _: &_, _: &mut _| {
+        let step = |window: &mut WindowState, _: &mut _| {
             window.life = Life::Draining;
             Ok(())
         };
         self.step(id, step).map(drop)
     }
 
-    /// For shutdown, once no more requests can come; see [`Target::abandon_waiting`].
+    /// See [`TargetState::abandon_waiting`].
     pub fn abandon_waiting(&mut self) -> Result<()> {
-        let (limits, out) = (&self.limits, &mut self.out);
         self.windows.values_mut().try_for_each(|window| {
-            window.target.abandon_waiting(&mut Context { site: &window.site, limits, out })
+            window.target.abandon_waiting(&mut self.process.context(&window.site))
         })
     }
 
-    pub fn is_transferring(&self, id: WindowId, region: &Range<usize>) -> bool {
-        self.target(id).is_some_and(|target| target.is_transferring(region))
-    }
-
     /// For stall reports.
-    pub fn target(&self, id: WindowId) -> Option<&Target> {
+    pub fn target(&self, id: WindowId) -> Option<&TargetState> {
         self.windows.get(id).map(|window| &window.target)
     }
 
@@ -349,6 +500,6 @@ impl Endpoint {
     /// For stall reports: the rank that a barrier is waiting to hear from.
     pub fn awaited(&self, id: WindowId, kind: BarrierKind) -> Option<u32> {
         let window = self.windows.get(id)?;
-        window.barriers[kind as usize].awaited(&window.site)
+        window.barriers[kind as usize].awaited(kind, &window.site)
     }
 }

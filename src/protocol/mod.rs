@@ -1,40 +1,49 @@
 //! The wire format and the state machines. No MPI, threads, clock or `unsafe`.
 //!
-//! Threads that issue operations touch only a [`Link`]. Everything else belongs to the
-//! [`Endpoint`], which takes messages and finished transfers in and gives [`Output`]s out. It
-//! reports to waiting threads through the atomics of links and [`Site`]s.
+//! | Type | One for each | Who touches it |
+//! |---|---|---|
+//! | [`Endpoint`] | Network | Whichever thread holds the engine |
+//! | [`Site`] | Window | Any thread; it is fixed, but for the counts that the endpoint raises |
+//! | [`Link`] | Window and remote peer | Issuing threads, and the endpoint |
+//! | [`Epochs`] | Window | The window's threads, under a lock |
+//!
+//! The endpoint owns the state of `origin`, `target` and `barrier` for every window. It takes
+//! messages and finished transfers in, and gives [`Output`]s out. It reports to waiting threads
+//! through the atomics of links and sites.
 
 #![forbid(unsafe_code)]
 
 mod barrier;
+mod budget;
 mod endpoint;
 mod epochs;
-mod flags;
-mod lane;
-mod link;
+mod groups;
+mod locks;
 mod origin;
 mod output;
 mod ranks;
-mod serve;
+mod routing;
 mod site;
-mod tags;
 mod target;
 #[cfg(all(test, not(loom)))]
 mod tests;
 pub mod wire;
 
 pub use barrier::BarrierKind;
+pub use budget::LaneBudget;
 pub use endpoint::Endpoint;
 pub use epochs::{Access, Epochs, Hold, Mode, Visit};
-pub use flags::{Flags, Lanes};
-pub use lane::Item;
-pub use link::{Issued, Limits, Link};
-pub use origin::{Dispatch, LongTransfer, Receipt};
+pub use groups::{Exchange, Groups};
+pub use locks::{Claim, Wait};
+pub use origin::{
+    Acknowledge, Dispatch, Flags, Issued, Item, Lanes, Link, LongBuffer, LongTransfer, Receipt,
+    Refusal, Tags,
+};
 pub use output::{Output, Pool, Transfer};
 pub use ranks::Ranks;
-pub use site::{Claim, Neighbour, Site};
-pub use tags::Tags;
-pub use target::Target;
+pub use routing::{Limits, Route, Routing};
+pub use site::{Neighbour, Site};
+pub use target::TargetState;
 
 /// A process's rank in the private communicator that frames travel on.
 pub type Address = u32;
@@ -45,6 +54,8 @@ pub struct WindowId(pub u64);
 
 impl WindowId {
     const SERIAL_BITS: u32 = 40;
+    /// For messages that belong to no window.
+    const NONE: Self = Self(u64::MAX);
 
     pub fn new(leader: Address, serial: u64) -> Self {
         Self(u64::from(leader) << Self::SERIAL_BITS | serial)

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use super::wire::{HEADER, Message};
 use super::{Address, WindowId};
-use crate::memory::{Sink, Source};
+use crate::memory::{Lease, Sink, Source};
 
 /// One end of a long transfer. The transport hands it back when that end is done.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -16,16 +16,15 @@ pub struct Transfer {
     pub at_origin: bool,
 }
 
-#[derive(Debug)]
 pub enum Output {
     /// Frames to one address must arrive in order.
     Frame {
         to: Address,
         frame: Vec<u8>,
     },
-    Send(Transfer, Source<'static>),
+    Send(Transfer, Lease<Source<'static>>),
     /// The message may be empty instead, if the target refused the get.
-    Receive(Transfer, Sink<'static>),
+    Receive(Transfer, Lease<Sink<'static>>),
     /// Receive the bytes and drop them.
     Discard(Transfer),
 }
@@ -42,28 +41,71 @@ impl Output {
     }
 }
 
-/// Frame buffers for reuse.
+pub(super) fn memory_of<T>(list: &Vec<T>) -> usize {
+    list.capacity() * size_of::<T>()
+}
+
+/// Frame buffers for reuse, and the count of those on their way out.
 #[derive(Default)]
-pub struct Pool(Vec<Vec<u8>>);
+pub struct Pool {
+    spare: Vec<Vec<u8>>,
+    spare_sinks: Vec<Vec<Sink<'static>>>,
+    /// How many more bytes those two may hold.
+    room: usize,
+    /// The bytes of the frames that have been put out, and that the transport has not given back.
+    unsent: usize,
+}
 
 impl Pool {
-    /// Enough for the frames that one link's credit allows.
-    pub(super) const KEPT: usize = 64;
-
     /// A frame with room for its header and nothing else.
-    #[inline(always)]
-    pub fn take(&mut self) -> Vec<u8> {
-        let mut frame = self.0.pop().unwrap_or_default();
+    #[inline]
+    pub(super) fn take(&mut self) -> Vec<u8> {
+        let mut frame = self.spare.pop().unwrap_or_default();
+        self.room += frame.capacity();
         frame.clear();
         frame.extend_from_slice(&[0; HEADER]);
         frame
     }
 
-    #[inline(always)]
-    pub fn give(&mut self, frame: Vec<u8>) {
-        if self.0.len() < Self::KEPT {
-            self.0.push(frame);
+    /// A copy of a frame that may be kept for long, and so takes little more than its length.
+    pub(super) fn copy(&mut self, frame: &[u8]) -> Vec<u8> {
+        let fits = |spare: &Vec<u8>| spare.capacity() / 2 <= frame.len().max(HEADER * 4);
+        let mut copy = if self.spare.last().is_some_and(fits) { self.take() } else { Vec::new() };
+        copy.clear();
+        copy.reserve_exact(frame.len());
+        copy.extend_from_slice(frame);
+        copy
+    }
+
+    #[inline]
+    pub(super) fn give(&mut self, frame: Vec<u8>) {
+        if (1..=self.room).contains(&frame.capacity()) {
+            self.room -= frame.capacity();
+            self.spare.push(frame);
         }
+    }
+
+    #[inline]
+    pub(super) fn take_sinks(&mut self) -> Vec<Sink<'static>> {
+        let sinks = self.spare_sinks.pop().unwrap_or_default();
+        self.room += memory_of(&sinks);
+        sinks
+    }
+
+    #[inline]
+    pub(super) fn give_sinks(&mut self, mut sinks: Vec<Sink<'static>>) {
+        if (1..=self.room).contains(&memory_of(&sinks)) {
+            self.room -= memory_of(&sinks);
+            sinks.clear();
+            self.spare_sinks.push(sinks);
+        }
+    }
+
+    /// Takes back the frame of an [`Output`], which has left.
+    #[inline]
+    pub fn sent(&mut self, frame: Vec<u8>) {
+        self.unsent -= frame.capacity();
+        self.give(frame);
     }
 }
 
@@ -71,13 +113,23 @@ impl Pool {
 pub struct Outputs {
     pub queue: VecDeque<Output>,
     pub pool: Pool,
-    /// Emptied lists of sinks, for reuse.
-    pub spare_sinks: Vec<Vec<Sink<'static>>>,
+    /// The memory of all channels' backlogs, and of the sinks that wait for replies.
+    pub backlog_bytes: usize,
+    pub sink_bytes: usize,
     /// The request frames made so far.
     pub requests: u64,
 }
 
 impl Outputs {
+    pub fn new(spare_bytes: usize) -> Self {
+        Self { pool: Pool { room: spare_bytes, ..Pool::default() }, ..Self::default() }
+    }
+
+    /// The memory of the requests that have left their channels, and of all replies.
+    pub fn held_bytes(&self) -> usize {
+        self.pool.unsent + self.sink_bytes
+    }
+
     pub fn send(&mut self, to: Address, window: WindowId, message: Message<'_>) {
         let frame = self.pool.take();
         self.send_in(frame, to, window, message);
@@ -93,6 +145,7 @@ impl Outputs {
         message: Message<'_>,
     ) {
         message.encode(window, &mut frame);
+        self.pool.unsent += frame.capacity();
         self.queue.push_back(Output::Frame { to, frame });
     }
 }

@@ -38,8 +38,17 @@ impl Ranks {
         }
     }
 
-    /// A search, for reports.
+    /// For reports.
     pub fn rank_of(&self, address: Address) -> Option<u32> {
-        (0..self.len()).find(|&rank| self.address(rank) == address)
+        match self {
+            Self::Spaced { first, step, len } => {
+                let rank =
+                    (address.wrapping_sub(*first) as i32).checked_div(*step).unwrap_or(0) as u32;
+                (rank < *len && self.address(rank) == address).then_some(rank)
+            }
+            Self::Listed(addresses) => {
+                (0..).zip(&**addresses).find(|x| *x.1 == address).map(|x| x.0)
+            }
+        }
     }
 }

@@ -3,13 +3,11 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use bytemuck::{Pod, Zeroable};
-
-use super::{BarrierKind, Ranks, WindowId};
+use super::{BarrierKind, Claim, Groups, Ranks, Route, WindowId};
 use crate::memory::{Block, Control, Exposed, Party};
-use crate::sync::{AtomicU32, LockKind, Mutex};
+use crate::sync::{AtomicU32, AtomicU64};
 
-/// A rank whose memory this process reaches by loads and stores.
+/// A rank whose control block this process has mapped, and perhaps its memory too.
 #[derive(Clone)]
 pub struct Neighbour {
     pub rank: u32,
@@ -21,39 +19,18 @@ pub struct Neighbour {
     pub _memory: Option<Arc<Block>>,
 }
 
-/// A rank that holds a lock or waits for it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
-#[repr(C)]
-pub struct Claim {
-    pub rank: u32,
-    pub state: u32,
-}
-
-impl Claim {
-    pub const NONE: u32 = 0;
-    const QUEUED: u32 = 4;
-
-    #[inline]
-    pub fn state(kind: LockKind, queued: bool) -> u32 {
-        (1 + kind as u32) | if queued { Self::QUEUED } else { 0 }
-    }
-
-    pub fn is_queued(self) -> bool {
-        self.state & Self::QUEUED != 0
-    }
-
-    pub fn is_exclusive(self) -> bool {
-        self.state & !Self::QUEUED == Self::state(LockKind::Exclusive, false)
-    }
-}
-
 pub struct Site {
     pub id: WindowId,
     pub ranks: Ranks,
     pub exposed: Exposed,
     pub party: Party,
-    /// By rising rank, this one included.
+    pub groups: Arc<Groups>,
+    /// The ranks of this one's group, by rising rank.
     pub neighbours: Vec<Neighbour>,
+    /// Whether they have mapped each other's memory.
+    pub is_mapped: bool,
+    /// Whether some rank is on another node.
+    pub has_mpi_peers: bool,
     /// This rank's position in `neighbours`, and its entry there.
     pub place: usize,
     pub own: Neighbour,
@@ -75,34 +52,53 @@ impl Count {
     pub fn add(&self, amount: i32) {
         self.0.store(self.0.load(Relaxed).wrapping_add_signed(amount), Release);
     }
-
-    pub(super) fn clear(&self) {
-        self.0.store(0, Relaxed);
-    }
 }
 
-/// What the endpoint tells waiting threads.
+/// The counts that waiting threads look at.
 #[derive(Default)]
 pub struct Tallies {
-    /// Peers whose operations of this exchange fence are complete here.
-    pub fenced: Count,
+    /// The fences that this rank has left.
+    pub fences: Count,
     /// Remote origins of the exposure epoch that have not completed.
     pub exposed_to: Count,
-    /// Finished barriers of each kind. Where all ranks are mapped there is no endpoint, and the
-    /// thread that enters a barrier counts it.
+    /// For each kind, the barriers of messages that the endpoint has finished.
     pub barriers: [Count; BarrierKind::COUNT],
-    /// The latest answer to `AskClaims`; the asker takes it.
-    pub claims: Mutex<Option<Vec<Claim>>>,
+    /// For each kind, the barriers in memory that this rank has entered.
+    pub entered: [Count; BarrierKind::COUNT],
 }
 
 impl Site {
-    /// Whether some rank is reached by messages, so that the engine must know the window.
-    pub fn has_remote_peers(&self) -> bool {
-        self.neighbours.len() < self.ranks.len() as usize
+    /// The ranks that this one reaches by loads and stores, itself included.
+    pub fn mapped(&self) -> &[Neighbour] {
+        if self.is_mapped { &self.neighbours } else { std::slice::from_ref(&self.own) }
     }
 
-    pub fn place_of(&self, rank: u32) -> Option<usize> {
-        self.neighbours.binary_search_by_key(&rank, |neighbour| neighbour.rank).ok()
+    /// Whether some rank is reached by messages, so that the engine must know the window.
+    pub fn has_remote_peers(&self) -> bool {
+        self.mapped().len() < self.ranks.len() as usize
+    }
+
+    /// The route to poll in a wait that any rank of the window may end.
+    pub fn slowest_route(&self) -> Route {
+        if self.has_mpi_peers { Route::Mpi } else { Route::Inbox }
+    }
+
+    /// The position of `rank` in `neighbours`, if it is mapped.
+    pub fn mapped_place(&self, rank: u32) -> Option<usize> {
+        let place = self.neighbours.binary_search_by_key(&rank, |neighbour| neighbour.rank).ok();
+        place.filter(|&place| self.is_mapped || place == self.place)
+    }
+
+    /// What the group has been announced in this fence, less what it has served.
+    pub fn fence_balance(&self) -> &AtomicU64 {
+        &self.neighbours[0].control.header.fence_balance
+    }
+
+    /// Whether the neighbour before this one has entered more barriers in memory.
+    pub fn previous_neighbour_is_ahead(&self, kind: BarrierKind) -> bool {
+        let theirs = self.own.control.header.arrivals[kind as usize][0].load(Acquire);
+        let ours = self.tallies.entered[kind as usize].get();
+        self.neighbours.len() > 1 && theirs.wrapping_sub(ours) as i32 > 0
     }
 
     pub fn barriers(&self, kind: BarrierKind) -> u32 {

@@ -1,5 +1,6 @@
 //! The wire format, and an endpoint that is fed damaged frames.
 
+use std::num::NonZeroU32;
 use std::sync::Arc;
 
 use fastrand::Rng;
@@ -8,12 +9,12 @@ use super::wire::{
     self, Action, Body, Closing, Entry, Envelope, Extent, Fault, HEADER, Long, Message, Opening,
     Place, Record,
 };
-use super::{BarrierKind, Dispatch, Endpoint, Link, Output, Ranks, Tags, WindowId};
+use super::{BarrierKind, Dispatch, Endpoint, LaneBudget, Link, Output, Ranks, Tags, WindowId};
 use crate::error::Error;
 use crate::memory::{Element, Kernel, Op, Run, SIGNALS};
 use crate::raw::Flavor;
 use crate::sync::{LockKind, thread};
-use crate::testing::{Blueprint, Buffer, Form, TINY, for_each_seed, random_bytes};
+use crate::testing::{Blueprint, Buffer, Form, TINY, for_each_seed, random_bytes, routings};
 
 const WINDOW: WindowId = WindowId(0);
 const WINDOW_BYTES: usize = 200;
@@ -25,12 +26,14 @@ type Written = (Action, Vec<Entry>, Vec<(Run, Vec<u8>)>);
 fn random_record(random: &mut Rng, base: isize) -> Written {
     let kernel = Kernel::new([Op::Sum, Op::NoOp][random.usize(..2)], Element::U32).unwrap();
     let (accumulate, fetch) = (Action::Accumulate(kernel), Action::GetAccumulate(kernel));
-    let actions = [Action::Put, Action::Get, accumulate, fetch, Action::Swap, Action::Probe];
+    let check = Action::Check { is_first: random.bool() };
+    let actions = [Action::Put, Action::Get, accumulate, fetch, Action::Swap, check];
     let action = random.choice(actions).unwrap();
     let count = if action == Action::Swap { 1 } else { random.usize(1..=2) };
     let stride = if count == 1 { 0 } else { random.isize(-40..40) };
     let len = 4 * random.usize(1..=3);
-    let is_listed = count == 1 && !matches!(action, Action::Swap | Action::Probe) && random.bool();
+    let is_listed =
+        count == 1 && !matches!(action, Action::Swap | Action::Check { .. }) && random.bool();
     let entry = |_| Entry { offset: random.i32(-40..40), len: 4 };
     let list = (0..if is_listed { len / 4 } else { 0 }).map(entry).collect();
     let item = |_| {
@@ -41,7 +44,8 @@ fn random_record(random: &mut Rng, base: isize) -> Written {
 }
 
 fn append_record(frame: &mut Vec<u8>, (action, list, items): &Written) {
-    let place = Place { run: items[0].0, list };
+    let place =
+        Place { run: items[0].0, list, guard: NonZeroU32::new(items[0].0.offset as u32 % 3) };
     let head = wire::open_record(frame, action.key(place), place);
     for (run, payload) in items {
         frame.extend(wire::item_offset(*run));
@@ -52,12 +56,16 @@ fn append_record(frame: &mut Vec<u8>, (action, list, items): &Written) {
 
 fn random_message<'a>(random: &mut Rng, base: isize, bytes: &'a mut Vec<u8>) -> Message<'a> {
     let locks = [LockKind::Shared, LockKind::Exclusive].map(Opening::Lock);
-    let closings = [Closing::Unlock, Closing::Complete, Closing::Fence];
+    let closings =
+        [Closing::Unlock, Closing::Complete, Closing::Fence(None), Closing::Fence(Some(2))];
+    let closing = closings.get(random.usize(..20)).copied();
     let envelope = Envelope {
         opening: [locks[0], locks[1], Opening::Start].get(random.usize(..12)).copied(),
-        closing: closings.get(random.usize(..20)).copied(),
-        signal: random.bool().then(|| random.u16(..SIGNALS as u16)),
+        closing,
+        signal: (random.bool() && closing != Some(closings[3]))
+            .then(|| random.u16(..SIGNALS as u16)),
         wants_reply: random.bool(),
+        wants_credit: random.bool(),
         stamp: u32::from(random.u8(..10) == 0),
     };
     let (start, end) = (random.u32(..20), random.u32(..20));
@@ -68,13 +76,33 @@ fn random_message<'a>(random: &mut Rng, base: isize, bytes: &'a mut Vec<u8>) -> 
         }
         2 => Message::Fault(Fault { start: 1, end: 2, reply_start: start, reply_end: end }),
         3 => Message::Barrier { kind: BarrierKind::Plain, round: start as u8 },
-        4 => [Message::AskExtent, Message::AskClaims][random.usize(..2)],
+        4 => {
+            let others = [Message::Withdraw, Message::Withdrawn, Message::Credit(end.into())];
+            random
+                .choice(
+                    [Message::AskExtent, Message::AskClaims(start)]
+                        .into_iter()
+                        .chain(others)
+                        .collect::<Vec<_>>(),
+                )
+                .unwrap()
+        }
         5 => Message::Extent(Extent { bytes: start as usize, unit: 1 }),
-        6 => Message::Claims(bytes),
+        6 => [Message::Claims(start, bytes), Message::Waits(bytes), Message::Note(bytes)]
+            [random.usize(..3)],
         7 | 8 => {
             let offset = base as u64 + random.u64(..WINDOW_BYTES as u64);
             let (tag, is_get) = (random.u16(1..4), random.u16(..2));
-            Message::Request(envelope, Body::Long(Long { offset, len: 1 + 5 * end, tag, is_get }))
+            Message::Request(
+                envelope,
+                Body::Long(Long {
+                    offset,
+                    len: 1 + 5 * end,
+                    guard: NonZeroU32::new(start % 3),
+                    tag,
+                    is_get,
+                }),
+            )
         }
         _ => {
             (0..random.u8(..3)).for_each(|_| append_record(bytes, &random_record(random, base)));
@@ -125,17 +153,28 @@ fn damage(random: &mut Rng, frame: &mut Vec<u8>) {
     }
 }
 
+/// An endpoint, and its link to rank 1.
+fn rank_0_of_3() -> (Endpoint, Arc<Link>) {
+    let routing = routings(3, 1, TINY, 1 << 20).remove(0);
+    let lanes = Arc::new(LaneBudget::new(&routing));
+    let link = Arc::new(Link::new(WINDOW, 1, &routing, lanes.clone()));
+    (Endpoint::new(routing, lanes, Tags::new(2)), link)
+}
+
 /// Plays the transport: fills each long receive, and reports transfers done.
 fn drain(endpoint: &mut Endpoint) -> Result<(), Error> {
     while let Some(output) = endpoint.poll_output() {
         match output {
-            Output::Frame { frame, .. } => assert!(frame.len() <= TINY.frame),
+            Output::Frame { frame, .. } => {
+                assert!(frame.len() <= TINY.frame);
+                endpoint.pool().sent(frame);
+            }
             Output::Send(transfer, source) => {
-                source.append_to(&mut Vec::new());
+                source.span().append_to(&mut Vec::new());
                 endpoint.handle_transferred(transfer)?;
             }
             Output::Receive(transfer, sink) => {
-                sink.fill_from(&vec![0x11; sink.bytes()]);
+                sink.span().fill_from(&vec![0x11; sink.span().bytes()]);
                 endpoint.handle_transferred(transfer)?;
             }
             Output::Discard(transfer) => endpoint.handle_transferred(transfer)?,
@@ -152,12 +191,11 @@ fn a_damaged_frame_is_an_error_and_never_a_panic_or_a_wild_write() {
         let extents = vec![Extent { bytes: WINDOW_BYTES, unit: 1 }; 3];
         let part = Blueprint { flavor, extents, ..Blueprint::new(3, 1) }.parts().swap_remove(0);
         let base = if flavor == Flavor::Dynamic { part.attach_all() } else { 0 };
-        let mut endpoint = Endpoint::new(TINY, Arc::new(Tags::new(2)));
+        let (mut endpoint, link) = rank_0_of_3();
         endpoint.register(part.site.clone()).unwrap();
 
         // A get is outstanding, so that replies and faults have something to damage.
-        let (link, fetched) =
-            (Arc::new(Link::new(WINDOW, 1, TINY)), Buffer::new(Form::bytes(16), &[]));
+        let fetched = Buffer::new(Form::bytes(16), &[]);
         let _ = link.issue(thread::current(), Action::Get, Run::block(0, 16).into(), |item| {
             item.expect(fetched.sink());
         });
@@ -186,7 +224,7 @@ fn a_damaged_frame_is_an_error_and_never_a_panic_or_a_wild_write() {
 fn a_peer_in_a_barrier_waits_for_no_window_of_another_network() {
     let [own, foreign] = [(); 2].map(|()| Blueprint::new(2, 1).parts().swap_remove(0));
     assert_eq!(own.site.id, foreign.site.id);
-    let (mut endpoint, kind) = (Endpoint::new(TINY, Arc::new(Tags::new(2))), BarrierKind::Plain);
+    let (mut endpoint, kind) = (rank_0_of_3().0, BarrierKind::Plain);
     endpoint.register(own.site.clone()).unwrap();
     endpoint.handle_frame(1, &encoded(Message::Barrier { kind, round: 0 })).unwrap();
     assert!(endpoint.has_unmet_peer(&own.site, kind));

@@ -4,44 +4,38 @@
 //! Most programs want the safe API instead. This one follows chapter 12 of MPI 4.1 closely, for
 //! those who bind another interface to Farside.
 
-mod abandoned;
-mod access;
-mod barrier;
-mod contiguous;
+// A `Window` is made of parts, each with its own folder and private state. Any thread may use
+// any of them. From the bottom up:
+//
+// | Folder       | State           | Job                                                       |
+// |--------------|-----------------|-----------------------------------------------------------|
+// | `context.rs` | `WindowContext` | The window's name, its engine, and this rank's memory     |
+// | `diagnose/`  |                 | Stall reports, deadlocks, and ranks that have left early  |
+// | `peer/`      | `Peers`         | Each peer's route and size, and sending to a remote one   |
+// | `epoch/`     | `EpochState`    | Locks, fences, post and start, flushes, barriers          |
+// | `operation/` |                 | One path for a word, and one for everything else          |
+// | `create/`    | `Team`          | Agreeing on a window, and mapping the neighbours' memory  |
+// | `runtime/`   | `Runtime`       | Start-up, the networks, and shutdown                      |
+
+mod context;
 mod create;
-mod deferred;
-mod dynamic;
-mod fence;
-mod flush;
-mod locks;
-mod mapped;
-mod mapping;
-mod member;
-mod operations;
+mod diagnose;
+mod epoch;
+mod operation;
 mod peer;
-mod pieces;
 mod pool;
-mod port;
-mod pscw;
-mod request;
 mod runtime;
-mod scoped;
-mod shaped;
-mod shutdown;
-mod stall;
 mod window;
 
-pub(crate) use abandoned::{Left, Lookout};
-pub use fence::FenceHints;
-pub use member::{Memory, WindowSpec};
-pub use operations::{COPIED_PUT_BYTES, Input, Output, Routes, Target, Word};
+pub use create::{Memory, WindowSpec};
+pub(crate) use diagnose::{Left, Lookout};
+pub use epoch::FenceHints;
+pub use operation::{COPIED_PUT_BYTES, Input, Output, Request, Routes, Target, Word};
 pub use pool::Pool;
-pub use request::Request;
 pub use runtime::{Runtime, abort};
 pub use window::{Flavor, Segment, Window};
-
 #[cfg(test)]
-pub(crate) use {peer::Extents, peer::Wiring, port::Shared, window::Parts};
+pub(crate) use {create::Team, peer::Extents, window::Parts, window::Process};
 
 pub use crate::memory::{Block, Element, Kernel, Layout, Run, SIGNALS, Shape};
 pub use crate::progress::HostAccess;

@@ -162,10 +162,7 @@ impl<'a> Accesses<'a> {
     fn step(&mut self, rank: usize, actor: Actor, target: usize) -> Option<Step> {
         let one_or_all = (!self.may_flush_all || !self.one_in(3)).then_some(target as i32);
         Some(match self.random.u8(..26) {
-            0 | 1 => {
-                self.memories[target].flush(actor);
-                Step::Flush(one_or_all)
-            }
+            0 | 1 => Step::Flush(one_or_all),
             2 => Step::FlushLocal(one_or_all),
             3 => Step::Request(target as i32, self.waiting()),
             4 => {

@@ -123,12 +123,12 @@ fn a_fence_among_many_ranks_costs_a_logarithm_beyond_the_peers_touched() {
 }
 
 #[test]
-fn an_idle_window_holds_under_4_kib_whatever_its_size() {
+fn an_idle_window_holds_under_5_kib_whatever_its_size() {
     for ranks in [2, 32, 64, MANY, MANY + 1] {
         let extents = (0..ranks as usize).map(|rank| Extent { bytes: rank % 2, unit: 1 }).collect();
         let blueprint = Blueprint { extents, ..Blueprint::new(ranks, 1) };
         let mut parts = Blueprint::new(1, 1).parts();
-        // This counts the guards and the harness's own records too.
+        // This counts the guards, the harness's own records and the communicator's groups too.
         let sites =
             allocation_counter::measure(|| parts.append(&mut blueprint.parts())).bytes_current;
         let part = parts.swap_remove(1);
@@ -139,7 +139,7 @@ fn an_idle_window_holds_under_4_kib_whatever_its_size() {
             // Closing it would wait for ranks that do not run.
             std::mem::forget(window);
             assert!(
-                bytes + (size_of::<Window>() as i64) < 4096,
+                bytes + (size_of::<Window>() as i64) < 5 << 10,
                 "{bytes} bytes with {ranks} ranks"
             );
         }]);
@@ -173,8 +173,9 @@ fn credit_bounds_what_a_slow_target_has_to_buffer() {
                 return window.complete().unwrap();
             }
             host.idle_for(5000);
-            let (Limits { credit, frame, .. }, sent) = (TINY, host.network.lock().frame_traffic);
-            assert!((credit / 2..=credit + frame as u64).contains(&sent), "{sent} bytes");
+            let (Limits { credit, frame, .. }, sent) =
+                (TINY, host.network.lock().frame_bytes_sent[0] as usize);
+            assert!((credit / 2..=credit + frame).contains(&sent), "{sent} bytes");
             window.post(&[0]).unwrap();
             window.wait_exposure().unwrap();
             window.lock_all(false).unwrap();

@@ -26,15 +26,19 @@ pub fn program(seed: u64) -> Program {
         _ => random.u32(2..=6),
     };
     let frame = random.usize(80..=200);
+    let credit = frame * [1, 2, 4, 32][random.usize(..4)];
     let limits = Limits {
         frame,
         burst: frame.min(128).max(frame / 2),
-        credit: frame as u64 * [1, 2, 4, 32][random.usize(..4)],
+        credit,
+        most_credit: credit * random.usize(1..=8),
         long_from: frame + random.usize(1..32),
         long_piece: 2 * frame,
-        long_transfers: random.u32(1..=3),
+        long_pieces: random.u32(1..=3),
     };
-    let job = Job { seed: random.u64(..), processes, limits, tags: random.u16(1..=4) };
+    let per_node = [1, 1, 2, 3, processes][random.usize(..5)];
+    let (budget, tags) = (1 << random.u8(10..=22), random.u16(1..=4));
+    let job = Job { per_node, limits, budget, tags, ..Job::new(random.u64(..), processes) };
     let windows = [1, 1, 1, 2, 2, 3][random.usize(..6)];
     let windows = (0..windows).map(|serial| window(random, job, serial)).collect();
     Program { job, windows, thread_per_window: random.bool() }
@@ -46,12 +50,12 @@ fn blueprint(random: &mut Rng, job: Job, serial: u64) -> Blueprint {
         random.shuffle(&mut addresses);
         addresses.truncate(random.usize(1..=addresses.len()).max(random.usize(..=addresses.len())));
     }
-    let (flavor, per_host) = match random.u8(..10) {
-        0 | 1 => (Flavor::Dynamic, 1),
-        2 => (Flavor::Shared, job.processes),
-        3 => (Flavor::Allocated, job.processes),
-        4..7 => (Flavor::Allocated, random.u32(2..=3)),
-        _ => (Flavor::Existing, 1),
+    let per_host = if random.u8(..4) == 0 { 1 } else { job.per_node };
+    let flavor = match random.u8(..10) {
+        0 | 1 => Flavor::Dynamic,
+        2..5 if per_host == job.processes => Flavor::Shared,
+        2..8 => Flavor::Allocated,
+        _ => Flavor::Existing,
     };
     let usual = Extent { bytes: 6 * job.limits.frame, unit: 1 };
     let differ = flavor != Flavor::Dynamic && random.bool();
@@ -64,6 +68,7 @@ fn blueprint(random: &mut Rng, job: Job, serial: u64) -> Blueprint {
         serial,
         flavor,
         per_host,
+        is_mapped: flavor != Flavor::Existing,
         extents: addresses.iter().map(extent).collect(),
         addresses,
     }
@@ -212,7 +217,8 @@ impl Author<'_> {
                     self.threads(rank, |author, index, count| {
                         // A process can lock a rank only once at a time.
                         let mine = (index..author.ranks).step_by(count);
-                        // Flushing all would wait for other threads' locks, out of order.
+                        // Flushing all would wait for other threads' operations, which may wait
+                        // for locks out of order.
                         author.accesses.may_flush_all = count == 1 || !has_writers;
                         author.lock_epochs(rank, mine.collect(), nests, has_writers, unchecked)
                     });

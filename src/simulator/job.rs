@@ -11,14 +11,19 @@ use super::scheduler::{self, pause};
 use crate::protocol::{Address, Limits};
 use crate::raw::Window;
 use crate::sync::Mutex;
-use crate::testing::{Blueprint, Part, Process, TINY};
+use crate::testing::{Blueprint, Part, Process, TINY, routings};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Job {
     pub seed: u64,
     pub processes: u32,
+    /// So many consecutive addresses are a node.
+    pub per_node: u32,
     pub limits: Limits,
+    pub budget: usize,
     pub tags: u16,
+    /// Makes the last process the scheduler's favourite.
+    pub favours_last: bool,
 }
 
 /// What a simulated process has to work with.
@@ -60,7 +65,15 @@ impl Host {
 
 impl Job {
     pub fn new(seed: u64, processes: u32) -> Self {
-        Self { seed, processes, limits: TINY, tags: 3 }
+        Self {
+            seed,
+            processes,
+            per_node: 1,
+            limits: TINY,
+            budget: 64 << 20,
+            tags: 3,
+            favours_last: false,
+        }
     }
 
     /// Runs one of `mains` on each process, and returns the network as they leave it.
@@ -71,13 +84,14 @@ impl Job {
         let mut random = Rng::with_seed(self.seed);
         let network = Network::new(random.fork(), self.processes, self.limits.frame);
         let network = Arc::new(Mutex::new(network));
-        for (address, main) in (0..self.processes).zip(mains) {
+        let routings = routings(self.processes, self.per_node, self.limits, self.budget);
+        for ((address, routing), main) in (0..).zip(routings).zip(mains) {
             let transport = SimulatedTransport::new(address, network.clone());
-            let process = Process::new(transport, self.limits, self.tags, pause);
+            let process = Process::new(transport, routing, self.tags, pause);
             let host = Host { address, process, network: network.clone() };
             scheduler::spawn(move || main(&host));
         }
-        scheduler::run(&mut random);
+        scheduler::run(&mut random, self.favours_last);
         network
     }
 
@@ -103,7 +117,7 @@ impl Job {
                 }
             }
         };
-        self.run(blueprint.parts().into_iter().map(main));
+        Self { per_node: blueprint.per_host, ..self }.run(blueprint.parts().into_iter().map(main));
         sent.take()
     }
 }

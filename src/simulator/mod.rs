@@ -8,10 +8,11 @@
 //! | `scheduler`, `network`, `job` | The simulated machine |
 //! | `generator`, `accesses`, `model` | Make up a `program`, with the results that it must have |
 //! | `random`, `interpreter` | Run it on the machine, and check it |
-//! | `costs`, `failures`, `scenarios` | Fixed programs |
+//! | `costs`, `scale`, `deadlocks`, `failures`, `scenarios` | Fixed programs |
 
 mod accesses;
 mod costs;
+mod deadlocks;
 mod failures;
 mod generator;
 mod interpreter;
@@ -20,5 +21,6 @@ mod model;
 mod network;
 mod program;
 mod random;
+mod scale;
 mod scenarios;
 mod scheduler;

@@ -25,22 +25,22 @@ struct Claim {
     bytes: Range<usize>,
     actor: Actor,
     usage: Usage,
-    /// Its actor has completed it.
-    is_flushed: bool,
 }
 
 impl Claim {
     fn allows(&self, bytes: &Range<usize>, actor: Actor, usage: Usage) -> bool {
+        // One thread's operations on one target take effect in the order issued.
         let is_own = self.actor == actor && actor != NOBODY;
         let is_apart = self.bytes.end <= bytes.start || bytes.end <= self.bytes.start;
         is_apart
-            || (is_own && self.is_flushed)
+            || is_own
             || match (self.usage, usage) {
                 (Usage::Read, Usage::Read) => true,
                 (Usage::Atomic(old, first), Usage::Atomic(new, second)) => {
                     old == new
                         && self.bytes.start % old.size() == bytes.start % old.size()
-                        && (is_own || (first.is_some() && first == second))
+                        && first.is_some()
+                        && first == second
                 }
                 _ => false,
             }
@@ -73,13 +73,9 @@ impl Memory {
     pub fn claim(&mut self, blocks: &[Range<usize>], actor: Actor, usage: Usage) -> Option<()> {
         let allows = |claim: &Claim| blocks.iter().all(|block| claim.allows(block, actor, usage));
         self.claims.iter().all(allows).then_some(())?;
-        let claim = |bytes| Claim { bytes, actor, usage, is_flushed: false };
+        let claim = |bytes| Claim { bytes, actor, usage };
         self.claims.extend(blocks.iter().cloned().map(claim));
         Some(())
-    }
-
-    pub fn flush(&mut self, actor: Actor) {
-        self.claims.iter_mut().for_each(|claim| claim.is_flushed |= claim.actor == actor);
     }
 
     /// The blocks that `actor` has put; nothing may touch them again in this epoch.

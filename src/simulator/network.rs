@@ -8,7 +8,8 @@ use std::sync::Arc;
 use fastrand::Rng;
 
 use crate::error::{Error, Result};
-use crate::memory::{Sink, Source};
+use crate::memory::{Lease, Sink, Source};
+use crate::protocol::wire::Message;
 use crate::protocol::{Address, Output, Pool, Transfer};
 use crate::sync::Mutex;
 use crate::transport::{Completion, Effort, Slot, Transport};
@@ -29,7 +30,7 @@ struct Frame {
 
 enum Payload {
     /// Still in the sender's memory.
-    Lent(Transfer, Source<'static>),
+    Lent(Transfer, Lease<Source<'static>>),
     Buffered(Vec<u8>),
 }
 
@@ -44,7 +45,7 @@ struct Mailbox {
     /// In the order sent.
     frames: Vec<Frame>,
     long: Vec<LongMessage>,
-    receives: Vec<(Transfer, Option<Sink<'static>>)>,
+    receives: Vec<(Transfer, Option<Lease<Sink<'static>>>)>,
     done: Vec<Transfer>,
 }
 
@@ -54,12 +55,9 @@ pub struct Network {
     /// One message in eight is held up for as many polls, at most.
     longest_delay: u32,
     mailboxes: Vec<Mailbox>,
-    /// Frames travel in buffers of the network, as they do in MPI.
-    spare: Vec<Vec<u8>>,
     /// Messages by sender.
     pub sent: Vec<u64>,
-    /// The bytes of all frames sent.
-    pub frame_traffic: u64,
+    pub frame_bytes_sent: Vec<u64>,
     pub breakage: Option<(Address, Breakage)>,
 }
 
@@ -70,17 +68,23 @@ impl Network {
             random,
             frame_bytes,
             mailboxes: (0..processes).map(|_| Mailbox::default()).collect(),
-            spare: Vec::new(),
             sent: vec![0; processes as usize],
-            frame_traffic: 0,
+            frame_bytes_sent: vec![0; processes as usize],
             breakage: None,
         }
     }
 
+    /// Whether nothing of any window is on its way. Credit belongs to no window.
     pub fn is_empty(&self) -> bool {
+        let is_credit =
+            |frame: &Frame| matches!(Message::decode(&frame.bytes), Ok((_, Message::Credit(_))));
         self.mailboxes.iter().all(|Mailbox { frames, long, receives, done }| {
-            frames.len() + long.len() + receives.len() + done.len() == 0
+            frames.iter().all(is_credit) && long.len() + receives.len() + done.len() == 0
         })
+    }
+
+    pub fn bytes_on_their_way_to(&self, address: Address) -> usize {
+        self.mailboxes[address as usize].frames.iter().map(|frame| frame.bytes.len()).sum()
     }
 
     /// The oldest frame of some sender, unless it is held up.
@@ -106,18 +110,18 @@ impl Network {
         let matches = |(receive, _): &(Transfer, _)| (receive.peer, receive.tag) == (*from, *tag);
         let receive = mailbox.receives.iter().position(matches);
         match payload {
-            &mut Payload::Lent(send, source) => {
+            &mut Payload::Lent(send, ref source) => {
                 // MPI may buffer a message, but need not.
                 (receive.is_some() || *tag % 2 == 0).then_some(())?;
                 let (from, mut bytes) = (*from, Vec::new());
-                source.append_to(&mut bytes);
+                source.span().append_to(&mut bytes);
                 *payload = Payload::Buffered(bytes);
                 self.mailboxes[from as usize].done.push(send);
             }
             Payload::Buffered(bytes) => {
                 let (receive, sink) = mailbox.receives.swap_remove(receive?);
                 if let Some(sink) = sink.filter(|_| !bytes.is_empty()) {
-                    sink.fill_from(bytes);
+                    sink.span().fill_from(bytes);
                 }
                 mailbox.long.swap_remove(index);
                 mailbox.done.push(receive);
@@ -149,14 +153,15 @@ impl Transport for SimulatedTransport {
         match output {
             Output::Frame { to, frame } => {
                 assert!(frame.len() <= network.frame_bytes, "a frame is longer than a receive");
-                network.frame_traffic += frame.len() as u64;
+                network.frame_bytes_sent[from as usize] += frame.len() as u64;
                 let is_late = network.random.u8(..8) == 0;
                 let delay = if is_late { network.random.u32(..=network.longest_delay) } else { 0 };
-                let new = || Vec::with_capacity(network.frame_bytes);
-                let mut bytes = network.spare.pop().unwrap_or_else(new);
-                frame.clone_into(&mut bytes);
-                pool.give(frame);
-                mailboxes[to as usize].frames.push(Frame { from, bytes, delay });
+                // Frames travel in buffers of the network, as they do in MPI.
+                let post = || {
+                    mailboxes[to as usize].frames.push(Frame { from, bytes: frame.clone(), delay })
+                };
+                allocation_counter::opt_out(post);
+                pool.sent(frame);
             }
             Output::Send(transfer @ Transfer { peer, tag, .. }, source) => {
                 let long = &mut mailboxes[peer as usize].long;
@@ -183,10 +188,10 @@ impl Transport for SimulatedTransport {
             Some((_, Breakage::Panic)) => panic!("broken"),
             None => {}
         }
-        network.spare.append(&mut self.frames);
+        allocation_counter::opt_out(|| self.frames.clear());
         while let Some(Frame { from, bytes, .. }) = network.take_frame(self.address) {
             report(Completion::Frame { from, slot: Slot::Posted(self.frames.len() as u32) });
-            self.frames.push(bytes);
+            allocation_counter::opt_out(|| self.frames.push(bytes));
             if network.random.bool() {
                 break;
             }

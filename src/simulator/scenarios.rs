@@ -1,10 +1,16 @@
 //! Small programs that aim at one corner each.
 
-use super::job::Job;
-use super::scheduler::pause;
+use std::cell::Cell;
+use std::rc::Rc;
+
+use fastrand::Rng;
+
+use super::job::{Host, Job};
+use super::scheduler::{pause, spawn};
 use crate::error::Error;
 use crate::raw::{Flavor, Input, Layout, LockKind, Output, Run, Shape, Target, Window};
-use crate::testing::{Blueprint, for_each_seed, get, put};
+use crate::sync::thread;
+use crate::testing::{Blueprint, Part, for_each_seed, get, put};
 
 #[test]
 fn a_frame_left_waiting_is_sent_without_a_flush() {
@@ -94,6 +100,148 @@ fn a_writer_gets_its_turn_among_readers_that_always_overlap() {
             });
         });
     }
+}
+
+/// Runs `origin` at rank 0 of two. Rank 1 serves it only while the flag that it gets is set.
+fn with_a_target_that_stops(flavor: Flavor, origin: fn(&Host, &Window, isize, &Cell<bool>)) {
+    for_each_seed(20, |seed| {
+        let (is_serving, has_ended) = &*Box::leak(Box::new((Cell::new(true), Cell::new(false))));
+        let mut parts = Blueprint { flavor, ..Blueprint::new(2, 1) }.parts();
+        let base = if flavor == Flavor::Dynamic { parts[1].attach_all() } else { 0 };
+        let main = |part: Part| {
+            move |host: &Host| {
+                let window = host.process.open(part);
+                if window.rank() == 0 {
+                    window.lock_all(false).unwrap();
+                    origin(host, &window, base, is_serving);
+                    is_serving.set(true);
+                    window.unlock_all().unwrap();
+                    has_ended.set(true);
+                }
+                while !has_ended.get() {
+                    pause();
+                    if is_serving.get() {
+                        host.process.progress().stand_in_for_thread();
+                    }
+                }
+                window.free().unwrap();
+            }
+        };
+        Job::new(seed, 2).run(parts.drain(..).map(main));
+    });
+}
+
+/// # Safety
+/// The buffer must outlive the epoch.
+unsafe fn start_get(window: &Window, into: &mut [u8], displacement: isize) {
+    let shape = Shape::Bytes(into.len());
+    let from = Target { rank: 1, displacement, shape };
+    // SAFETY: the caller's promise.
+    unsafe { window.get(Output { base: into.as_mut_ptr(), shape }, from) }.unwrap();
+}
+
+#[test]
+fn a_request_waits_for_no_later_operation() {
+    with_a_target_that_stops(Flavor::Allocated, |host, window, _, is_serving| {
+        let [first, second] = Box::leak(Box::new([[0]; 2]));
+        // SAFETY: the buffers are leaked.
+        unsafe { start_get(window, first, 20) };
+        let request = window.request(1).unwrap();
+        window.signal(1, 0).unwrap();
+        host.idle_until(|| host.network.lock().sent[1] > 0);
+        is_serving.set(false);
+        // SAFETY: as above.
+        unsafe { start_get(window, second, 21) };
+        put(window, &[1], 1, 0).unwrap();
+        assert_eq!(window.request_for_put(1, 1), None);
+        window.wait(request).unwrap();
+        assert_eq!((*first, window.test(&mut window.request(1).unwrap())), ([20], Ok(false)));
+    });
+}
+
+#[test]
+fn long_operations_return_at_once_and_stream_behind_the_program() {
+    for flavor in [Flavor::Allocated, Flavor::Dynamic] {
+        with_a_target_that_stops(flavor, |host, window, base, is_serving| {
+            let fetched = Box::leak(Box::new([0; 4096]));
+            is_serving.set(false);
+            put(window, &[7; 4096], 1, base).unwrap();
+            // SAFETY: the buffer is leaked.
+            unsafe { start_get(window, fetched, base) };
+            let mut request = window.request(1).unwrap();
+            is_serving.set(true);
+            host.idle_for(5000);
+            assert_eq!((window.test_without_turn(&mut request), *fetched), (Ok(true), [7; 4096]));
+        });
+    }
+}
+
+#[test]
+fn an_indexed_put_on_a_dynamic_window_waits_for_no_answer() {
+    with_a_target_that_stops(Flavor::Dynamic, |_, window, displacement, is_serving| {
+        let mut layout = Layout::default();
+        [0, 70, 90, 400]
+            .into_iter()
+            .for_each(|at| layout.push(Run::block(at, 1 + at as usize / 4 % 60)).unwrap());
+        let shape = Shape::Repeated { layout: &layout, count: 4, extent: 1000 };
+        let from = Input { base: [9; 400].as_ptr(), shape: Shape::Bytes(4 * layout.bytes()) };
+        is_serving.set(false);
+        // SAFETY: so short a put has read its buffer when it returns.
+        unsafe { window.put(from, Target { rank: 1, displacement, shape }) }.unwrap();
+        is_serving.set(true);
+        assert_eq!(get(window, 2, 1, displacement + 3069).unwrap(), [(3069 ^ 3069 >> 8) as u8, 9]);
+    });
+}
+
+#[test]
+fn an_empty_region_overlaps_nothing() {
+    let blueprint = Blueprint { flavor: Flavor::Dynamic, ..Blueprint::new(1, 1) };
+    Job::new(0, 1).run_on(&blueprint, |_, window| {
+        let mut memory = [0u8; 8];
+        let base = memory.as_mut_ptr();
+        let regions = [(0, 0), (0, 4), (2, 0), (4, 0), (4, 4)];
+        for (start, len) in regions {
+            // SAFETY: the memory is detached before it goes.
+            unsafe { window.attach(base.add(start), len) }.unwrap();
+        }
+        window.lock_all(false).unwrap();
+        put(window, &[1; 8], 0, base.addr() as isize).unwrap();
+        window.unlock_all().unwrap();
+        regions.iter().for_each(|&(start, _)| window.detach(base.wrapping_add(start)).unwrap());
+        assert_eq!(memory, [1; 8]);
+    });
+}
+
+/// Shutdown drops the requests that wait for a lock, while a thread of their origin still goes on.
+#[test]
+fn an_unlock_that_follows_abandoned_requests_is_dropped_with_them() {
+    for_each_seed(200, |seed| {
+        let [until_abandoning, until_unlock] =
+            [0, 1].map(|fork| Rng::with_seed(2 * seed + fork).u32(..100));
+        let main = |part: Part| {
+            move |host: &Host| {
+                let (window, progress) =
+                    (Rc::new(host.process.open(part)), host.process.progress());
+                if window.rank() == 1 {
+                    window
+                        .lock(LockKind::Exclusive, 1, false)
+                        .and_then(|()| window.barrier())
+                        .unwrap();
+                    host.idle_for(until_abandoning);
+                    progress.abandon_waiting(&host.process.engine, thread::current()).unwrap();
+                    host.idle_for(1000);
+                    return assert_eq!(progress.check(), Ok(()));
+                }
+                window.barrier().and_then(|()| window.lock(LockKind::Exclusive, 1, false)).unwrap();
+                put(&window, &[1], 1, 0).and_then(|()| window.signal(1, 0)).unwrap();
+                host.idle_for(until_unlock);
+                spawn(move || assert_eq!(window.unlock(1), Err(Error::ShutDown)));
+                host.idle_for(500);
+                progress.fail(Error::ShutDown);
+            }
+        };
+        Job::new(seed, 2).run(Blueprint::new(2, 1).parts().into_iter().map(main));
+    });
 }
 
 /// Runs `refused` at rank 0, given the address of 600 bytes that rank 1 has attached.

@@ -5,7 +5,7 @@ use std::mem::ManuallyDrop;
 use std::ptr;
 
 use corosensei::stack::DefaultStack;
-use corosensei::{Coroutine, CoroutineResult, Yielder};
+use corosensei::{Coroutine, Yielder};
 
 use crate::sync::{Thread, thread};
 
@@ -13,7 +13,20 @@ const STACK_BYTES: usize = 256 << 10;
 /// A run in which each thread has had so many turns is taken for a deadlock.
 const TURNS_PER_THREAD: usize = 200_000;
 
+/// The bytes that a thread has allocated and not freed.
+#[derive(Clone, Copy)]
+pub struct Held {
+    pub now: i64,
+    pub peak: i64,
+}
+
+/// What the favourite of [`run`] held when it last paused.
+pub fn held_by_favourite() -> Held {
+    HELD.get()
+}
+
 thread_local! {
+    static HELD: Cell<Held> = const { Cell::new(Held { now: 0, peak: 0 }) };
     static YIELDER: Cell<*const Yielder<(), ()>> = const { Cell::new(ptr::null()) };
     static SPAWNED: RefCell<Vec<Box<dyn FnOnce()>>> = const { RefCell::new(Vec::new()) };
     // Making these anew would take longer than most programs run.
@@ -48,7 +61,7 @@ impl Task {
             }
             records[index]
         });
-        record.ticks.set(0);
+        record.pacing.calls_left.set(0);
         let stack = STACKS.with_borrow_mut(Vec::pop);
         let stack = stack.unwrap_or_else(|| DefaultStack::new(STACK_BYTES).unwrap());
         let coroutine = Coroutine::with_stack(stack, |yielder: &Yielder<(), ()>, ()| {
@@ -59,8 +72,10 @@ impl Task {
     }
 }
 
-/// Runs the spawned threads, and those that they spawn, to their ends.
-pub fn run(random: &mut fastrand::Rng) {
+/// Runs the spawned threads, and those that they spawn, to their ends. A favourite is the
+/// last one spawned: it gets half of all turns, so that it can be busy among thousands.
+pub fn run(random: &mut fastrand::Rng, mut has_favourite: bool) {
+    HELD.set(Held { now: 0, peak: 0 });
     // After a panic the others stay as they are: their destructors would only panic again.
     let mut tasks = ManuallyDrop::new(Vec::new());
     let (mut started, mut turns, uneven) = (0, 0, random.bool());
@@ -75,16 +90,27 @@ pub fn run(random: &mut fastrand::Rng) {
         }
         turns += 1;
         assert!(turns < TURNS_PER_THREAD * started, "deadlock");
-        let next = random.usize(..tasks.len());
+        let next = if has_favourite && random.bool() { 0 } else { random.usize(..tasks.len()) };
         let task = &mut tasks[next];
         if task.slowness > 1 && random.u32(..task.slowness) > 0 {
             continue;
         }
         let real = thread::impersonate(Some(task.record));
-        let result = task.coroutine.resume(());
+        let mut has_ended = false;
+        let mut resume = || has_ended = task.coroutine.resume(()).as_return().is_some();
+        if has_favourite && next == 0 {
+            let (turn, Held { now, peak }) = (allocation_counter::measure(resume), HELD.get());
+            HELD.set(Held {
+                now: now + turn.bytes_current,
+                peak: peak.max(now + turn.bytes_max as i64),
+            });
+            has_favourite = !has_ended;
+        } else {
+            resume();
+        }
         YIELDER.set(ptr::null());
         thread::impersonate(real);
-        if let CoroutineResult::Return(()) = result {
+        if has_ended {
             let stack = tasks.swap_remove(next).coroutine.into_stack();
             STACKS.with_borrow_mut(|stacks| stacks.push(stack));
         }

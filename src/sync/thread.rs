@@ -69,17 +69,44 @@ pub struct Thread {
     pub unfenced: Tally,
     /// Not zero while the thread holds an engine, whose MPI calls come back through the hook.
     pub in_engine: Tally,
-    /// Counts the calls that a program may be polling with; see `Progress::tick`.
-    pub ticks: Tally,
     /// How long the thread's last yield took, which tells who else wants its core.
     pub last_yield_nanos: Tally,
     /// Until when, counted from start-up, that is taken to hold.
     pub yield_trusted_nanos: Tally,
     /// Not zero if another thread drove an engine during that yield.
     pub met_a_sibling: Tally,
-    pub mapped: Volume,
+    /// The operations done by loads and stores: those that may only read, and those that write.
+    pub mapped: [Volume; 2],
     pub sent: Volume,
     pub waiting_nanos: Tally,
+    pub pacing: Pacing,
+}
+
+/// When a thread that may be polling next has to poll the host, or yield. Times are nanoseconds.
+#[derive(Default)]
+pub struct Pacing {
+    /// The calls until the next look at the clock, and between the last look and that.
+    pub calls_left: Tally,
+    pub calls: Tally,
+    /// When the last look ended, counted from start-up.
+    pub resumed: Tally,
+    /// What a poll of the host costs if it has nothing to do.
+    pub idle_poll: Tally,
+    /// The requests from other hosts seen so far, and until when more are expected.
+    pub mpi_requests: Tally,
+    pub serving_until: Tally,
+    /// The thread's writes at the last look, and for how long it has run without one.
+    pub writes: Tally,
+    pub reading: Tally,
+    pub since_yield: Tally,
+    /// The calls from the host's progress loop since the last yield there.
+    pub hook_calls: Tally,
+}
+
+impl Thread {
+    pub fn mapped_writes(&self) -> &Volume {
+        &self.mapped[1]
+    }
 }
 
 struct Records {
@@ -90,6 +117,9 @@ struct Records {
 
 static RECORDS: Mutex<Records> = Mutex::new(Records { all: Vec::new(), unused: Vec::new() });
 
+/// The records that belong to a thread.
+static LIVE: AtomicU64 = AtomicU64::new(0);
+
 /// Gives the record back when its thread ends.
 struct Lease;
 
@@ -97,6 +127,7 @@ impl Drop for Lease {
     fn drop(&mut self) {
         if let Some(record) = slot::replace(None) {
             let unused = &mut RECORDS.lock().unused;
+            LIVE.fetch_sub(1, Relaxed);
             unused.insert(unused.partition_point(|other| other.index > record.index), record);
         }
     }
@@ -126,9 +157,15 @@ fn register() -> &'static Thread {
         record
     });
     slot::replace(Some(record));
+    LIVE.fetch_add(1, Relaxed);
     // Fails only in another thread-local's destructor; the record then stays taken.
     let _ = LEASE.try_with(|_| ());
     record
+}
+
+/// Whether a live thread has used Farside, other than the caller and the background thread.
+pub fn has_other_users() -> bool {
+    LIVE.load(Relaxed) > 2
 }
 
 /// The sum of one tally over all threads, past and present.

@@ -9,19 +9,21 @@
 //! After a [`STREAK`] of them with no writer the flag is set with a light fence too, and the next
 //! writer ends the streak with a heavy one.
 //!
-//! `lock_all` takes its shared locks in no fixed order, so two readers can each queue behind a
-//! writer that waits for the other. A writer that readers keep waiting therefore goes to the back
-//! of the queue. It is twice as patient each time, so readers that come and go cannot starve it.
+//! `lock_all` takes its shared locks in no fixed order, and a program may hold one through a whole
+//! phase. So a writer that readers keep waiting goes to the back of the queue, which lets the
+//! readers behind it pass. Its patience doubles only when a reader that has passed held the lock
+//! for longer than that. So a writer delays a reader by at most about twice the longest such hold,
+//! and readers that come and go cannot starve it.
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 
 use super::asymmetric::{self, Reach};
-use super::{AtomicU64, IS_MODELLED, fence};
+use super::{AtomicU32, AtomicU64, IS_MODELLED, fence};
 
 const STREAK: u64 = if IS_MODELLED { 1 } else { 4096 };
 
 /// The polls for which a writer at first holds up the queue behind it.
-const PATIENCE: u64 = if cfg!(test) { 2 } else { 1024 };
+const PATIENCE: u32 = if cfg!(test) { 2 } else { 64 };
 
 /// The two kinds of passive-target lock (MPI 4.1, section 12.5.3).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -52,6 +54,11 @@ pub struct TicketLock {
     owner_shares: AtomicU64,
     /// How often it has since the last writer, up to `STREAK`. Written by whoever has its turn.
     streak: AtomicU64,
+    /// The polls for which writers have held up readers. It is the clock that holds are timed by,
+    /// so that no process needs a real one. Only fairness depends on this and the next.
+    held_up: AtomicU32,
+    /// The longest hold of a reader that has passed, since a writer last looked.
+    longest_hold: AtomicU32,
 }
 
 /// A place in the queue. It must be held, and then released, for later ones to get their turn.
@@ -59,8 +66,11 @@ pub struct TicketLock {
 pub struct Ticket {
     pub kind: LockKind,
     ahead: u64,
-    /// Polls in which only readers stood before this writer, and others behind it.
-    kept_waiting: u64,
+    /// For a writer, the polls since its last deferral in which it has held up a reader.
+    polls: u32,
+    patience: u32,
+    /// For a reader that had to wait, `held_up` when it got the lock.
+    pub passed_at: Option<u32>,
 }
 
 /// What a poll of a ticket has found.
@@ -75,7 +85,8 @@ pub enum Turn {
 impl TicketLock {
     #[inline]
     pub fn request(&self, kind: LockKind) -> Ticket {
-        Ticket { kind, ahead: self.requested.fetch_add(kind.weight(), SeqCst), kept_waiting: 0 }
+        let ahead = self.requested.fetch_add(kind.weight(), SeqCst);
+        Ticket { kind, ahead, polls: 0, patience: PATIENCE, passed_at: None }
     }
 
     #[inline]
@@ -135,19 +146,37 @@ impl TicketLock {
     /// [`is_granted`](Self::is_granted), for a ticket that has to wait.
     pub fn poll(&self, ticket: &mut Ticket) -> Turn {
         if self.is_granted(*ticket) {
+            if ticket.kind == LockKind::Shared {
+                ticket.passed_at = Some(self.held_up.load(Relaxed));
+            }
             return Turn::Granted;
         }
         let is_next_writer = ticket.kind == LockKind::Exclusive
             && self.released.load(Relaxed) as u32 == ticket.ahead as u32;
-        if is_next_writer && self.requested.load(Relaxed) != ticket.ahead.wrapping_add(1) {
-            ticket.kept_waiting += 1;
-            if ticket.kept_waiting >= PATIENCE && ticket.kept_waiting.is_power_of_two() {
-                ticket.ahead = self.request(LockKind::Exclusive).ahead;
-                self.release(LockKind::Exclusive);
-                return Turn::Deferred;
-            }
+        let has_reader_behind = || (self.requested.load(Relaxed) ^ ticket.ahead) >> 32 != 0;
+        if !(is_next_writer && has_reader_behind()) {
+            return Turn::Waiting;
         }
-        Turn::Waiting
+        if ticket.polls == 0 && self.longest_hold.swap(0, Relaxed) >= ticket.patience {
+            ticket.patience = ticket.patience.saturating_mul(2);
+        }
+        ticket.polls += 1;
+        if ticket.polls < ticket.patience {
+            return Turn::Waiting;
+        }
+        self.held_up.fetch_add(std::mem::take(&mut ticket.polls), Relaxed);
+        ticket.ahead = self.request(LockKind::Exclusive).ahead;
+        self.release(LockKind::Exclusive);
+        Turn::Deferred
+    }
+
+    /// Tells waiting writers for how long a reader has held the lock, just before it releases it.
+    #[inline]
+    pub fn report_hold(&self, passed_at: Option<u32>) {
+        if let Some(passed_at) = passed_at {
+            self.longest_hold
+                .fetch_max(self.held_up.load(Relaxed).wrapping_sub(passed_at), Relaxed);
+        }
     }
 
     #[inline]

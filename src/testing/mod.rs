@@ -8,4 +8,4 @@ mod windows;
 
 pub use forms::{Buffer, Form};
 pub use seeds::{for_each_seed, is_replay, random_bytes};
-pub use windows::{Blueprint, Guarded, Part, Process, TINY, get, initial_memory, put};
+pub use windows::{Blueprint, Guarded, Part, Process, TINY, get, initial_memory, put, routings};

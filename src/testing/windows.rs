@@ -7,8 +7,8 @@ use crate::error::Result;
 use crate::memory::{Block, Control, Exposed, Party, Presence};
 use crate::progress::{Engine, Progress};
 use crate::protocol::wire::Extent;
-use crate::protocol::{Address, Limits, Neighbour, Ranks, Site, Tags, WindowId};
-use crate::raw::{Extents, Flavor, Input, Output, Parts, Shape, Shared, Target, Window, Wiring};
+use crate::protocol::{Address, Groups, Limits, Neighbour, Ranks, Routing, Site, Tags, WindowId};
+use crate::raw::{self, Extents, Flavor, Input, Output, Parts, Shape, Target, Window};
 use crate::transport::Transport;
 
 /// Small enough for a short test to meet each one.
@@ -16,17 +16,22 @@ pub const TINY: Limits = Limits {
     frame: 256,
     burst: 256,
     credit: 2048,
+    most_credit: 8192,
     long_from: 512,
     long_piece: 1024,
-    long_transfers: 2,
+    long_pieces: 2,
 };
 
 const GUARD: [u8; 64] = [0xA5; 64];
 
-impl Wiring for Limits {
-    fn limits(&self, _: Address) -> Limits {
-        *self
-    }
+/// The routing of each of so many processes, of which `per_node` consecutive ones share memory.
+pub fn routings(processes: u32, per_node: u32, limits: Limits, budget: usize) -> Vec<Arc<Routing>> {
+    let nodes: Arc<[_]> = (0..processes).map(|address| address / per_node * per_node).collect();
+    let routing = |&first: &Address| {
+        let neighbours = (first..processes.min(first + per_node)).collect();
+        Arc::new(Routing { inbox: limits, mpi: limits, neighbours, nodes: nodes.clone(), budget })
+    };
+    nodes.iter().map(routing).collect()
 }
 
 /// What a window's memory holds at first: zeros and then a pattern.
@@ -71,8 +76,10 @@ pub struct Blueprint {
     pub addresses: Vec<Address>,
     /// By rank. In a dynamic window, the memory that there is to attach.
     pub extents: Vec<Extent>,
-    /// So many consecutive addresses map each other.
+    /// So many consecutive addresses are a group, which meets in shared memory.
     pub per_host: u32,
+    /// Whether a group maps its memory too.
+    pub is_mapped: bool,
 }
 
 /// One rank's part of a window that it has yet to open.
@@ -80,8 +87,7 @@ pub struct Part {
     pub site: Arc<Site>,
     pub memory: Arc<Guarded>,
     flavor: Flavor,
-    extents: Arc<[Extent]>,
-    any_mapped: bool,
+    extents: Extents,
 }
 
 impl Part {
@@ -99,7 +105,7 @@ impl Blueprint {
     pub fn new(ranks: u32, per_host: u32) -> Self {
         let extents = vec![Extent { bytes: 4096, unit: 1 }; ranks as usize];
         let addresses = (0..ranks).collect();
-        Self { serial: 0, flavor: Flavor::Allocated, addresses, extents, per_host }
+        Self { serial: 0, flavor: Flavor::Allocated, addresses, extents, per_host, is_mapped: true }
     }
 
     /// What collective creation would have given each rank.
@@ -127,7 +133,16 @@ impl Blueprint {
             (host_of(rank), host.len() - 1, memory)
         };
         let allocated: Vec<_> = (0..).zip(&self.extents).map(allocate).collect();
-        let (ranks, any_mapped) = (Ranks::new(&self.addresses), hosts.iter().any(|h| h.len() > 1));
+        let ranks = Ranks::new(&self.addresses);
+        let processes = self.addresses.iter().max().expect("a rank") + 1;
+        let routing = routings(processes, self.per_host, TINY, 0).remove(0);
+        let known = match *extents {
+            _ if is_dynamic => Extents::Dynamic,
+            [first, ..] if extents.iter().all(|&other| other == first) => Extents::Equal(first),
+            // Half of the small windows have to ask too, or few tests would.
+            _ if self.serial % 2 == 1 || extents.len() > 32 => Extents::Unknown,
+            _ => Extents::Listed((*extents).into()),
+        };
         let part = |(host, place, memory): (usize, usize, Guarded)| {
             let own = hosts[host][place].clone();
             let exposed = match is_dynamic {
@@ -140,13 +155,18 @@ impl Blueprint {
                 ranks: ranks.clone(),
                 exposed,
                 party: Party { own: presence(), neighbours: Vec::new(), may_relax: false },
+                groups: Arc::new(match self.per_host {
+                    1 => Groups::of_ranks(own.rank, ranks.len()),
+                    _ => Groups::of_nodes(own.rank, &ranks, &routing),
+                }),
                 neighbours: hosts[host].clone(),
+                is_mapped: self.is_mapped && !is_dynamic,
+                has_mpi_peers: hosts[host].len() < self.addresses.len(),
                 place,
                 own,
                 tallies: Default::default(),
             });
-            let (memory, flavor, extents) = (Arc::new(memory), self.flavor, extents.clone());
-            Part { site, memory, flavor, extents, any_mapped }
+            Part { site, memory: Arc::new(memory), flavor: self.flavor, extents: known.clone() }
         };
         allocated.into_iter().map(part).collect()
     }
@@ -162,43 +182,35 @@ fn presence() -> &'static Presence {
 /// What start-up would have made: an engine on some transport, without a thread.
 #[derive(Clone)]
 pub struct Process {
-    shared: Arc<Shared>,
+    shared: raw::Process,
     pub engine: Arc<Engine>,
-    limits: Arc<Limits>,
 }
 
 impl Process {
     /// `pause` runs wherever a wait would spin.
     pub fn new(
         transport: impl Transport + 'static,
-        limits: Limits,
+        routing: Arc<Routing>,
         tags: u16,
         pause: fn(),
     ) -> Self {
-        let engine = Arc::new(Engine::new(Box::new(transport), limits, Tags::new(tags)));
+        let engine = Arc::new(Engine::new(Box::new(transport), routing, Tags::new(tags)));
         let progress = Progress::new(String::new(), &presence().doorbell, None, Some(pause));
         progress.add(engine.clone());
-        let (progress, deferred) = (Arc::new(progress), Default::default());
-        let shared = Arc::new(Shared { progress, deferred });
-        Self { shared, engine, limits: Arc::new(limits) }
+        Self { shared: raw::Process::new(Arc::new(progress)), engine }
     }
 
     pub fn progress(&self) -> &Progress {
         &self.shared.progress
     }
 
-    pub fn open(&self, Part { site, memory, flavor, extents, any_mapped }: Part) -> Window {
-        let mut window = Window::assemble(Parts {
-            runtime: None,
-            shared: self.shared.clone(),
-            engine: self.engine.clone(),
-            site,
-            flavor,
-            extents: Extents::new(extents.iter().copied()),
-            wiring: self.limits.clone(),
-            any_mapped,
-        })
-        .unwrap();
+    pub fn assemble(&self, parts: Parts) -> Window {
+        Window::assemble(parts, self.shared.clone(), None).unwrap()
+    }
+
+    pub fn open(&self, Part { site, memory, flavor, extents }: Part) -> Window {
+        let mut window =
+            self.assemble(Parts { site, flavor, extents, engine: self.engine.clone() });
         window.keep_until_closed(Box::new(memory));
         window
     }

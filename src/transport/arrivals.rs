@@ -3,13 +3,13 @@
 use rustc_hash::FxHashMap;
 
 use super::Completion;
-use crate::memory::Sink;
+use crate::memory::{Lease, Sink};
 use crate::protocol::{Address, Transfer};
 
 struct Receive {
     transfer: Transfer,
-    /// What is left to fill, or `None` to drop the bytes.
-    sink: Option<Sink<'static>>,
+    /// Where the bytes go, or `None` to drop the bytes.
+    sink: Option<Lease<Sink<'static>>>,
     bytes_left: usize,
 }
 
@@ -18,7 +18,8 @@ impl Receive {
     /// the last.
     fn take(&mut self, part: &[u8]) -> bool {
         let part = &part[..part.len().min(self.bytes_left)];
-        if let Some(sink) = &mut self.sink {
+        if let Some(mut sink) = self.sink.as_ref().map(|lease| lease.span()) {
+            sink.split_off(self.transfer.len as usize - self.bytes_left);
             sink.split_off(part.len()).fill_from(part);
         }
         self.bytes_left -= part.len();
@@ -39,7 +40,7 @@ impl Arrivals {
         self.posted.is_empty() && self.done.is_empty()
     }
 
-    pub fn receive(&mut self, transfer: Transfer, sink: Option<Sink<'static>>) {
+    pub fn receive(&mut self, transfer: Transfer, sink: Option<Lease<Sink<'static>>>) {
         let key = (transfer.peer, transfer.tag);
         self.posted.insert(key, Receive { transfer, sink, bytes_left: transfer.len as usize });
         if let Some(bytes) = self.early.remove(&key) {

@@ -155,6 +155,24 @@ impl Comm {
         Ok(all)
     }
 
+    /// Collective: the bits that are set in any rank's values.
+    pub fn bitwise_or<const N: usize>(self, values: [u64; N]) -> Result<[u64; N]> {
+        let mut all = [0; N];
+        let (from, to) = (values.as_ptr().cast(), all.as_mut_ptr().cast());
+        // SAFETY: the buffers have the stated length.
+        unsafe {
+            checked!(PMPI_Allreduce(
+                from,
+                to,
+                N as c_int,
+                ffi::RSMPI_UINT64_T,
+                ffi::RSMPI_BOR,
+                self.0
+            ))?;
+        }
+        Ok(all)
+    }
+
     /// Collective: the sums of every rank's values. `wait` calls its argument until that is true.
     pub fn sum<const N: usize>(
         self,

@@ -10,15 +10,23 @@ use super::comm::{Comm, checked, output};
 use super::hook::{self, IsComplete};
 use super::{Completion, Effort, request};
 use crate::error::Result;
-use crate::memory::{Run, Sink, Source};
+use crate::memory::{Block, Lease, Run, Sink, Source};
 use crate::protocol::{Address, Output, Pool, Tags, Transfer};
 
-/// A long transfer, shared by the requests of its parts.
+/// The requests that one poll tests. The host drives all of them anyway.
+const TESTED_REQUESTS: usize = 64;
+
+/// A long transfer, shared by the requests of its parts, and the memory that it keeps valid.
 struct Whole {
     transfer: Transfer,
-    is_receive: bool,
+    memory: Memory,
+}
+
+enum Memory {
+    Sent(Lease<Source<'static>>),
+    Received(Lease<Sink<'static>>),
     /// Where a refused put goes.
-    _scratch: Vec<u8>,
+    Scratch(Block),
 }
 
 /// What a request in flight is for, and the buffer that it keeps alive.
@@ -33,7 +41,8 @@ pub struct Messages {
     requests: Vec<MPI_Request>,
     /// In step with `requests`.
     purposes: Vec<Purpose>,
-    indices: Vec<c_int>,
+    /// Where the next poll starts.
+    next: usize,
     /// Outputs of a thread that could not call the host, oldest first.
     postponed: Vec<Output>,
     /// Set where the host forbids driving its progress from within its hook.
@@ -45,9 +54,9 @@ unsafe impl Send for Messages {}
 
 impl Messages {
     pub fn new(comm: Comm, frame_bytes: usize) -> Self {
-        let (requests, purposes, indices, postponed) = Default::default();
+        let (requests, purposes, next, postponed) = Default::default();
         let is_complete = hook::is_complete();
-        Self { comm, frame_bytes, requests, purposes, indices, postponed, is_complete }
+        Self { comm, frame_bytes, requests, purposes, next, postponed, is_complete }
     }
 
     pub fn is_idle(&self) -> bool {
@@ -98,24 +107,16 @@ impl Messages {
                 // Most frames have left by now, and the next poll is the shorter for knowing it.
                 // SAFETY: a valid request.
                 match unsafe { request::test(&mut request, self.is_complete) }? {
-                    Some(_) => pool.give(frame),
+                    Some(_) => pool.sent(frame),
                     None => self.track(request, Purpose::Frame(frame)),
                 }
                 Ok(())
             }
-            Output::Send(transfer, mut source) => {
-                let whole = Whole { transfer, is_receive: false, _scratch: Vec::new() };
-                self.start_parts(whole, |this, len| {
-                    this.send(source.split_off(len), transfer.peer, transfer.tag)
-                })
-            }
-            Output::Receive(transfer, sink) => self.start_receives(transfer, sink, Vec::new()),
+            Output::Send(transfer, lease) => self.start_parts(transfer, Memory::Sent(lease)),
+            Output::Receive(transfer, lease) => self.start_parts(transfer, Memory::Received(lease)),
             Output::Discard(transfer) => {
-                let len = transfer.len as usize;
-                let mut scratch = vec![0; len];
-                // SAFETY: the requests keep the vector alive, and nothing else uses it.
-                let sink = unsafe { Sink::new(scratch.as_mut_ptr(), Run::block(0, len)) };
-                self.start_receives(transfer, sink, scratch)
+                let scratch = Block::private(transfer.len as usize, 1)?;
+                self.start_parts(transfer, Memory::Scratch(scratch))
             }
         }
     }
@@ -125,26 +126,23 @@ impl Messages {
         self.purposes.push(purpose);
     }
 
-    fn start_receives(
-        &mut self,
-        transfer: Transfer,
-        mut sink: Sink<'_>,
-        scratch: Vec<u8>,
-    ) -> Result<()> {
-        let whole = Whole { transfer, is_receive: true, _scratch: scratch };
-        self.start_parts(whole, |this, len| this.receive(sink.split_off(len), transfer))
-    }
-
     /// A long transfer goes as messages of a frame's length, which need no handshake, and which
     /// the receiver reads while the next are written. They share a tag, and MPI keeps their order.
-    fn start_parts(
-        &mut self,
-        whole: Whole,
-        mut start: impl FnMut(&Self, usize) -> Result<MPI_Request>,
-    ) -> Result<()> {
-        let whole = Arc::new(whole);
-        for _ in 0..(whole.transfer.len as usize).div_ceil(self.frame_bytes) {
-            let request = start(self, self.frame_bytes)?;
+    fn start_parts(&mut self, transfer: Transfer, memory: Memory) -> Result<()> {
+        let (whole, len) = (Arc::new(Whole { transfer, memory }), transfer.len as usize);
+        let (mut source, mut sink) = match &whole.memory {
+            Memory::Sent(lease) => (lease.span(), None),
+            Memory::Received(lease) => (Source::of(&[]), Some(lease.span())),
+            Memory::Scratch(block) => {
+                // SAFETY: the requests keep the block alive, and nothing else uses it.
+                (Source::of(&[]), Some(unsafe { Sink::new(block.as_ptr(), Run::block(0, len)) }))
+            }
+        };
+        for _ in 0..len.div_ceil(self.frame_bytes) {
+            let request = match &mut sink {
+                Some(sink) => self.receive(sink.split_off(self.frame_bytes), transfer),
+                None => self.send(source.split_off(self.frame_bytes), transfer.peer, transfer.tag),
+            }?;
             self.track(request, Purpose::Part(whole.clone()));
         }
         Ok(())
@@ -157,32 +155,29 @@ impl Messages {
         report: &mut dyn FnMut(Completion),
     ) -> Result<()> {
         self.start_postponed(pool)?;
+        let first = if self.next < self.requests.len() { self.next } else { 0 };
+        self.next = self.requests.len().min(first + TESTED_REQUESTS);
+        let tested = &mut self.requests[first..self.next];
         if effort == Effort::Nested && self.is_complete.is_some() {
-            for request in &mut self.requests {
+            for request in tested {
                 // SAFETY: a valid request.
                 unsafe { request::test(request, self.is_complete) }?;
             }
         } else {
-            self.indices.resize(self.requests.len(), 0);
-            let (count, requests) = (self.requests.len() as c_int, self.requests.as_mut_ptr());
-            let indices = self.indices.as_mut_ptr();
-            // SAFETY: two arrays of the stated length.
+            let (count, requests) = (tested.len() as c_int, tested.as_mut_ptr());
+            let mut indices = [0; TESTED_REQUESTS];
+            // SAFETY: two arrays of at least the stated length.
             unsafe {
-                checked!(PMPI_Testsome(
-                    count,
-                    requests,
-                    &mut 0,
-                    indices,
-                    ffi::RSMPI_STATUSES_IGNORE
-                ))?
+                let (indices, statuses) = (indices.as_mut_ptr(), ffi::RSMPI_STATUSES_IGNORE);
+                checked!(PMPI_Testsome(count, requests, &mut 0, indices, statuses))?
             };
         }
-        for index in (0..self.requests.len()).rev() {
+        for index in (first..self.next).rev() {
             // SAFETY: a constant.
             if self.requests[index] == unsafe { ffi::RSMPI_REQUEST_NULL } {
                 self.requests.swap_remove(index);
                 match self.purposes.swap_remove(index) {
-                    Purpose::Frame(frame) => pool.give(frame),
+                    Purpose::Frame(frame) => pool.sent(frame),
                     Purpose::Part(whole) => {
                         if let Some(last) = Arc::into_inner(whole) {
                             report(Completion::Transferred(last.transfer));
@@ -198,20 +193,25 @@ impl Messages {
     pub fn halt(&mut self) -> Result<()> {
         self.postponed.clear();
         let mut active = Vec::new();
-        for (mut request, purpose) in self.requests.drain(..).zip(self.purposes.drain(..)) {
-            // SAFETY: valid requests; a frame's buffer is leaked, as MPI may go on reading it.
+        for (mut request, purpose) in self.requests.drain(..).zip(&mut self.purposes) {
+            // SAFETY: valid requests.
             unsafe {
-                match &purpose {
-                    Purpose::Frame(_) => checked!(PMPI_Request_free(&mut request))?,
-                    Purpose::Part(whole) if !whole.is_receive => active.push(request),
-                    Purpose::Part(_) => {
-                        checked!(PMPI_Cancel(&mut request)).map(|()| active.push(request))?
+                match purpose {
+                    Purpose::Frame(frame) => {
+                        // MPI may go on reading it.
+                        mem::take(frame).leak();
+                        checked!(PMPI_Request_free(&mut request))?;
+                    }
+                    Purpose::Part(whole) => {
+                        if !matches!(whole.memory, Memory::Sent(_)) {
+                            checked!(PMPI_Cancel(&mut request))?;
+                        }
+                        active.push(request);
                     }
                 }
             }
-            mem::forget(purpose);
         }
         // SAFETY: valid requests.
-        unsafe { request::see_out(active) }
+        unsafe { request::see_out(active) }.map(|()| self.purposes.clear())
     }
 }

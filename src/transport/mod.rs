@@ -43,6 +43,8 @@ pub enum Completion {
 pub enum Effort {
     /// Shared memory alone: this thread may not call the host MPI now.
     WithoutHost,
+    /// The inbox alone, for a wait on a neighbour. What it makes the rank send may take any route.
+    Inbox,
     /// From inside the host's progress loop, which must not be entered again.
     Nested,
     /// Only where Farside's own messages can be.
@@ -50,6 +52,13 @@ pub enum Effort {
     /// For a wait that drags on: also lets the host progress the program's own messages, and
     /// wakes neighbours that leave frames unread.
     Thorough,
+}
+
+impl Effort {
+    #[inline]
+    pub fn includes_mpi(self) -> bool {
+        !matches!(self, Self::WithoutHost | Self::Inbox)
+    }
 }
 
 /// What the engine needs of a network. The simulator brings its own.
@@ -66,7 +75,7 @@ pub trait Transport: Send {
         report: &mut dyn FnMut(Completion),
     ) -> Result<()>;
 
-    /// A look for frames that needs no lock, if there is one that sees them all.
+    /// A look at the inbox that needs no lock, if there is an inbox.
     fn peephole(&self) -> Option<Peephole> {
         None
     }
@@ -78,8 +87,8 @@ pub trait Transport: Send {
     /// Whether everything transmitted has left.
     fn is_idle(&self) -> bool;
 
-    /// No polls will come for a while.
-    fn rest(&mut self) {}
+    /// Says whether frames are to be expected through the host MPI. At first they are not.
+    fn expect_mpi(&mut self, _expected: bool) {}
 
     /// Stops for good. Afterwards no span of an output is touched.
     fn halt(&mut self);

@@ -5,7 +5,7 @@ use std::mem;
 
 use super::Completion;
 use super::inbox::{Inbox, Position};
-use crate::memory::{Doorbell, Source};
+use crate::memory::{Doorbell, Lease, Source};
 use crate::protocol::{Address, Pool, Tags, Transfer};
 use crate::recent_map::RecentMap;
 
@@ -14,8 +14,8 @@ const PART_BYTES: usize = 16 << 10;
 
 pub enum Parcel {
     Frame(Vec<u8>),
-    /// With the bytes that are still to be written.
-    Transfer(Transfer, Source<'static>),
+    /// With the number of bytes that have been written.
+    Transfer(Transfer, Lease<Source<'static>>, usize),
 }
 
 struct Outbox {
@@ -51,14 +51,16 @@ impl Outbox {
     ) -> Option<Parcel> {
         match parcel {
             Parcel::Frame(frame) if self.write(from, Tags::FRAMES, Source::of(&frame)) => {
-                pool.give(frame)
+                pool.sent(frame)
             }
             Parcel::Frame(_) => return Some(parcel),
-            Parcel::Transfer(transfer, mut rest) => loop {
-                let whole = rest;
+            Parcel::Transfer(transfer, lease, mut written) => loop {
+                let mut rest = lease.span();
+                rest.split_off(written);
                 if !self.write(from, transfer.tag, rest.split_off(PART_BYTES)) {
-                    return Some(Parcel::Transfer(transfer, whole));
+                    return Some(Parcel::Transfer(transfer, lease, written));
                 }
+                written += PART_BYTES;
                 if rest.bytes() == 0 {
                     break sent.push(transfer);
                 }
@@ -120,6 +122,11 @@ impl Neighbours {
             outboxes.insert(address, outbox);
         }
         Self { own, outboxes, blocked: Vec::new(), watched: Vec::new(), sent: Vec::new() }
+    }
+
+    pub fn drop_backlogs(&mut self) {
+        self.blocked.clear();
+        self.outboxes.values_mut().for_each(|outbox| outbox.backlog.clear());
     }
 
     pub fn is_idle(&self) -> bool {

@@ -1,5 +1,6 @@
 //! A private communicator, with inboxes between those of its processes that share a host.
 
+use std::sync::Arc;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use bytemuck::{Pod, Zeroable};
@@ -15,7 +16,7 @@ use super::wires::Wires;
 use crate::error::{Error, Result};
 use crate::memory::Presence;
 use crate::memory::heap::Location;
-use crate::protocol::{Address, Limits};
+use crate::protocol::{Address, Limits, Routing};
 use crate::settings::Settings;
 use crate::trace::event;
 
@@ -28,6 +29,7 @@ const INBOX_BURST: usize = 8 << 10;
 struct Greeting {
     /// Zero if the rank cannot start.
     frame_bytes: usize,
+    budget: usize,
     nonce: u64,
 }
 
@@ -44,72 +46,31 @@ pub struct Network {
     /// The same on all its processes, and different for every network; never zero.
     pub id: u64,
     pub comm: Comm,
-    pub address: Address,
     /// The lowest address on this host.
     pub host: Address,
-    /// The processes of this host that share memory with this one, itself included, in order.
-    pub island: Vec<Address>,
-    frame_bytes: usize,
+    pub routing: Arc<Routing>,
 }
 
-impl Network {
-    /// Collective. If any rank brings an error for its settings, it fails on all.
-    pub fn connect(
-        parent: Comm,
-        settings: Result<&Settings>,
-    ) -> Result<(Self, impl Transport + use<>)> {
-        let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
-        let greetings = parent.all_gather(Greeting {
-            frame_bytes: settings.as_ref().map_or(0, |settings| settings.frame_bytes),
-            nonce: (now.as_nanos() as u64) << 16 | u64::from(std::process::id() as u16) | 1 << 63,
-        })?;
-        let settings = settings?;
-        if let Some(rank) = greetings.iter().position(|greeting| greeting.frame_bytes == 0) {
-            return Err(Error::Argument(format!(
-                "rank {rank} has an invalid FARSIDE_* setting, or cannot start a thread"
-            )));
-        }
-        let frame_bytes =
-            greetings.iter().map(|greeting| greeting.frame_bytes).min().expect("this rank");
-        let comm = parent.private_copy()?;
-        let mut network = Self {
-            id: greetings[0].nonce,
-            comm,
-            address: comm.rank()?,
-            host: 0,
-            island: Vec::new(),
-            frame_bytes,
-        };
-        let (inbox, neighbours) =
-            comm.on_host(|host| network.meet(host, settings.shared_memory))?;
-        let reaches_beyond_island = network.island.len() < greetings.len();
-        let posted = Posted::new(comm, settings.posted_receives, frame_bytes);
-        let failed = comm.all_gather(u8::from(posted.is_ok()))?.iter().position(|&ok| ok == 0);
-        let mut wires = Wires {
-            messages: Messages::new(comm, frame_bytes),
-            posted: posted?,
-            inbox,
-            arrivals: Arrivals::default(),
-            neighbours,
-            reaches_beyond_island,
-        };
-        if let Some(rank) = failed {
-            wires.halt();
-            return Err(Error::Argument(format!("rank {rank} cannot post its receives")));
-        }
-        Ok((network, wires))
-    }
+/// What a process finds on its host.
+struct Node {
+    host: Address,
+    /// The processes that share memory with this one, itself included, in order.
+    addresses: Vec<Address>,
+    inbox: Option<Reader>,
+    neighbours: Neighbours,
+}
 
+impl Node {
     /// Exchanges inboxes with the host's ranks that share memory. If one cannot map, none does.
-    fn meet(&mut self, host: Comm, shares: bool) -> Result<(Option<Reader>, Neighbours)> {
+    fn meet(host: Comm, address: Address, shares: bool) -> Result<Self> {
         let reader = (shares && host.size()? > 1).then(Reader::new).and_then(Result::ok);
         let own = Resident {
-            address: self.address.into(),
+            address: address.into(),
             inbox: reader.as_ref().map_or_else(Location::default, Reader::location),
             presence: Presence::own().1,
         };
         let mut residents = host.all_gather(own)?;
-        self.host = residents[0].address as Address;
+        let first = residents[0].address as Address;
         let sharing = |resident: &Resident| resident.inbox.exists() && resident.presence.exists();
         residents.retain(|other| other.address != own.address && sharing(other) && sharing(&own));
         // SAFETY: the locations are those of inboxes and presences, and inboxes live until every
@@ -124,40 +85,85 @@ impl Network {
         let mapped = residents.iter().map(map).collect::<std::io::Result<Vec<_>>>();
         let mapped =
             mapped.inspect_err(|error| event!(WARN, %error, "cannot map a neighbour's memory"));
-        let all_mapped = !host.all_gather(u8::from(mapped.is_ok()))?.contains(&0);
-        let neighbours = mapped.ok().filter(|_| all_mapped).unwrap_or_default();
-        self.island =
-            neighbours.iter().map(|neighbour| neighbour.0).chain([self.address]).collect();
-        self.island.sort_unstable();
-        Ok((reader.filter(|_| !neighbours.is_empty()), Neighbours::new(self.address, neighbours)))
+        let [some_failed] = host.bitwise_or([mapped.is_err().into()])?;
+        let neighbours = mapped.ok().filter(|_| some_failed == 0).unwrap_or_default();
+        let mut addresses: Vec<_> =
+            neighbours.iter().map(|other| other.0).chain([address]).collect();
+        addresses.sort_unstable();
+        let inbox = reader.filter(|_| !neighbours.is_empty());
+        Ok(Self { host: first, addresses, inbox, neighbours: Neighbours::new(address, neighbours) })
     }
+}
 
-    pub fn is_on_island(&self, address: Address) -> bool {
-        self.island.binary_search(&address).is_ok()
-    }
+/// The limits of links through an inbox and through the host MPI.
+fn limits(frame: usize, budget: usize) -> [Limits; 2] {
+    let in_flight = RING_BYTES as usize / 4 * 3;
+    let inbox = Limits {
+        frame: frame.min(INBOX_FRAME),
+        burst: frame.min(INBOX_BURST),
+        credit: in_flight,
+        most_credit: in_flight,
+        long_from: INBOX_FRAME,
+        long_piece: RING_BYTES as usize / 4,
+        long_pieces: 32,
+    };
+    let mpi = Limits {
+        frame,
+        burst: frame,
+        credit: (2 << 20).max(4 * frame),
+        most_credit: budget,
+        long_from: 256 << 10,
+        long_piece: 1 << 20,
+        long_pieces: 64,
+    };
+    [inbox, mpi]
+}
 
-    /// The limits of links through the host MPI, which no other link exceeds.
-    pub fn message_limits(&self) -> Limits {
-        Limits {
-            frame: self.frame_bytes,
-            burst: self.frame_bytes,
-            credit: (2 << 20).max(4 * self.frame_bytes as u64),
-            long_from: 256 << 10,
-            long_piece: 1 << 20,
-            long_transfers: 32,
+impl Network {
+    /// Collective. If any rank brings an error for its settings, it fails on all.
+    pub fn connect(
+        parent: Comm,
+        settings: Result<&Settings>,
+    ) -> Result<(Self, impl Transport + use<>)> {
+        let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
+        let greetings = parent.all_gather(Greeting {
+            frame_bytes: settings.as_ref().map_or(0, |settings| settings.frame_bytes),
+            budget: settings.as_ref().map_or(0, |settings| settings.buffer_mib << 20),
+            nonce: (now.as_nanos() as u64) << 16 | u64::from(std::process::id() as u16) | 1 << 63,
+        })?;
+        let settings = settings?;
+        if let Some(rank) = greetings.iter().position(|greeting| greeting.frame_bytes == 0) {
+            return Err(Error::Argument(format!(
+                "rank {rank} has an invalid FARSIDE_* setting, or cannot start a thread"
+            )));
         }
-    }
-
-    /// The limits of links through an inbox.
-    pub fn inbox_limits(&self) -> Limits {
-        Limits {
-            frame: self.frame_bytes.min(INBOX_FRAME),
-            burst: self.frame_bytes.min(INBOX_BURST),
-            credit: u64::from(RING_BYTES) * 3 / 4,
-            long_from: INBOX_FRAME,
-            long_piece: RING_BYTES as usize / 4,
-            ..self.message_limits()
+        let least = |of: fn(&Greeting) -> usize| greetings.iter().map(of).min().expect("this rank");
+        let (frame_bytes, budget) = (least(|one| one.frame_bytes), least(|one| one.budget));
+        let comm = parent.private_copy()?;
+        let address = comm.rank()?;
+        let node = comm.on_host(|host| Node::meet(host, address, settings.shared_memory))?;
+        let posted = Posted::new(comm, settings.posted_receives, frame_bytes);
+        let nodes =
+            comm.all_gather(if posted.is_ok() { node.addresses[0] } else { Address::MAX })?;
+        let mut wires = Wires {
+            messages: Messages::new(comm, frame_bytes),
+            posted: posted?,
+            inbox: node.inbox,
+            arrivals: Arrivals::default(),
+            neighbours: node.neighbours,
+            expects_mpi: false,
+        };
+        if let Some(rank) = nodes.iter().position(|&node| node == Address::MAX) {
+            wires.halt();
+            return Err(Error::Argument(format!("rank {rank} cannot post its receives")));
         }
+        let [inbox, mpi] = limits(frame_bytes, budget);
+        let routing =
+            Routing { inbox, mpi, neighbours: node.addresses, nodes: nodes.into(), budget };
+        Ok((
+            Self { id: greetings[0].nonce, comm, host: node.host, routing: Arc::new(routing) },
+            wires,
+        ))
     }
 
     /// Collective, once the transport has halted; on return it has in every process.
@@ -165,7 +171,7 @@ impl Network {
     /// # Safety
     /// The network must not be used afterwards.
     pub unsafe fn disconnect(&self) -> Result<()> {
-        self.comm.all_gather(0u8)?;
+        self.comm.bitwise_or([0])?;
         // SAFETY: the caller's promise.
         unsafe { self.comm.free() }
     }

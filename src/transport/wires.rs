@@ -21,8 +21,8 @@ pub struct Wires {
     pub inbox: Option<Reader>,
     pub arrivals: Arrivals,
     pub neighbours: Neighbours,
-    /// Whether any frame can come through the host MPI.
-    pub reaches_beyond_island: bool,
+    /// Otherwise only a thorough poll looks for frames from the host MPI.
+    pub expects_mpi: bool,
 }
 
 /// Has the lines come from the writer's core together, and not one by one as they are needed.
@@ -66,7 +66,7 @@ impl Transport for Wires {
         match output {
             Output::Frame { frame, .. } => self.neighbours.send(peer, Parcel::Frame(frame), pool),
             Output::Send(transfer, source) => {
-                self.neighbours.send(peer, Parcel::Transfer(transfer, source), pool)
+                self.neighbours.send(peer, Parcel::Transfer(transfer, source, 0), pool)
             }
             Output::Receive(transfer, sink) => self.arrivals.receive(transfer, Some(sink)),
             Output::Discard(transfer) => self.arrivals.receive(transfer, None),
@@ -87,17 +87,17 @@ impl Transport for Wires {
                 self.neighbours.nudge();
             }
         }
-        if effort == Effort::WithoutHost {
+        if !effort.includes_mpi() {
             return Ok(());
         }
-        if self.reaches_beyond_island || effort == Effort::Thorough {
+        if self.expects_mpi || effort == Effort::Thorough {
             self.posted.poll(effort, report)?;
         }
         if self.messages.is_idle() { Ok(()) } else { self.messages.poll(effort, pool, report) }
     }
 
     fn peephole(&self) -> Option<Peephole> {
-        self.inbox.as_ref().filter(|_| !self.reaches_beyond_island)?.peephole()
+        self.inbox.as_ref()?.peephole()
     }
 
     fn frame(&self, slot: Slot) -> &[u8] {
@@ -119,8 +119,11 @@ impl Transport for Wires {
         self.messages.is_idle() && self.neighbours.is_idle() && self.arrivals.is_idle()
     }
 
-    fn rest(&mut self) {
-        self.posted.haste.end();
+    fn expect_mpi(&mut self, expected: bool) {
+        self.expects_mpi = expected;
+        if !expected {
+            self.posted.haste.end();
+        }
     }
 
     /// If a request will not end, the job must: it may be using a user's buffer.
@@ -129,6 +132,9 @@ impl Transport for Wires {
             let message = format!("farside: cannot stop the transfers in progress: {error}");
             abort(Some(self.messages.comm), &message);
         }
+        // Their leases go with them.
+        self.arrivals = Arrivals::default();
+        self.neighbours.drop_backlogs();
     }
 
     fn release(&mut self) {

@@ -94,8 +94,12 @@ impl<'env, T: Pod> Epoch<'env, T> {
         rank: Rank,
         offset: usize,
     ) -> Result<Request<'_, B>> {
-        // SAFETY: the request keeps the buffer until the put is locally complete.
-        self.request(data, rank, |data| unsafe { self.start_put(data.elements(), rank, offset) })
+        self.request(data, |data| {
+            let data = data.elements();
+            // SAFETY: the request keeps the buffer until the put is locally complete.
+            unsafe { self.start_put(data, rank, offset) }?;
+            Ok(self.raw.request_for_put(rank, size_of_val(data)))
+        })
     }
 
     /// A [`get`](Self::get) with a request. Not collective.
@@ -106,22 +110,23 @@ impl<'env, T: Pod> Epoch<'env, T> {
         rank: Rank,
         offset: usize,
     ) -> Result<Request<'_, B>> {
-        // SAFETY: the request keeps the buffer until the get is locally complete.
-        self.request(buffer, rank, |into| unsafe { self.start_get(into.elements(), rank, offset) })
+        self.request(buffer, |into| {
+            // SAFETY: the request keeps the buffer until the get is locally complete.
+            unsafe { self.start_get(into.elements(), rank, offset) }?;
+            Ok(self.raw.request(rank))
+        })
     }
 
     #[inline]
     fn request<B>(
         &self,
         buffer: B,
-        rank: Rank,
-        start: impl FnOnce(&mut B) -> Result<()>,
+        start: impl FnOnce(&mut B) -> Result<Option<raw::Request>>,
     ) -> Result<Request<'_, B>> {
         let mut request = Request { window: self.raw, pending: None, buffer: None };
         let buffer = request.buffer.insert(MaybeUninit::new(buffer));
         // SAFETY: initialised on the line above.
-        start(unsafe { buffer.assume_init_mut() })?;
-        request.pending = self.raw.request(rank);
+        request.pending = start(unsafe { buffer.assume_init_mut() })?;
         Ok(request)
     }
 }
@@ -140,9 +145,10 @@ impl<'env, T: Number> Epoch<'env, T> {
         offset: usize,
         op: Op,
     ) -> Result<Request<'_, B>> {
-        // SAFETY: the request keeps the buffer until the operation is locally complete.
-        self.request(old, rank, |old| unsafe {
-            self.start_get_accumulate(data, old.elements(), rank, offset, op)
+        self.request(old, |old| {
+            // SAFETY: the request keeps the buffer until the operation is locally complete.
+            unsafe { self.start_get_accumulate(data, old.elements(), rank, offset, op) }?;
+            Ok(self.raw.request(rank))
         })
     }
 }

@@ -355,7 +355,7 @@ pub fn trials() -> Vec<Trial> {
         trials.push(trial(format!("endings::a_skipped_meeting_ends_the_job_{name}"), move || {
             let finalizes = "this rank finalises MPI while another waits for it";
             // Steps that are exchanges end without the peers, so the error comes back.
-            let after_step = if peers == Peers::Messages { finalizes } else { LAST_WORDS };
+            let after_step = if peers == Peers::Mapped { LAST_WORDS } else { finalizes };
             for (skipped, message) in [
                 ("fence", finalizes),
                 ("barrier", finalizes),

@@ -57,20 +57,41 @@ impl Exclusive {
 }
 
 impl Gate {
-    /// Runs `update` with every other atomic kept out.
+    /// Runs a bulk `update` with every other atomic kept out.
     #[inline(always)]
     pub fn exclusive<R>(&self, party: &Party, update: impl FnOnce(&Exclusive) -> R) -> R {
+        self.hold(party, false, update)
+    }
+
+    /// Runs `update` with every other atomic kept out. If it `is_words`, it does not keep the gate
+    /// from relaxing.
+    #[inline(always)]
+    pub fn hold<R>(
+        &self,
+        party: &Party,
+        is_words: bool,
+        update: impl FnOnce(&Exclusive) -> R,
+    ) -> R {
         let _held = self.lock.lock();
-        self.calm.store(0, Relaxed);
+        if !is_words {
+            self.calm.store(0, Relaxed);
+        }
         if self.relaxed.load(Relaxed) {
             self.tighten(party);
         }
         update(&Exclusive(()))
     }
 
+    /// A hint of whether words take no lock.
+    #[inline]
+    pub fn is_relaxed(&self) -> bool {
+        self.relaxed.load(Relaxed)
+    }
+
     #[cold]
     fn tighten(&self, party: &Party) {
         self.relaxed.store(false, Relaxed);
+        self.calm.store(0, Relaxed);
         self.setbacks.store((self.setbacks.load(Relaxed) + 1).min(MOST_DOUBLINGS), Relaxed);
         asymmetric::heavy(if party.neighbours.is_empty() { Reach::Process } else { Reach::Host });
         party.own.wait_for_marks();

@@ -91,6 +91,7 @@ fn passive_epochs_take_the_fewest_frames(cx: &Context) -> Result<()> {
 
 fn active_epochs_take_one_frame_for_each_peer(cx: &Context) -> Result<()> {
     if cx.peers == Peers::Mixed {
+        // The simulator counts the messages of a fence in two levels.
         return Ok(());
     }
     cx.each_window::<u64>(1, |window| {

@@ -1,0 +1,165 @@
+//! Progress in calls that never wait, but that a program may be polling with.
+//!
+//! A flush of a mapped rank takes nanoseconds, and a poll of the host library or a yield takes
+//! many times that. So such calls only count down. At zero the thread reads the clock, does what
+//! is due, and sets the count so that the next look comes after a fitting time.
+
+use std::time::{Duration, Instant};
+
+use super::{Company, Progress};
+use crate::error::Result;
+use crate::sync::{Thread, thread};
+use crate::transport::Effort;
+use crate::transport::hook::Hooked;
+
+/// The time between polls of the host is so many times what an idle one costs, within bounds.
+const IDLE_POLL_SPACING: u64 = 64;
+const POLL_GAP_NANOS: (u64, u64) = (1_500, 20_000);
+/// For so long after a request from another host, polls come as soon as they can be afforded.
+const SERVING_NANOS: u64 = 200_000;
+/// The most calls between two looks at the clock, and how many the simulator has.
+const MOST_CALLS: u64 = 4096;
+const SIMULATED_CALLS: u64 = 64;
+/// How long a thread that does useful work runs between yields. If ranks that wait share its
+/// core, and it is the only thread of its rank, it yields sooner.
+const SLICE_NANOS: u64 = 200_000;
+const SHARED_SLICE_NANOS: u64 = 32_000;
+/// The calls from the host's progress loop between yields, on a shared core and otherwise.
+const HOOK_CALLS: (u64, u64) = (256, 2048);
+/// Roughly the time of one such call.
+const HOOK_CALL_NANOS: u64 = 256;
+
+impl Progress {
+    /// Counts a call that a program may be polling with, unless it is the one that has to
+    /// [`pace`](Self::pace). Returns whether it did.
+    #[inline(always)]
+    pub fn try_count_call(thread: &Thread) -> bool {
+        let left = thread.pacing.calls_left.get().checked_sub(1);
+        left.inspect(|&left| thread.pacing.calls_left.set(left)).is_some()
+    }
+
+    /// Counts such a call, and now and then polls all routes and the host, or yields.
+    #[inline]
+    pub fn pace(&self, thread: &'static Thread) -> Result<()> {
+        if Self::try_count_call(thread) { Ok(()) } else { self.do_what_is_due(thread) }
+    }
+
+    /// [`pace`](Self::pace) for a call that is there to poll, such as a test.
+    #[inline]
+    pub fn poll_and_pace(&self, thread: &'static Thread) -> Result<()> {
+        self.pause.inspect(|pause| pause());
+        self.poll(thread, Effort::Quick);
+        self.pace(thread).and_then(|()| self.check())
+    }
+
+    fn nanos_at(&self, now: Instant) -> u64 {
+        (now - self.started).as_nanos() as u64
+    }
+
+    #[inline(never)]
+    fn do_what_is_due(&self, thread: &'static Thread) -> Result<()> {
+        let pacing = &thread.pacing;
+        if let Some(pause) = self.pause {
+            pacing.calls_left.set(SIMULATED_CALLS);
+            pause();
+            self.poll(thread, Effort::Quick);
+            return self.check();
+        }
+        let before = self.nanos_at(Instant::now());
+        let ran = before.saturating_sub(pacing.resumed.get()).max(1);
+        self.poll(thread, Effort::Thorough);
+        let mut now = self.nanos_at(Instant::now());
+        let mut gap = self.gap_after_poll(thread, now - before, now);
+
+        // A loop that only reads is probably waiting, the more so the shorter it has lasted.
+        let writes = thread.mapped_writes().operations() + thread.sent.operations();
+        let has_written = pacing.writes.get() != writes;
+        pacing.writes.set(writes);
+        pacing.reading.set(if has_written { 0 } else { pacing.reading.get() + ran });
+        let company = Company::of(thread);
+        let mut slice = match company {
+            Company::Hog => SLICE_NANOS.max(thread.last_yield_nanos.get() / 2),
+            Company::Waiters if !thread::has_other_users() => SHARED_SLICE_NANOS,
+            _ => SLICE_NANOS,
+        };
+        if !has_written && company != Company::Hog {
+            slice = slice.min(pacing.reading.get() / 4);
+            if company != Company::Nobody {
+                gap = gap.min(slice.max(POLL_GAP_NANOS.0));
+            }
+        }
+        pacing.since_yield.add(ran + (now - before));
+        if pacing.since_yield.get() >= slice {
+            pacing.since_yield.set(0);
+            now = self.nanos_at(self.yield_core(thread));
+        }
+
+        let calls = pacing.calls.get().max(1);
+        let calls = (calls * gap / ran).clamp(1, MOST_CALLS.min(2 * calls));
+        pacing.calls.set(calls);
+        pacing.calls_left.set(calls - 1);
+        pacing.resumed.set(now);
+        self.check()
+    }
+
+    /// The time until the next poll, after one that has taken `cost` nanoseconds.
+    fn gap_after_poll(&self, thread: &Thread, cost: u64, now: u64) -> u64 {
+        let pacing = &thread.pacing;
+        // The cheapest poll is an idle one. The figure creeps up, in case the host has changed.
+        let idle = match pacing.idle_poll.get() {
+            0 => cost,
+            idle => cost.min(idle + idle / 256 + 1),
+        };
+        pacing.idle_poll.set(idle.max(1));
+        let requests = self.engines().map(|engine| engine.mpi_requests.get()).sum();
+        if pacing.mpi_requests.get() != requests {
+            pacing.mpi_requests.set(requests);
+            pacing.serving_until.set(now + SERVING_NANOS);
+        }
+        // A poll that takes long has moved the program's own data, and there may be more.
+        let has_worked = cost > 4 * idle + POLL_GAP_NANOS.0;
+        if has_worked || now < pacing.serving_until.get() {
+            2 * idle
+        } else {
+            (IDLE_POLL_SPACING * idle).clamp(POLL_GAP_NANOS.0, POLL_GAP_NANOS.1)
+        }
+    }
+
+    /// The time since start-up. In the simulator it passes only in waits.
+    pub fn elapsed(&self) -> Duration {
+        match self.pause {
+            Some(_) => Duration::from_micros(100 * self.simulated_spins.get()),
+            None => self.started.elapsed(),
+        }
+    }
+}
+
+impl Hooked for Progress {
+    fn stop_background(&self) {
+        self.join_thread();
+    }
+
+    fn poll_from_host(&self) -> bool {
+        if !self.is_active() {
+            return false;
+        }
+        let thread = thread::current();
+        if thread.in_engine.get() != 0 {
+            return false;
+        }
+        let worked = self.poll(thread, Effort::Nested);
+        // Some hosts never yield, and whoever would end this wait may need the core. The program
+        // may be doing useful work, so it runs for about half as long as it was last away.
+        let calls = &thread.pacing.hook_calls;
+        let most = match Company::of(thread) {
+            Company::Nobody => HOOK_CALLS.1,
+            _ => HOOK_CALLS.0.max(thread.last_yield_nanos.get() / (2 * HOOK_CALL_NANOS)),
+        };
+        calls.add(1);
+        if !worked && calls.get() >= most {
+            calls.set(0);
+            self.yield_core(thread);
+        }
+        worked
+    }
+}

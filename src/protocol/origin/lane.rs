@@ -1,0 +1,149 @@
+//! A request frame while it is being filled.
+
+use std::mem;
+use std::ops::Range;
+
+use smallvec::SmallVec;
+
+use crate::memory::{Run, Sink, Source, Tail};
+use crate::protocol::output::memory_of;
+use crate::protocol::wire::{self, Action, HEADER, Place};
+
+/// The operations of one frame.
+#[derive(Default)]
+pub struct Batch {
+    /// Room for the header, then the records; or nothing at all in a lane that has no buffer yet.
+    pub frame: Vec<u8>,
+    /// Where the reply's bytes go, in order.
+    pub sinks: Vec<Sink<'static>>,
+    pub reply_bytes: usize,
+    /// The link's loans that end with the reply: none if nothing is fetched, and more than one
+    /// only after a merge.
+    pub loans: SmallVec<[u64; 1]>,
+}
+
+impl Batch {
+    pub fn is_empty(&self) -> bool {
+        self.frame.len() <= HEADER
+    }
+
+    /// The bytes of the budget that its buffers take.
+    pub fn memory(&self) -> usize {
+        self.frame.capacity() + memory_of(&self.sinks)
+    }
+
+    /// Whether the frame and its reply can grow by so much and stay within `limit`.
+    #[inline(always)]
+    fn has_room(&self, bytes: usize, reply_bytes: usize, limit: usize) -> bool {
+        self.frame.len() + bytes <= limit && HEADER + self.reply_bytes + reply_bytes <= limit
+    }
+
+    #[inline(always)]
+    pub(super) fn has_room_for(&self, action: Action, run: Run, limit: usize) -> bool {
+        let item = wire::item_bytes(action, run);
+        if action.fetches() {
+            self.has_room(item, action.reply(run.len * run.count), limit)
+        } else {
+            self.frame.len() + item <= limit
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn has_capacity_for(&self, action: Action, run: Run) -> bool {
+        wire::item_bytes(action, run) <= self.frame.capacity() - self.frame.len()
+    }
+
+    /// How full the frame or its reply is, whichever limits `action`.
+    pub(super) fn used_by(&self, action: Action) -> usize {
+        let records = if action.carries() { self.frame.len().saturating_sub(HEADER) } else { 0 };
+        records.max(if action.fetches() { self.reply_bytes } else { 0 })
+    }
+
+    /// Appends an item to the last record, in capacity that the frame has.
+    #[inline(always)]
+    pub(super) fn add_item(&mut self, action: Action, run: Run, fill: impl FnOnce(&mut Item<'_>)) {
+        let mut item = Item { frame: Tail::of(&mut self.frame), sinks: &mut self.sinks };
+        self.reply_bytes += action.reply(run.len * run.count);
+        item.carry(Source::of(&wire::item_offset(run)));
+        fill(&mut item);
+    }
+
+    /// Moves the operations of `other` here, if they fit.
+    pub fn try_merge(&mut self, other: &mut Self, limit: usize) -> bool {
+        let fits = self.has_room(other.frame.len() - HEADER, other.reply_bytes, limit);
+        if fits {
+            self.frame.extend_from_slice(&other.frame[HEADER..]);
+            self.sinks.append(&mut other.sinks);
+            self.reply_bytes += other.reply_bytes;
+            self.loans.append(&mut other.loans);
+        }
+        fits
+    }
+}
+
+/// The item that is being added to a batch.
+pub struct Item<'a> {
+    frame: Tail<'a>,
+    sinks: &'a mut Vec<Sink<'static>>,
+}
+
+impl Item<'_> {
+    /// Appends to the payload.
+    #[inline(always)]
+    pub fn carry(&mut self, source: Source<'_>) {
+        self.frame.append(source);
+    }
+
+    /// Adds a place for the next bytes of the reply.
+    #[inline(always)]
+    pub fn expect(&mut self, sink: Sink<'static>) {
+        if !self.sinks.last_mut().is_some_and(|last| last.absorb(sink)) {
+            self.sinks.push(sink);
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Lane {
+    pub batch: Batch,
+    /// The key of the last record if more items may join it, or zero.
+    key: u64,
+    /// Where the head of the last record lies.
+    head: Range<usize>,
+    /// The memory that the budget knows this lane to hold.
+    pub charged: usize,
+}
+
+impl Lane {
+    /// Whether an item with this key can join the last record.
+    #[inline(always)]
+    pub fn continues(&self, key: u64) -> bool {
+        self.key == key
+    }
+
+    #[inline(always)]
+    pub fn open_record(&mut self, key: u64, place: Place<'_>) {
+        self.close_record();
+        let frame = &mut self.batch.frame;
+        if frame.is_empty() {
+            frame.resize(HEADER, 0);
+        }
+        self.head = wire::open_record(frame, key, place);
+        self.key = if place.is_block() { key } else { 0 };
+    }
+
+    #[inline(always)]
+    fn close_record(&mut self) {
+        if !self.batch.is_empty() {
+            wire::close_record(&mut self.batch.frame, self.head.clone());
+        }
+    }
+
+    /// Swaps the batch for an empty one.
+    #[inline(always)]
+    pub fn take(&mut self, empty: Batch) -> Batch {
+        self.close_record();
+        self.key = 0;
+        mem::replace(&mut self.batch, empty)
+    }
+}

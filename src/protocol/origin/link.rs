@@ -1,0 +1,448 @@
+//! The origin's way to one remote rank of one window, as far as issuing threads touch it.
+//!
+//! A thread appends to a lane under that lane's lock. Only the endpoint empties lanes, and it
+//! queues what it took before anyone else can use it, so a flush covers every operation whose call
+//! has returned.
+//!
+//! Each thread starts with a lane of its own. All atomics use the first lane, which keeps them in
+//! the order that MPI demands of one process. So with its first atomic a thread moves there for
+//! good, and whatever it has left in its own lane is sent before the first. That keeps all of a
+//! thread's operations in order.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::{AtomicIsize, AtomicUsize};
+
+use crossbeam_utils::CachePadded;
+
+use super::flags::{AtomicFlags, Flags, Lanes};
+use super::lane::{Batch, Item, Lane};
+use crate::memory::Run;
+use crate::protocol::budget::{LaneBudget, SMALLEST_LANE};
+use crate::protocol::wire::{self, Action, Extent, HEADER, Place};
+use crate::protocol::{Address, Limits, Route, Routing, WindowId};
+use crate::sync::{AtomicU32, AtomicU64, Biased, Mutex, OnceLock, Thread, fence};
+
+const LINE: usize = 64;
+
+pub struct Link {
+    pub window: WindowId,
+    pub address: Address,
+    pub route: Route,
+    pub limits: Limits,
+    /// The longest frame that the peer's credit allows now.
+    frame_limit: AtomicUsize,
+    pub flags: AtomicFlags,
+    first_lane: Biased<Lane>,
+    other_lanes: [OnceLock<Box<CachePadded<Biased<Lane>>>>; Lanes::COUNT - 1],
+    /// One bit for each lane whose threads use the first instead, and for the first itself.
+    moved_lanes: AtomicU32,
+    budget: Arc<LaneBudget>,
+    /// What the lanes hold of that budget.
+    charged: AtomicIsize,
+    /// The channel numbers its requests. These are the last one that has left, and the last one
+    /// that is complete at both ends.
+    pub(super) sent: AtomicU64,
+    pub(super) acknowledged: AtomicU64,
+    /// A *loan* is a batch or long transfer that uses a buffer of the program. These are the number
+    /// of the last one made, and that up to which all have ended.
+    loans: AtomicU64,
+    pub(super) returned: AtomicU64,
+    /// The loans up to here have left their lanes.
+    pub(super) dispatched_loans: AtomicU64,
+    pub(super) last_put_loan: AtomicU64,
+    /// How many flushes have begun.
+    pub(super) flushes: AtomicU64,
+    /// This rank's claim on the target's lock in the open epoch, for the search for deadlocks.
+    pub claim: AtomicU32,
+    /// The first refusal that has not been reported.
+    refusal: Mutex<Option<Refusal>>,
+    /// The target's answer to `AskExtent`.
+    pub extent: OnceLock<Extent>,
+}
+
+/// Why the target has not done an operation.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Refusal {
+    /// It does not expose these addresses.
+    Unattached(Range<i128>),
+    /// The lock was given up, to end the deadlock described.
+    Withdrawn(String),
+}
+
+/// What a sender may wait for with [`Link::has_reached`]. Zeros are reached from the start.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Receipt {
+    /// The request that must leave before the sender may queue more.
+    pub sent: u64,
+    /// The loan with which every buffer is the program's again.
+    pub returned: u64,
+    /// The request with which everything is complete at the target. It is reached only if the
+    /// dispatch has asked for that.
+    pub acknowledged: u64,
+}
+
+/// What the issuer of an operation must do next.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[must_use]
+pub enum Issued {
+    Done,
+    /// Done, but the engine must be told that the link has operations.
+    Unlisted,
+    /// Not done: send this lane and try again.
+    Full(usize),
+}
+
+fn is_atomic(action: Action) -> bool {
+    matches!(action, Action::Accumulate(_) | Action::GetAccumulate(_) | Action::Swap)
+}
+
+impl Link {
+    pub fn new(
+        window: WindowId,
+        address: Address,
+        routing: &Routing,
+        budget: Arc<LaneBudget>,
+    ) -> Self {
+        let route = routing.route(address);
+        let limits = *routing.limits(route);
+        budget.change_lanes(1);
+        Self {
+            window,
+            address,
+            route,
+            limits,
+            frame_limit: limits.frame_within(routing.first_credit(address)).into(),
+            flags: AtomicFlags::default(),
+            first_lane: Biased::default(),
+            other_lanes: Default::default(),
+            moved_lanes: AtomicU32::new(1),
+            budget,
+            charged: AtomicIsize::new(0),
+            sent: AtomicU64::default(),
+            acknowledged: AtomicU64::default(),
+            loans: AtomicU64::default(),
+            returned: AtomicU64::default(),
+            dispatched_loans: AtomicU64::default(),
+            last_put_loan: AtomicU64::default(),
+            flushes: AtomicU64::default(),
+            claim: AtomicU32::default(),
+            refusal: Mutex::default(),
+            extent: OnceLock::new(),
+        }
+    }
+
+    /// The lane in which the thread has left its operations so far.
+    #[inline]
+    fn lane_of(&self, thread: &Thread) -> usize {
+        let own = thread.index % Lanes::COUNT;
+        if own == 0 || self.moved_lanes.load(Relaxed) >> own & 1 != 0 { 0 } else { own }
+    }
+
+    /// The lane for `action`, to which the thread moves if it has to.
+    #[inline]
+    fn lane_for(&self, thread: &Thread, action: Action) -> usize {
+        let lane = self.lane_of(thread);
+        if lane != 0 && is_atomic(action) {
+            self.moved_lanes.fetch_or(1 << lane, Relaxed);
+            return 0;
+        }
+        lane
+    }
+
+    #[inline]
+    fn made_lane(&self, index: usize) -> Option<&Biased<Lane>> {
+        match index.checked_sub(1) {
+            None => Some(&self.first_lane),
+            Some(other) => self.other_lanes[other].get().map(|lane| &***lane),
+        }
+    }
+
+    #[inline]
+    fn lane(&self, index: usize) -> &Biased<Lane> {
+        let make = || {
+            self.budget.change_lanes(1);
+            Box::default()
+        };
+        self.made_lane(index).unwrap_or_else(|| self.other_lanes[index - 1].get_or_init(make))
+    }
+
+    /// Empties `lanes`, and gives `send` their batches in an order that keeps each thread's.
+    /// `spare` makes an empty batch with buffers of at most so many bytes.
+    #[inline(always)]
+    pub(super) fn take_batches<C>(
+        &self,
+        mut lanes: Lanes,
+        thread: &'static Thread,
+        context: &mut C,
+        spare: impl Fn(&mut C, usize) -> Batch,
+        mut send: impl FnMut(&mut C, Batch),
+    ) {
+        let take = |context: &mut C, index| {
+            let most = self.budget.allowance().min(16 * self.frame_limit());
+            let empty = spare(context, most);
+            self.lane(index).with(thread, |lane| {
+                let batch = lane.take(empty);
+                self.charge(lane);
+                batch
+            })
+        };
+        // It is taken first, so that the other lanes then hold all that came before its contents.
+        let has_first = lanes.has_first() && self.flags.take_lanes(Lanes::only(0)).has_first();
+        let first = has_first.then(|| take(context, 0));
+        if has_first {
+            lanes = lanes.with(self.moved_lanes.load(Relaxed));
+        }
+        for index in self.flags.take_lanes(lanes.but_first()) {
+            let batch = take(context, index);
+            send(context, batch);
+        }
+        first.into_iter().for_each(|batch| send(context, batch));
+    }
+
+    /// Tells the budget what the lane holds now.
+    #[inline]
+    fn charge(&self, lane: &mut Lane) {
+        let change = lane.batch.memory() as isize - lane.charged as isize;
+        if change != 0 {
+            lane.charged = lane.batch.memory();
+            self.charged.fetch_add(change, Relaxed);
+            self.budget.change_bytes(change);
+        }
+    }
+
+    /// Frees the buffers of empty lanes, if other lanes are short of memory.
+    pub fn trim(&self, thread: &'static Thread) {
+        if self.budget.is_plentiful() {
+            return;
+        }
+        for lane in Lanes::ALL.filter_map(|index| self.made_lane(index)) {
+            lane.with(thread, |lane| {
+                if lane.batch.is_empty() {
+                    lane.take(Batch::default());
+                    self.charge(lane);
+                }
+            });
+        }
+    }
+
+    #[inline]
+    pub(super) fn frame_limit(&self) -> usize {
+        self.frame_limit.load(Relaxed)
+    }
+
+    #[inline]
+    pub(super) fn fit_frames_to(&self, credit: usize) {
+        let limit = self.limits.frame_within(credit);
+        if limit != self.frame_limit() {
+            self.frame_limit.store(limit, Relaxed);
+        }
+    }
+
+    /// The length up to which a frame takes an item like `run`.
+    #[inline]
+    fn limit_for(&self, run: Run) -> usize {
+        let frame = self.frame_limit();
+        if run.len * run.count <= LINE { frame.min(self.limits.burst) } else { frame }
+    }
+
+    /// The most bytes that one item should cover; whole cache lines, where frames are that long.
+    #[inline]
+    pub fn piece(&self) -> usize {
+        let room = (self.frame_limit() - wire::OVERHEAD).min(wire::MAX_BLOCK);
+        if room > LINE { room & !(LINE - 1) } else { room }
+    }
+
+    /// How many bytes the next item should cover, at most `piece`. Long operations are cut to fill
+    /// their frames, as a message costs much the same whatever its length.
+    pub fn next_piece(&self, thread: &'static Thread, action: Action, piece: usize) -> usize {
+        let lane = self.lane(self.lane_for(thread, action));
+        let used = lane.with(thread, |lane| lane.batch.used_by(action));
+        let room = piece.saturating_sub(used) & !(LINE - 1);
+        if room > self.uncut() { room } else { piece }
+    }
+
+    /// Operations up to this length are not worth cutting.
+    #[inline]
+    pub fn uncut(&self) -> usize {
+        self.frame_limit().min(wire::MAX_BLOCK) / 8
+    }
+
+    /// Appends an item of at most a [`piece`](Self::piece), its list included. `fill` adds its
+    /// payload and its reply's sinks.
+    #[inline(always)]
+    pub fn issue(
+        &self,
+        thread: &'static Thread,
+        action: Action,
+        place @ Place { run, list, .. }: Place<'_>,
+        fill: impl FnOnce(&mut Item<'_>),
+    ) -> Issued {
+        let (index, key) = (self.lane_for(thread, action), action.key(place));
+        let limit = match size_of_val(list) {
+            0 => self.limit_for(run),
+            listed => self.frame_limit().min(self.limits.burst).saturating_sub(listed),
+        };
+        let needed = wire::item_bytes(action, run) + size_of_val(list);
+        self.lane(index).with(
+            thread,
+            #[inline(always)]
+            |lane| {
+                let batch = &lane.batch;
+                let has_capacity = batch.frame.len().max(HEADER) + needed <= batch.frame.capacity();
+                if !(batch.is_empty() || batch.has_room_for(action, run, limit))
+                    || !(has_capacity || self.grow(lane, needed))
+                {
+                    return Issued::Full(index);
+                }
+                let issued = if lane.continues(key) {
+                    Issued::Done
+                } else {
+                    self.open_record(lane, index, key, place, action.fetches())
+                };
+                lane.batch.add_item(action, run, fill);
+                issued
+            },
+        )
+    }
+
+    /// Makes room for `needed` more bytes, unless the budget wants the lane sent first.
+    #[cold]
+    fn grow(&self, lane: &mut Lane, needed: usize) -> bool {
+        let batch = &mut lane.batch;
+        let (len, capacity) = (batch.frame.len(), batch.frame.capacity());
+        let least = len.max(HEADER) + needed;
+        let allowed = self.budget.allowance().saturating_sub(batch.memory() - capacity);
+        if least > allowed && !batch.is_empty() {
+            return false;
+        }
+        let doubled = (2 * capacity).max(SMALLEST_LANE).min(allowed).min(self.frame_limit());
+        batch.frame.reserve_exact(doubled.max(least) - len);
+        self.charge(lane);
+        true
+    }
+
+    /// [`issue`](Self::issue) for the common case, in few instructions: the thread owns its lane,
+    /// and the item joins the last record in room that is there. Returns whether that was so.
+    #[inline(always)]
+    pub fn try_join(
+        &self,
+        thread: &'static Thread,
+        action: Action,
+        run: Run,
+        fill: impl FnOnce(&mut Item<'_>),
+    ) -> bool {
+        let index = self.lane_of(thread);
+        let Some(lane) = self.made_lane(index).filter(|_| index == 0 || !is_atomic(action)) else {
+            return false;
+        };
+        lane.with_if_owned(
+            thread,
+            #[inline(always)]
+            |lane: &mut Lane| {
+                let joins = lane.continues(action.key(run.into()))
+                    && lane.batch.has_room_for(action, run, self.limit_for(run))
+                    && lane.batch.has_capacity_for(action, run);
+                if joins {
+                    lane.batch.add_item(action, run, fill);
+                }
+                joins
+            },
+        ) == Some(true)
+    }
+
+    #[inline(never)]
+    fn open_record(
+        &self,
+        lane: &mut Lane,
+        index: usize,
+        key: u64,
+        place: Place<'_>,
+        fetches: bool,
+    ) -> Issued {
+        let unlisted = lane.batch.is_empty() && self.flags.mark_lane(index);
+        // After the mark, so that a thread which sees the loan also finds its lane.
+        if fetches && lane.batch.loans.is_empty() {
+            lane.batch.loans.push(self.new_loan());
+        }
+        lane.open_record(key, place);
+        if unlisted { Issued::Unlisted } else { Issued::Done }
+    }
+
+    pub(super) fn new_loan(&self) -> u64 {
+        self.loans.fetch_add(1, Release) + 1
+    }
+
+    /// The last loan made.
+    #[inline]
+    pub fn last_loan(&self) -> u64 {
+        self.loans.load(Acquire)
+    }
+
+    /// The last loan that a put has made.
+    pub fn last_put_loan(&self) -> u64 {
+        self.last_put_loan.load(Relaxed)
+    }
+
+    /// Whether the loan, and every one before it, has ended.
+    #[inline]
+    pub fn has_returned(&self, loan: u64) -> bool {
+        self.returned.load(Acquire) >= loan
+    }
+
+    /// Whether the loan will end with nobody sending the lanes.
+    pub fn has_dispatched(&self, loan: u64) -> bool {
+        self.dispatched_loans.load(Relaxed) >= loan
+    }
+
+    /// Whether an operation still needs a buffer of the program.
+    #[inline]
+    pub fn is_borrowing(&self) -> bool {
+        !self.has_returned(self.last_loan())
+    }
+
+    /// Whether a local flush has nothing to wait for, and nothing to report.
+    #[inline]
+    pub fn is_locally_complete(&self) -> bool {
+        !self.is_borrowing() && !self.flags.load().contains(Flags::FAULTED)
+    }
+
+    #[inline]
+    pub fn has_reached(&self, receipt: Receipt) -> bool {
+        self.acknowledged.load(Acquire) >= receipt.acknowledged
+            && self.has_returned(receipt.returned)
+            && self.sent.load(Relaxed) >= receipt.sent
+    }
+
+    /// Every flush that begins after this call covers the operations issued before it.
+    pub fn flushes(&self) -> u64 {
+        fence(SeqCst);
+        self.flushes.load(Relaxed)
+    }
+
+    #[cold]
+    pub(super) fn record_refusal(&self, refusal: Refusal) {
+        self.refusal.lock().get_or_insert(refusal);
+        self.flags.insert(Flags::FAULTED);
+    }
+
+    /// Whether the refusal to report is that of a lock.
+    pub fn was_withdrawn(&self) -> bool {
+        matches!(*self.refusal.lock(), Some(Refusal::Withdrawn(_)))
+    }
+
+    /// Why the target has refused an access since the last call, if it has.
+    #[inline]
+    pub fn take_refusal(&self) -> Option<Refusal> {
+        if self.flags.take(Flags::FAULTED).is_empty() { None } else { self.refusal.lock().take() }
+    }
+}
+
+impl Drop for Link {
+    fn drop(&mut self) {
+        let lanes = Lanes::ALL.filter_map(|index| self.made_lane(index)).count();
+        self.budget.change_lanes(-(lanes as isize));
+        self.budget.change_bytes(-self.charged.load(Relaxed));
+    }
+}

@@ -1,0 +1,215 @@
+//! Applies the records of a request to the target's memory.
+
+use std::num::NonZeroU32;
+
+use crate::error::Result;
+use crate::memory::{Run, Sink, Source, Update, View};
+use crate::protocol::Site;
+use crate::protocol::wire::{Action, Fault, Guard, HEADER, Record, damaged};
+use crate::sync::thread;
+
+/// From so many words in a record, it pays to take the gate from this rank's own threads.
+const MANY_WORDS: usize = 64;
+
+/// What serving a request leaves to send back.
+pub struct Response {
+    /// A reply frame in the making.
+    pub reply: Vec<u8>,
+    pub faults: Vec<Fault>,
+}
+
+impl Response {
+    /// Notes a refused access, and pads the reply where its bytes would have been. `run` is `None`
+    /// if the origin learns the reason in another way.
+    #[cold]
+    pub fn refuse(&mut self, run: Option<Run>, reply_bytes: usize) {
+        // The origin reports only the first, but must know every hole in the reply.
+        let is_first = run.is_some() && self.faults.iter().all(|fault| fault.start == fault.end);
+        if reply_bytes > 0 || is_first {
+            let (bounds, at) = (run.map_or(0..0, |run| run.bounds()), self.reply.len() - HEADER);
+            self.faults.push(Fault {
+                start: bounds.start as i64,
+                end: bounds.end as i64,
+                reply_start: at as u32,
+                reply_end: (at + reply_bytes) as u32,
+            });
+            self.reply.resize(self.reply.len() + reply_bytes, 0);
+        }
+    }
+}
+
+/// Which of an origin's operations are refused whatever they access.
+#[derive(Default)]
+pub struct Refusals {
+    /// All, because the origin does not hold the lock that it has asked for.
+    pub all: bool,
+    /// The guards whose latest operation has failed a check.
+    guards: Vec<NonZeroU32>,
+}
+
+impl Refusals {
+    #[inline]
+    pub fn include(&self, guard: Guard) -> bool {
+        self.all || guard.is_some_and(|guard| self.guards.contains(&guard))
+    }
+}
+
+/// `longest_reply` bounds what a damaged request can make the target allocate.
+pub fn serve(
+    site: &Site,
+    mut records: &[u8],
+    longest_reply: usize,
+    refusals: &mut Refusals,
+    response: &mut Response,
+) -> Result<()> {
+    let view = &mut site.exposed.view();
+    while !records.is_empty() {
+        let record = &Record::take(&mut records)?;
+        let fetched = match record.action.reply(record.run.len * record.run.count) {
+            0 => 0,
+            each => each.saturating_mul(record.item_count()),
+        };
+        if fetched > longest_reply - response.reply.len() {
+            return damaged("its reply would be longer than a frame");
+        }
+        if record.action == (Action::Check { is_first: true }) {
+            refusals.guards.retain(|&guard| Some(guard) != record.guard);
+        }
+        if refusals.include(record.guard) {
+            response.refuse(None, fetched);
+        } else if !apply(site, record, view, response) {
+            refusals.guards.extend(record.guard);
+        }
+    }
+    Ok(())
+}
+
+/// Returns whether every item was exposed.
+#[inline]
+fn apply(site: &Site, record: &Record<'_>, view: &mut View<'_>, response: &mut Response) -> bool {
+    macro_rules! each {
+        ($action:expr, $apply:expr) => {
+            each(
+                record,
+                $action,
+                view,
+                response,
+                #[inline(always)]
+                $apply,
+            )
+        };
+    }
+    let (gate, party, action) = (&site.own.control.header.gate, &site.party, record.action);
+    let Run { len, count, .. } = record.run;
+    let element = action.kernel().map_or(len, |kernel| kernel.element().size());
+    let are_words = count == 1 && len == element && len <= size_of::<u64>();
+    match action {
+        Action::Put => each!(Action::Put, |target, payload, _| target.fill_from(payload)),
+        Action::Get => each!(Action::Get, |target, _, reply| target.append_to(reply)),
+        Action::Check { .. } => each!(action, |_, _, _| {}),
+        // Neighbours that are using CPU atomics on this memory go on doing so.
+        _ if are_words
+            && gate.is_relaxed()
+            && (!party.neighbours.is_empty() || record.item_count() < MANY_WORDS) =>
+        {
+            let thread = thread::current();
+            each!(action, |target, payload, reply| {
+                gate.update(party, thread, target, update(action, target, payload, reply));
+            })
+        }
+        Action::Accumulate(kernel) => gate.hold(party, are_words, |exclusive| {
+            each!(action, |target, payload, _| exclusive.combine(kernel, target, payload))
+        }),
+        Action::GetAccumulate(kernel) => gate.hold(party, are_words, |exclusive| {
+            each!(action, |target, payload, reply| {
+                target.append_to(reply);
+                if action.carries() {
+                    exclusive.combine(kernel, target, payload);
+                }
+            })
+        }),
+        Action::Swap => gate.hold(party, are_words, |exclusive| {
+            each!(Action::Swap, |target, payload, reply| {
+                exclusive.apply(target, update(Action::Swap, target, payload, reply));
+            })
+        }),
+    }
+}
+
+/// The atomic that an item of one block stands for.
+#[inline]
+fn update<'a>(
+    action: Action,
+    target: Sink<'_>,
+    payload: &'a [u8],
+    reply: &'a mut Vec<u8>,
+) -> Update<'a> {
+    match action.kernel() {
+        Some(kernel) => {
+            let old = action.fetches().then(|| target.room_in(reply));
+            // An operation that carries nothing does not read its operand.
+            let operand = old.filter(|_| !action.carries()).map(Sink::as_source);
+            Update::Combine { kernel, operand: operand.unwrap_or(Source::of(payload)), old }
+        }
+        None => {
+            let (expected, new) = payload.split_at(target.bytes());
+            let (expected, new) = (Source::of(expected), Source::of(new));
+            Update::Swap { expected, new, old: target.room_in(reply) }
+        }
+    }
+}
+
+/// Calls `apply` with the memory and payload of each item that is exposed, and with the reply.
+/// Returns whether all were.
+#[inline(always)]
+fn each(
+    record: &Record<'_>,
+    action: Action,
+    view: &mut View<'_>,
+    response: &mut Response,
+    apply: impl Fn(Sink<'_>, &[u8], &mut Vec<u8>),
+) -> bool {
+    let mut are_exposed = true;
+    // Macros, so that words get loops of their own in which every length is a constant.
+    macro_rules! block {
+        ($run:expr, $payload:expr) => {
+            match view.resolve($run) {
+                Some(target) => apply(target, $payload, &mut response.reply),
+                None => {
+                    response.refuse(Some($run), action.reply($run.len * $run.count));
+                    are_exposed = false;
+                }
+            }
+        };
+    }
+    macro_rules! items {
+        ($len:expr, $count:expr) => {
+            for (run, payload) in record.items($len, $count, action.payload($len * $count)) {
+                block!(run, payload);
+            }
+        };
+    }
+    match (record.run.len, record.run.count) {
+        (len, _) if record.is_listed() => {
+            for (whole, mut payloads) in record.items(len, 1, action.payload(len)) {
+                // In any other window the origin has checked the range.
+                if view.is_dynamic()
+                    && let Some(run) =
+                        record.listed_blocks(whole.offset).find(|&run| !view.exposes(run))
+                {
+                    response.refuse(Some(run), action.reply(len));
+                    are_exposed = false;
+                    continue;
+                }
+                for run in record.listed_blocks(whole.offset) {
+                    let payload = payloads.split_off(..action.payload(run.len));
+                    block!(run, payload.expect("the blocks add up"));
+                }
+            }
+        }
+        (8, 1) => items!(8, 1),
+        (len, 1) => items!(len, 1),
+        (len, count) => items!(len, count),
+    }
+    are_exposed
+}

@@ -1,0 +1,52 @@
+//! What every part of a window needs: its name, its engine, and this rank's side of it.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
+use crate::error::{Error, Result};
+use crate::progress::{Engine, Progress};
+use crate::protocol::{Endpoint, Site};
+use crate::sync::{Mutex, Thread};
+use crate::trace::event;
+
+pub(super) struct WindowContext {
+    pub progress: Arc<Progress>,
+    pub engine: Arc<Engine>,
+    pub site: Arc<Site>,
+    /// Whether the window belongs to the safe API, whose epochs are the closures of threads.
+    pub is_scoped: AtomicBool,
+    name: Mutex<Option<String>>,
+}
+
+impl WindowContext {
+    pub fn new(progress: Arc<Progress>, engine: Arc<Engine>, site: Arc<Site>) -> Self {
+        Self { progress, engine, site, is_scoped: false.into(), name: Mutex::default() }
+    }
+
+    pub fn name(&self) -> String {
+        self.name.lock().clone().unwrap_or_else(|| self.site.id.to_string())
+    }
+
+    pub fn set_name(&self, name: &str) {
+        *self.name.lock() = Some(name.to_owned());
+    }
+
+    /// Runs `step` on the endpoint, and sends what it puts out.
+    #[inline]
+    pub fn run<R>(
+        &self,
+        thread: &Thread,
+        step: impl FnOnce(&mut Endpoint) -> Result<R>,
+    ) -> Result<R> {
+        self.progress.run(&self.engine, thread, step)
+    }
+
+    /// Makes an error from the window's name, and traces it.
+    #[cold]
+    #[inline(never)]
+    pub fn refuse<T>(&self, error: impl FnOnce(String) -> Error) -> Result<T> {
+        let error = error(self.name());
+        event!(WARN, %error, "refused");
+        Err(error)
+    }
+}

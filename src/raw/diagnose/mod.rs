@@ -1,0 +1,12 @@
+//! What a rank does about waits that do not end: it reports them, breaks a deadlock, or ends a job
+//! in which peers wait for a call that it has skipped.
+//!
+//! Nothing here outlives the wait that it is about, and each value belongs to that wait's thread.
+
+mod abandoned;
+mod deadlock;
+mod stall;
+
+pub(super) use abandoned::finalizing_watch;
+pub(crate) use abandoned::{Left, Lookout};
+pub(super) use deadlock::DeadlockWatch;

@@ -1,0 +1,91 @@
+//! The barriers of a window, in two levels: stores within a group, and messages among its leaders.
+
+use std::sync::atomic::Ordering::{Acquire, Release};
+
+use crate::error::Result;
+use crate::protocol::{BarrierKind, Route};
+use crate::raw::Window;
+use crate::sync::{Thread, thread};
+
+/// How many ranks a round of the barrier in shared memory brings together.
+const BARRIER_RADIX: usize = 8;
+
+impl Window {
+    /// Waits for all ranks, serving peers meanwhile. Collective, for one thread of a rank at a
+    /// time.
+    ///
+    /// It completes no operation, and is allowed in any epoch.
+    pub fn barrier(&self) -> Result<()> {
+        self.progress.check()?;
+        self.meet("barrier", BarrierKind::Plain, thread::current())
+    }
+
+    pub(super) fn meet(
+        &self,
+        call: &str,
+        kind: BarrierKind,
+        thread: &'static Thread,
+    ) -> Result<()> {
+        let (context, site) = (&self.context, self.site());
+        self.meet_in_memory(call, kind, Route::Inbox)?;
+        if site.groups.count == 1 {
+            return Ok(());
+        }
+        if site.place == 0 {
+            let before = site.barriers(kind);
+            context.run(thread, |endpoint| {
+                endpoint.enter_barrier(site.id, kind);
+                Ok(())
+            })?;
+            let stall = || context.stalled_in_barrier(call, kind);
+            self.progress.wait(
+                context.site.slowest_route(),
+                || site.barriers(kind) != before,
+                stall,
+            )?;
+        }
+        self.meet_in_memory(call, kind, context.site.slowest_route())
+    }
+
+    /// A dissemination barrier of stores among this rank's group. A rank tells several others in
+    /// each round: the stores overlap, and ranks that share cores need the core less often.
+    /// `route` is that of the peers which the group may be waiting for.
+    pub(super) fn meet_in_memory(&self, call: &str, kind: BarrierKind, route: Route) -> Result<()> {
+        let (ranks, own) = (&self.site().neighbours, self.site().place);
+        let entered = &self.site().tallies.entered[kind as usize];
+        entered.add(1);
+        let number = entered.get();
+        let after = |place: usize, distance: usize| {
+            (place + distance).checked_sub(ranks.len()).unwrap_or(place + distance)
+        };
+        let arrivals = |place: usize| &ranks[place].control.header.arrivals[kind as usize];
+        let has_heard = |place, slot: usize| {
+            arrivals(place)[slot].load(Acquire).wrapping_sub(number) as i32 >= 0
+        };
+        // A rank's first step is to tell the next, so that one's memory shows whether it has come.
+        let missing = || {
+            let places = (0..ranks.len()).filter(|&place| !has_heard(after(place, 1), 0));
+            places.map(|place| ranks[place].rank)
+        };
+        let deed = match self.site().groups.count {
+            1 => "arrive",
+            _ => "arrive, or for a rank that it waits for",
+        };
+        let (mut slots, mut step) = (0..0, 1);
+        while step < ranks.len() {
+            slots.start = slots.end;
+            for distance in (1..BARRIER_RADIX)
+                .map(|times| times * step)
+                .take_while(|&distance| distance < ranks.len())
+            {
+                arrivals(after(own, distance))[slots.end].store(number, Release);
+                slots.end += 1;
+            }
+            let have_come = || slots.clone().all(|slot| has_heard(own, slot));
+            let stall = || self.context.stalled_on_ranks(call, missing(), deed);
+            self.progress.wait(route, have_come, stall)?;
+            step *= BARRIER_RADIX;
+        }
+        Ok(())
+    }
+}

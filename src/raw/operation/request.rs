@@ -1,0 +1,101 @@
+//! Requests: the local completion of operations, without a flush.
+
+use crate::error::Result;
+use crate::protocol::{Dispatch, Endpoint, Link};
+use crate::raw::Window;
+use crate::sync::thread;
+
+/// The local completion of the operations issued to one rank before the request was made. It does
+/// not wait for later ones.
+///
+/// It is plain data, to be used with the window that made it. Of two that are equal, a test or
+/// wait that begins after both were made answers for both.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Request {
+    rank: i32,
+    generation: u32,
+    /// The last of the link's loans that it waits for.
+    loan: u64,
+}
+
+impl Window {
+    /// A request for the operations issued to `rank` so far, or `None` if all are locally
+    /// complete, as those on mapped peers and short puts always are. Local.
+    #[inline]
+    pub fn request(&self, rank: i32) -> Option<Request> {
+        self.request_until(rank, Link::last_loan)
+    }
+
+    /// [`request`](Self::request) for a put of so many `bytes` that was just issued. It is `None`
+    /// if the put has been copied, whatever other operations are outstanding. Local.
+    #[inline]
+    pub fn request_for_put(&self, rank: i32, bytes: usize) -> Option<Request> {
+        let loan =
+            |link: &Link| if bytes < link.limits.long_from { 0 } else { link.last_put_loan() };
+        self.request_until(rank, loan)
+    }
+
+    #[inline]
+    fn request_until(&self, rank: i32, loan: impl FnOnce(&Link) -> u64) -> Option<Request> {
+        let peer = self.peers.get(rank)?;
+        let (generation, link) = (peer.access.generation(), self.peers.remote(peer)?.link);
+        let loan = loan(link);
+        (!link.has_returned(loan)).then_some(Request { rank, generation, loan })
+    }
+
+    /// Whether the request is complete. Local, and never waits.
+    pub fn test(&self, request: &mut Request) -> Result<bool> {
+        let done = self.advance(*request)?;
+        if !done {
+            self.progress.poll_and_pace(thread::current())?;
+        }
+        Ok(done || self.advance(*request)?)
+    }
+
+    /// [`test`](Self::test) without its poll of the engine, of which many requests need only one.
+    /// Local.
+    pub fn test_without_turn(&self, request: &mut Request) -> Result<bool> {
+        if self.advance(*request)? { Ok(true) } else { self.progress.check().map(|()| false) }
+    }
+
+    /// Waits until the request is complete. Local.
+    pub fn wait(&self, request: Request) -> Result<()> {
+        let Some(remote) = self.peers.remote(self.peers.find(request.rank)?) else { return Ok(()) };
+        let mut state = Ok(false);
+        remote.wait("a request", || {
+            state = self.advance(request);
+            !matches!(state, Ok(false))
+        })?;
+        state.map(drop)
+    }
+
+    /// What a stall report says of `call`, which waits for `request`. Local.
+    pub fn describe_stall(&self, call: &str, request: Request) -> String {
+        self.context.stalled_on_rank(call, request.rank as u32)
+    }
+
+    /// Sends the request's operations if they are still in a lane, and returns whether they are
+    /// complete.
+    fn advance(&self, Request { rank, generation, loan }: Request) -> Result<bool> {
+        let peer = self.peers.find(rank)?;
+        // The epoch's end has completed them, and has reported what the target refused.
+        let remote = self.peers.remote(peer).filter(|_| peer.access.generation() == generation);
+        let Some(remote) = remote else { return Ok(true) };
+        let link = remote.link;
+        if link.has_returned(loan) {
+            return remote.check_refusal().map(|()| true);
+        }
+        if !link.has_dispatched(loan) {
+            let thread = thread::current();
+            // A test may not wait for credit, so it adds nothing to a backlog.
+            let push = |endpoint: &mut Endpoint| {
+                if endpoint.last_sent(link).flatten().is_some() {
+                    endpoint.send(link, Dispatch::PUSH, thread);
+                }
+                Ok(())
+            };
+            self.context.run(thread, push)?;
+        }
+        Ok(false)
+    }
+}

@@ -1,0 +1,100 @@
+//! Applies an operation to a mapped peer, by loads and stores.
+
+use std::ptr;
+
+use super::block::Spans;
+use super::sides::{Walks, whole_elements};
+use crate::memory::{PREFETCHED_BLOCK, Party, Sink, Update, Walk};
+use crate::protocol::wire::Action;
+use crate::raw::peer::Mapped;
+use crate::sync::Thread;
+
+/// A long accumulate lets other atomics in after this many bytes.
+pub const ATOMIC_STRETCH: usize = 64 << 10;
+/// Up to this length it goes in stretches that prefetch. Longer ones come from main memory, where
+/// that makes them slower.
+const CACHED: usize = 4 << 20;
+
+/// Applies a contiguous operation of up to [`ATOMIC_STRETCH`] bytes.
+#[cfg_attr(not(debug_assertions), inline(always))]
+pub fn apply_block(
+    mapped: &Mapped,
+    party: &Party,
+    thread: &Thread,
+    action: Action,
+    target: Sink<'_>,
+    spans: Spans,
+) {
+    match spans.update(action) {
+        Some(update) => mapped.control.header.gate.update(party, thread, target, update),
+        None => spans.copy(action, target, thread),
+    }
+}
+
+/// # Safety
+/// What is left of the target must lie in the peer's memory.
+#[inline]
+pub unsafe fn apply(
+    mapped: &Mapped,
+    party: &Party,
+    thread: &Thread,
+    action: Action,
+    walks: Walks<'_>,
+) {
+    let Walks { mut total, mut carried, target, mut input, mut output } = walks;
+    // SAFETY: the caller's promise.
+    let memory = &mut unsafe { Walk::at(ptr::with_exposed_provenance(mapped.base), target) };
+    let Some(kernel) = action.kernel() else {
+        return match (&mut input, &mut output) {
+            (Some(input), _) => {
+                thread.unfenced.set(1);
+                store(memory, input, total)
+            }
+            (None, output) => fetch(memory, output.as_mut().expect("a get has one"), total),
+        };
+    };
+    thread.unfenced.set(1);
+    let stretch = if total <= CACHED { PREFETCHED_BLOCK } else { ATOMIC_STRETCH };
+    while total > 0 {
+        // Where the operand is the shorter, the rest is only read.
+        let mut input = input.as_mut().filter(|_| carried > 0);
+        let left = if input.is_some() { carried } else { total };
+        let bytes = left.min(whole_elements(action, stretch));
+        mapped.control.header.gate.exclusive(party, |exclusive| {
+            match (output.as_mut(), &input) {
+                (Some(output), None) => fetch(memory, output, bytes),
+                (Some(output), Some(_)) => fetch(&mut memory.clone(), output, bytes),
+                (None, _) => {}
+            }
+            if let Some(input) = &mut input {
+                memory.zip(
+                    input,
+                    bytes,
+                    #[inline(always)]
+                    |target, operand| {
+                        exclusive.apply(target, Update::Combine { kernel, operand, old: None });
+                    },
+                );
+            }
+        });
+        (carried, total) = (carried.saturating_sub(bytes), total - bytes);
+    }
+}
+
+fn store(memory: &mut Walk<'_, true>, input: &mut Walk<'_, false>, bytes: usize) {
+    memory.zip(
+        input,
+        bytes,
+        #[inline(always)]
+        |target, input| target.copy_from(input),
+    );
+}
+
+fn fetch(memory: &mut Walk<'_, true>, output: &mut Walk<'_, true>, bytes: usize) {
+    memory.zip(
+        output,
+        bytes,
+        #[inline(always)]
+        |target, output| output.copy_from(target.as_source()),
+    );
+}

@@ -1,0 +1,103 @@
+//! The path for a word: one element of 4 or 8 bytes, on a peer that needs no lock or message now.
+//!
+//! Such an operation on a mapped peer takes a few nanoseconds, so every call and spilled register
+//! shows, and all of this is inlined into the caller. It declines whatever else it meets, errors
+//! included, and leaves that to the general path.
+//!
+//! Debug builds do not inline it, as each copy would add many kilobytes to its caller's stack.
+
+use super::Routes;
+use super::block::Contiguous;
+use crate::memory::Run;
+use crate::protocol::wire::Action;
+use crate::raw::Window;
+use crate::raw::peer::Reach;
+use crate::sync::thread;
+
+impl Window {
+    /// Does the operation if it is on a word, and takes no lock or message. Returns whether it did.
+    ///
+    /// # Safety
+    /// As for the operation.
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    pub(super) unsafe fn perform_word(
+        &self,
+        routes: Routes,
+        action: Action,
+        rank: i32,
+        displacement: isize,
+        buffers: Contiguous,
+    ) -> bool {
+        // A macro, so that each length gets code in which it is a constant.
+        macro_rules! of_length {
+            ($len:literal) => {
+                // SAFETY: the caller's promise.
+                unsafe {
+                    self.word(
+                        routes,
+                        action,
+                        rank,
+                        displacement,
+                        Contiguous { len: $len, ..buffers },
+                    )
+                }
+            };
+        }
+        if buffers.len == 8 { of_length!(8) } else { buffers.len == 4 && of_length!(4) }
+    }
+
+    /// # Safety
+    /// As for the operation.
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    unsafe fn word(
+        &self,
+        routes: Routes,
+        action: Action,
+        rank: i32,
+        displacement: isize,
+        buffers: Contiguous,
+    ) -> bool {
+        let len = buffers.len;
+        let Some(peer) = self.peers.get(rank) else { return false };
+        if !(peer.access.is_open() || (routes == Routes::Any && self.try_first_access(peer))) {
+            return false;
+        }
+        let Some(offset) = peer.word_offset(displacement, len) else { return false };
+        let Some(thread) = thread::registered() else { return false };
+        if action.kernel().is_some_and(|kernel| kernel.element().size() != len) {
+            return false;
+        }
+        // SAFETY: the caller's promise.
+        let spans = unsafe { buffers.spans() };
+        match &peer.reach {
+            Reach::Remote(_) if routes == Routes::Mapped => false,
+            Reach::Mapped(mapped) => {
+                // SAFETY: the peer has checked the range.
+                let target = unsafe { mapped.block(offset, len) };
+                let (gate, presence) = (&mapped.control.header.gate, mapped.presence);
+                // Code that may meet a remote peer makes no call, which would cost it registers.
+                let may_call = routes == Routes::Mapped;
+                match spans.update(action) {
+                    None => spans.copy(action, target, thread),
+                    Some(update) if gate.try_word(presence, thread, target, update, may_call) => {}
+                    Some(_) => return false,
+                }
+                thread.mapped[usize::from(action.writes())].count(len);
+                true
+            }
+            Reach::Remote(link) => {
+                let has_joined = link.try_join(
+                    thread,
+                    action,
+                    Run::block(offset, len),
+                    #[inline(always)]
+                    |item| spans.fill(action, item),
+                );
+                if has_joined {
+                    thread.sent.count(len);
+                }
+                has_joined
+            }
+        }
+    }
+}

@@ -1,0 +1,217 @@
+//! A window's peers: how each is reached, and how much memory it has.
+//!
+//! The window owns its [`Peers`], a table in which each [`Peer`] is made on first use and then
+//! stays. Any thread may use them. A peer's route is decided when it is made: it is [`Mapped`], or
+//! it is [`Remote`] and has a link, whose frames go through an inbox or through the host MPI.
+
+mod mapped;
+mod remote;
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+pub(super) use self::mapped::Mapped;
+pub(super) use self::remote::{Remote, Sent, Until};
+use super::context::WindowContext;
+use crate::error::{Error, Result};
+use crate::protocol::wire::Extent;
+use crate::protocol::{Access, Link};
+use crate::sync::{AtomicUsize, Table, thread};
+use crate::transport::Peephole;
+
+/// What an origin knows of its peers' sizes before it has touched them.
+#[derive(Clone)]
+pub(crate) enum Extents {
+    Equal(Extent),
+    Listed(Box<[Extent]>),
+    /// The first access asks.
+    Unknown,
+    /// Only the target knows its regions, so any address may be asked for.
+    Dynamic,
+}
+
+pub(super) enum Reach {
+    Mapped(Mapped),
+    Remote(Arc<Link>),
+}
+
+pub(super) struct Peer {
+    pub rank: u32,
+    pub access: Access,
+    /// Offsets up to here pass the origin's check. These three are set before the access opens.
+    bytes: AtomicUsize,
+    /// Zero while it is not known.
+    unit: AtomicUsize,
+    /// How many displacements a word of 4 bytes, and of 8, may have with no further check.
+    word_displacements: [AtomicUsize; 2],
+    pub reach: Reach,
+}
+
+impl Peer {
+    #[inline]
+    pub fn mapped(&self) -> Option<&Mapped> {
+        match &self.reach {
+            Reach::Mapped(mapped) => Some(mapped),
+            Reach::Remote(_) => None,
+        }
+    }
+
+    fn set_extent(&self, Extent { bytes, unit }: Extent) {
+        for (count, len) in self.word_displacements.iter().zip([4, 8]) {
+            count.store(bytes.checked_sub(len).map_or(0, |last| last / unit + 1), Relaxed);
+        }
+        self.bytes.store(bytes, Relaxed);
+        self.unit.store(unit, Release);
+    }
+
+    /// The offset of `displacement`, if a word of 4 or 8 bytes there is in range.
+    #[inline(always)]
+    pub fn word_offset(&self, displacement: isize, len: usize) -> Option<isize> {
+        ((displacement as usize) < self.word_displacements[len / 8].load(Relaxed))
+            .then(|| displacement.wrapping_mul(self.unit.load(Relaxed) as isize))
+    }
+}
+
+pub(super) struct Peers {
+    table: Table<Peer>,
+    has_mapped: bool,
+    has_remote: bool,
+    /// This rank's inbox, if a peer of this window writes to it.
+    inbox: Option<Peephole>,
+    extents: Extents,
+    context: Arc<WindowContext>,
+}
+
+impl Peers {
+    pub fn new(context: Arc<WindowContext>, extents: Extents) -> Self {
+        let site = &context.site;
+        Self {
+            table: Table::new(site.ranks.len() as usize),
+            has_mapped: site.is_mapped && site.neighbours.len() > 1,
+            has_remote: site.has_remote_peers(),
+            inbox: context.engine.peephole().filter(|_| site.has_remote_peers() && !site.is_mapped),
+            extents,
+            context,
+        }
+    }
+
+    /// Whether any other rank is mapped.
+    #[inline(always)]
+    pub fn has_mapped(&self) -> bool {
+        self.has_mapped
+    }
+
+    #[inline]
+    pub fn has_remote(&self) -> bool {
+        self.has_remote
+    }
+
+    /// Whether a neighbour may be waiting for this rank to serve its inbox.
+    #[inline(always)]
+    pub fn have_written(&self) -> bool {
+        self.inbox.is_some_and(|inbox| !inbox.shows_nothing())
+    }
+
+    /// The peer, if it has been made.
+    #[inline(always)]
+    pub fn get(&self, rank: i32) -> Option<&Peer> {
+        self.table.get(rank as u32 as usize)
+    }
+
+    #[inline(always)]
+    pub fn find(&self, rank: i32) -> Result<&Peer> {
+        match self.get(rank) {
+            Some(peer) => Ok(peer),
+            None => self.make(rank),
+        }
+    }
+
+    /// A peer that an epoch has touched.
+    #[inline]
+    pub fn touched(&self, rank: u32) -> &Peer {
+        self.table.get(rank as usize).expect("it was touched")
+    }
+
+    #[inline]
+    pub fn remote<'a>(&'a self, peer: &'a Peer) -> Option<Remote<'a>> {
+        match &peer.reach {
+            Reach::Remote(link) => Some(Remote { context: &self.context, rank: peer.rank, link }),
+            Reach::Mapped(_) => None,
+        }
+    }
+
+    pub fn check_rank(&self, rank: i32) -> Result<u32> {
+        let size = self.context.site.ranks.len() as i32;
+        if (0..size).contains(&rank) {
+            Ok(rank as u32)
+        } else {
+            self.context.refuse(|window| Error::Rank { window, rank, size })
+        }
+    }
+
+    #[cold]
+    fn make(&self, rank: i32) -> Result<&Peer> {
+        let (WindowContext { site, engine, .. }, rank) = (&*self.context, self.check_rank(rank)?);
+        Ok(self.table.get_or_make(rank as usize, || {
+            let place = site.mapped_place(rank);
+            let reach = match place {
+                Some(place) => Reach::Mapped(Mapped::new(site, place)),
+                None => {
+                    let (address, budget) = (site.ranks.address(rank), engine.lane_budget.clone());
+                    Reach::Remote(Arc::new(Link::new(site.id, address, &engine.routing, budget)))
+                }
+            };
+            let (access, bytes, unit, word_displacements) = Default::default();
+            let peer = Peer { rank, access, bytes, unit, word_displacements, reach };
+            peer.set_extent(match (&self.extents, place) {
+                (Extents::Dynamic, _) => Extent { bytes: isize::MAX as usize, unit: 1 },
+                (_, Some(place)) => site.neighbours[place].extent,
+                (Extents::Equal(extent), _) => *extent,
+                (Extents::Listed(extents), _) => extents[rank as usize],
+                (Extents::Unknown, _) => Extent { bytes: 0, unit: 0 },
+            });
+            if let (Extents::Dynamic, Some(_)) = (&self.extents, place) {
+                // This rank's own regions have to be looked up.
+                peer.word_displacements.iter().for_each(|count| count.store(0, Relaxed));
+            }
+            peer
+        }))
+    }
+
+    /// The peer's size and unit, for which this asks it unless they are known.
+    pub fn learn_extent(&self, peer: &Peer) -> Result<Extent> {
+        if let (0, Reach::Remote(link)) = (peer.unit.load(Acquire), &peer.reach) {
+            let context = &self.context;
+            context.run(thread::current(), |endpoint| {
+                endpoint.ask_extent(link);
+                Ok(())
+            })?;
+            let stall = || context.stalled_on_ranks("a first access", [peer.rank], "tell its size");
+            context.progress.wait(link.route, || link.extent.get().is_some(), stall)?;
+            peer.set_extent(*link.extent.get().expect("just waited for"));
+        }
+        Ok(Extent { bytes: peer.bytes.load(Relaxed), unit: peer.unit.load(Relaxed) })
+    }
+
+    /// The offset of `displacement`, if `bounds` from there can be in the memory of an open peer.
+    #[inline(always)]
+    pub fn check_range(
+        &self,
+        peer: &Peer,
+        displacement: isize,
+        bounds: Range<i128>,
+    ) -> Result<isize> {
+        let offset = displacement as i128 * peer.unit.load(Relaxed) as i128;
+        let (range, size) = (offset + bounds.start..offset + bounds.end, peer.bytes.load(Relaxed));
+        if range.start >= 0 && range.end <= size as i128 {
+            // The offset alone may be out of range, and wrap; cursors wrap it back.
+            return Ok(offset as isize);
+        }
+        let (rank, is_dynamic) = (peer.rank as i32, matches!(self.extents, Extents::Dynamic));
+        self.context.refuse(move |window| match is_dynamic {
+            true => Error::Unattached { window, rank, range },
+            false => Error::Range { window, rank, range, size },
+        })
+    }
+}

@@ -1,0 +1,200 @@
+//! A peer that this process reaches by messages: issuing to it, sending, and waiting.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use smallvec::SmallVec;
+
+use crate::error::{Error, Result};
+use crate::progress::Company;
+use crate::protocol::wire::{Action, Place};
+use crate::protocol::{
+    Claim, Dispatch, Flags, Issued, Item, Lanes, Link, LongTransfer, Receipt, Refusal, Route,
+};
+use crate::raw::context::WindowContext;
+use crate::raw::diagnose::DeadlockWatch;
+use crate::sync::{Thread, thread};
+use crate::transport::Effort;
+
+/// A link, the rank at its other end, and their window.
+#[derive(Clone, Copy)]
+pub(in crate::raw) struct Remote<'a> {
+    pub context: &'a WindowContext,
+    pub rank: u32,
+    pub link: &'a Arc<Link>,
+}
+
+/// How far a sender waits.
+#[derive(Clone, Copy)]
+pub(in crate::raw) enum Until {
+    /// Until flow control lets it go on.
+    Credit,
+    /// Until the buffers are the program's again, too.
+    Local,
+    /// Until the operations are complete at the target, too.
+    Remote,
+}
+
+impl Until {
+    #[inline]
+    fn limit(self, receipt: Receipt) -> Receipt {
+        match self {
+            Self::Credit => Receipt { sent: receipt.sent, ..Receipt::default() },
+            Self::Local => Receipt { acknowledged: 0, ..receipt },
+            Self::Remote => receipt,
+        }
+    }
+}
+
+impl Remote<'_> {
+    /// Appends an item to a lane, which is sent first if it is full.
+    #[inline(always)]
+    pub fn issue<'p>(
+        self,
+        thread: &'static Thread,
+        action: Action,
+        place: impl Into<Place<'p>>,
+        mut fill: impl FnMut(&mut Item<'_>),
+    ) -> Result<()> {
+        let place = place.into();
+        loop {
+            match self.link.issue(
+                thread,
+                action,
+                place,
+                #[inline(always)]
+                |item| fill(item),
+            ) {
+                Issued::Done => return Ok(()),
+                Issued::Unlisted => {
+                    self.context.engine.list(self.link);
+                    return Ok(());
+                }
+                Issued::Full(lane) => self.send_lane(thread, lane)?,
+            }
+        }
+    }
+
+    #[inline(never)]
+    fn send_lane(self, thread: &'static Thread, lane: usize) -> Result<()> {
+        let dispatch = Dispatch { lanes: Lanes::only(lane), ..Dispatch::PUSH };
+        self.send("an operation", thread, dispatch, Until::Credit)?;
+        self.poll_between_frames(thread);
+        Ok(())
+    }
+
+    /// Replies are best scattered, and peers served, while a burst goes on.
+    fn poll_between_frames(self, thread: &'static Thread) {
+        let effort = if self.link.route == Route::Inbox { Effort::Inbox } else { Effort::Quick };
+        self.context.progress.poll(thread, effort);
+    }
+
+    /// Queues a long transfer, which then streams while the thread goes on.
+    pub fn send_long(self, thread: &'static Thread, transfer: LongTransfer) -> Result<()> {
+        let receipt = self
+            .context
+            .run(thread, |endpoint| Ok(endpoint.send_long(self.link, transfer, thread)))?;
+        self.wait_for("a long transfer", receipt)
+    }
+
+    /// Drives the engine until `done`; `call` is for a stall report. If that waits for a lock in a
+    /// deadlock, the lock may be withdrawn, and the link then has a refusal to report.
+    #[inline]
+    pub fn wait(self, call: &str, mut done: impl FnMut() -> bool) -> Result<()> {
+        if done() {
+            return Ok(());
+        }
+        let (Self { context, rank, link }, mut watch) =
+            (self, Some(DeadlockWatch::new(self.context, self.rank)));
+        let may_be_queued = || {
+            link.claim.load(Relaxed) != Claim::NONE && !link.flags.load().contains(Flags::LOCK_HELD)
+        };
+        let is_over = || {
+            if let Some(deadlock) = watch.as_mut().and_then(|watch| watch.poll(may_be_queued)) {
+                watch = None;
+                // If the engine has failed, the wait ends with that error.
+                let _ = context.run(thread::current(), |endpoint| {
+                    endpoint.withdraw(link, deadlock);
+                    Ok(())
+                });
+            }
+            done()
+        };
+        context.progress.wait(link.route, is_over, || context.stalled_on_rank(call, rank))
+    }
+
+    #[inline]
+    fn wait_for(self, call: &str, receipt: Receipt) -> Result<()> {
+        self.wait(call, || self.link.has_reached(receipt))
+    }
+
+    pub fn send(
+        self,
+        call: &str,
+        thread: &'static Thread,
+        dispatch: Dispatch,
+        until: Until,
+    ) -> Result<()> {
+        let receipt =
+            self.context.run(thread, |endpoint| Ok(endpoint.send(self.link, dispatch, thread)))?;
+        self.wait_for(call, until.limit(receipt))
+    }
+
+    /// Completes the link's operations at the target. Threads that share a core let each other
+    /// issue first, so that one message serves them all. To a neighbour that would cost more than
+    /// it saves.
+    pub fn flush(self, thread: &'static Thread) -> Result<()> {
+        if self.link.route == Route::Inbox || Company::of(thread) != Company::Siblings {
+            return self.send("flush", thread, Dispatch::FLUSH, Until::Remote);
+        }
+        let since = self.link.flushes();
+        self.context.progress.yield_core(thread);
+        let receipt = self
+            .context
+            .run(thread, |endpoint| Ok(endpoint.flush_since(self.link, since, thread)))?;
+        self.wait_for("flush", receipt)
+    }
+
+    /// Reports an access that the target has refused since the last report.
+    #[inline]
+    pub fn check_refusal(self) -> Result<()> {
+        let Some(refusal) = self.link.take_refusal() else { return Ok(()) };
+        let rank = self.rank as i32;
+        self.context.refuse(|window| match refusal {
+            Refusal::Unattached(range) => Error::Unattached { window, rank, range },
+            Refusal::Withdrawn(cycle) => Error::Deadlock { window, cycle },
+        })
+    }
+}
+
+/// What has been sent to several peers at once, so that they take one round trip together.
+#[derive(Default)]
+pub(in crate::raw) struct Sent<'a>(SmallVec<[(Remote<'a>, Dispatch, Receipt); 8]>);
+
+impl<'a> Sent<'a> {
+    /// Sends to more peers.
+    pub fn add(
+        &mut self,
+        thread: &'static Thread,
+        sends: impl Iterator<Item = (Remote<'a>, Dispatch)>,
+    ) -> Result<()> {
+        let before = self.0.len();
+        self.0.extend(sends.map(|(remote, dispatch)| (remote, dispatch, Receipt::default())));
+        let Some(&(Remote { context, .. }, ..)) = self.0.get(before) else { return Ok(()) };
+        context.run(thread, |endpoint| {
+            for (remote, dispatch, receipt) in &mut self.0[before..] {
+                *receipt = endpoint.send(remote.link, *dispatch, thread);
+            }
+            Ok(())
+        })
+    }
+
+    /// Waits for all, and reports the first access that a peer has refused.
+    pub fn finish(&self, call: &str, until: Until) -> Result<()> {
+        for &(remote, _, receipt) in &self.0 {
+            remote.wait_for(call, until.limit(receipt))?;
+        }
+        // Every refusal is taken, so that none is left to blame on a later epoch.
+        self.0.iter().map(|(remote, ..)| remote.check_refusal()).fold(Ok(()), Result::and)
+    }
+}

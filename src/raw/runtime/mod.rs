@@ -1,0 +1,248 @@
+//! Start-up, the networks that windows share, and shutdown.
+//!
+//! A process has one [`Runtime`], which any thread may use. It owns a [`Carrier`] for the world, and
+//! one for each communicator that reaches beyond all it has, as after a spawn.
+
+mod shutdown;
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::task::Waker;
+use std::time::Duration;
+
+use mpi::ffi::MPI_Comm;
+
+use super::create::{Team, WindowSpec};
+use super::window::{Process, Window};
+use crate::error::{Error, Result};
+use crate::memory::Presence;
+use crate::progress::{Engine, HostAccess, Progress};
+use crate::protocol::{Ranks, Route, Tags};
+use crate::settings::Settings;
+use crate::stats::Stats;
+use crate::sync::thread::Volume;
+use crate::sync::{AtomicBool, Mutex, asymmetric, thread};
+use crate::trace::event;
+use crate::transport::{self, Comm, CommCache, Effort, Network, hook};
+
+/// A network and the engine that drives it.
+#[derive(Clone)]
+struct Carrier {
+    network: Arc<Network>,
+    engine: Arc<Engine>,
+}
+
+struct Inner {
+    process: Process,
+    settings: Settings,
+    /// By rising id.
+    carriers: Mutex<Vec<Carrier>>,
+    teams: CommCache<Team>,
+    hooked: bool,
+    stopped: AtomicBool,
+}
+
+/// The progress engine and its thread. Clones share them.
+///
+/// Dropping a runtime does nothing; see [`shut_down`](Self::shut_down). A process has one at a
+/// time.
+#[derive(Clone)]
+pub struct Runtime(Arc<Inner>);
+
+impl Runtime {
+    /// Starts Farside. Collective over `world`, whose subgroups then share one private
+    /// communicator; local without one, as with MPI sessions.
+    ///
+    /// # Safety
+    /// `world` must be a valid intracommunicator. MPI must run with `MPI_THREAD_MULTIPLE`, or else
+    /// [`restrict_thread`](Self::restrict_thread) must keep its calls apart.
+    pub unsafe fn start(settings: Settings, world: Option<MPI_Comm>) -> Result<Self> {
+        // The first thread to ask gets the lane that atomics use, so its frames need no merging.
+        thread::current();
+        asymmetric::is_available();
+        // SAFETY: the caller's promise.
+        let world = world.map(|world| unsafe { Comm::new(world) });
+        let name = match world {
+            Some(world) => format!("farside rank {}", world.rank()?),
+            None => format!("farside process {}", std::process::id()),
+        };
+        // Whatever can fail on one rank alone comes first, so that connecting tells the others.
+        let prepared = settings.resolve().and_then(|settings| {
+            let progress = Arc::new(Progress::new(
+                name,
+                &Presence::own().0.doorbell,
+                settings.stall_after,
+                None,
+            ));
+            progress
+                .start_thread()
+                .map_err(|error| Error::Argument(format!("cannot start a thread: {error}")))?;
+            Ok((settings, progress))
+        });
+        let settings = prepared.as_ref().map(|prepared| &prepared.0).map_err(Error::clone);
+        let connected = world.map(|world| connect(world, settings)).transpose();
+        let (settings, progress) = prepared?;
+        let connected = connected.inspect_err(|_| {
+            progress.fail(Error::ShutDown);
+            progress.join_thread();
+        })?;
+        connected.iter().for_each(|world| progress.add(world.engine.clone()));
+        Ok(Self(Arc::new(Inner {
+            hooked: hook::install(progress.clone()),
+            process: Process::new(progress),
+            settings,
+            carriers: Mutex::new(connected.into_iter().collect()),
+            teams: CommCache::new()?,
+            stopped: AtomicBool::new(false),
+        })))
+    }
+
+    fn progress(&self) -> &Progress {
+        &self.0.process.progress
+    }
+
+    /// Creates a window. Collective: if it fails on one rank it fails on all, and an `Err` as
+    /// `spec` lets a rank with a bad argument take part in that.
+    ///
+    /// # Safety
+    /// `comm` must be a valid communicator. [`Memory::Existing`](super::Memory::Existing) must stay
+    /// valid and writable until [`Window::free`] returns, or what is given to
+    /// [`Window::keep_until_closed`] is dropped.
+    pub unsafe fn create_window(&self, comm: MPI_Comm, spec: Result<WindowSpec>) -> Result<Window> {
+        let progress = self.progress();
+        progress.check()?;
+        progress.release_closed(false);
+        // SAFETY: the caller's promise.
+        let parts = unsafe {
+            self.team(Comm::new(comm)).and_then(|team| team.agree_on_window(progress, spec))
+        };
+        let window = parts
+            .and_then(|parts| Window::assemble(parts, self.0.process.clone(), Some(self.clone())))
+            .inspect_err(|error| event!(ERROR, %error, "cannot create a window"))?;
+        let (flavor, bytes, mapped) =
+            (window.flavor(), window.local().bytes, window.has_mapped_peers());
+        event!(DEBUG, window = window.name(), ?flavor, bytes, mapped, "created");
+        Ok(window)
+    }
+
+    /// Collective the first time for each communicator.
+    fn team(&self, comm: Comm) -> Result<Arc<Team>> {
+        static SERIAL: AtomicU64 = AtomicU64::new(0);
+        if let Some(team) = self.0.teams.get(comm)? {
+            return Ok(team);
+        }
+        if comm.is_inter()? {
+            return Err(Error::Argument("a window cannot be made on an intercommunicator".into()));
+        }
+        let carriers = self.0.carriers.lock().clone();
+        let covering = |carrier: Carrier| {
+            comm.ranks_in(carrier.network.comm).map(|found| Some(carrier).zip(found)).transpose()
+        };
+        let known = carriers.into_iter().find_map(covering).transpose()?;
+        // A rank may not have all the networks that another has.
+        let (rank, id) =
+            (comm.rank()?, known.as_ref().map_or(0, |(carrier, _)| carrier.network.id));
+        let serial = if rank == 0 { SERIAL.fetch_add(1, Relaxed) } else { 0 };
+        let [ones, zeros, serial] = comm.bitwise_or([id, !id, serial])?;
+        let (Carrier { network, engine }, addresses) = match known.filter(|_| ones & zeros == 0) {
+            Some(known) => known,
+            None => (self.add_carrier(comm)?, (0..comm.size()? as u32).collect()),
+        };
+        let team = Arc::new(Team::new(engine, Ranks::new(&addresses), rank, network.host, serial));
+        self.0.teams.set(comm, team.clone())?;
+        Ok(team)
+    }
+
+    fn add_carrier(&self, comm: Comm) -> Result<Carrier> {
+        let carrier = connect(comm, Ok(&self.0.settings))?;
+        self.progress().add(carrier.engine.clone());
+        let mut carriers = self.0.carriers.lock();
+        carriers.push(carrier.clone());
+        carriers.sort_by_key(|carrier| carrier.network.id);
+        Ok(carrier)
+    }
+
+    /// Has the background thread ask `access` before it calls the host. Call this before the first
+    /// window is made; only the first call counts. Local.
+    pub fn restrict_thread(&self, access: &'static dyn HostAccess) {
+        self.progress().background.host_access.get_or_init(|| access);
+    }
+
+    /// Gives the search for deadlocks a way to ask whether the program has another thread that
+    /// might release a lock which the caller holds. Only the first call counts. Local.
+    pub fn set_other_threads_check(&self, has_other_threads: fn() -> bool) {
+        self.progress().other_threads.get_or_init(|| has_other_threads);
+    }
+
+    /// Whether Farside runs inside the host's progress loop. Fixed from the start. Local.
+    pub fn is_hooked(&self) -> bool {
+        self.0.hooked
+    }
+
+    /// Whether peers depend on this rank to poll while it is in a blocking call of the host. Local.
+    #[inline]
+    pub fn needs_polling(&self) -> bool {
+        !self.0.hooked && self.progress().is_active()
+    }
+
+    /// One turn of the engine. Never blocks, even inside one of Farside's own MPI calls. Local.
+    pub fn poll(&self) {
+        self.progress().poll(thread::current(), Effort::Quick);
+    }
+
+    /// Drives the engine, yielding when cores are short, until `done` or a failure. Local.
+    /// If that takes too long, what `stall` says is printed once.
+    pub fn wait_until(
+        &self,
+        done: impl FnMut() -> bool,
+        stall: Option<&dyn Fn() -> String>,
+    ) -> Result<()> {
+        match stall {
+            Some(stall) => self.progress().wait(Route::Mpi, done, stall),
+            None => self.progress().wait_quietly(done),
+        }
+    }
+
+    /// Has the background thread wake `waker` once, soon, after a turn of the engine. Local.
+    pub fn wake_later(&self, waker: Waker) {
+        self.progress().wake_later(waker);
+    }
+
+    /// What this process has done so far. Local.
+    pub fn stats(&self) -> Stats {
+        let traffic = || self.progress().engines().map(|engine| engine.traffic());
+        Stats {
+            mapped_operations: thread::total(|thread| {
+                thread.mapped.iter().map(Volume::operations).sum()
+            }),
+            mapped_bytes: thread::total(|thread| thread.mapped.iter().map(Volume::bytes).sum()),
+            sent_operations: thread::total(|thread| thread.sent.operations()),
+            sent_bytes: thread::total(|thread| thread.sent.bytes()),
+            requests: traffic().map(|traffic| traffic.requests).sum(),
+            messages: traffic().map(|traffic| traffic.frames_sent + traffic.long_sent).sum(),
+            waiting: Duration::from_nanos(thread::total(|thread| thread.waiting_nanos.get())),
+        }
+    }
+
+    /// Prints `message` with this rank, and ends the whole job. Local.
+    pub fn abort(&self, message: &str) -> ! {
+        let comm = self.0.carriers.lock().first().map(|carrier| carrier.network.comm);
+        transport::abort(comm, &format!("{}: {message}", self.progress().name))
+    }
+}
+
+/// [`Runtime::abort`] for when there is none. Without `world` it ends only this process. Local.
+///
+/// # Safety
+/// `world` must be a valid communicator.
+pub unsafe fn abort(world: Option<MPI_Comm>, message: &str) -> ! {
+    // SAFETY: the caller's promise.
+    transport::abort(world.map(|world| unsafe { Comm::new(world) }), &format!("farside: {message}"))
+}
+
+fn connect(comm: Comm, settings: Result<&Settings>) -> Result<Carrier> {
+    let (network, transport) = Network::connect(comm, settings)?;
+    let engine = Engine::new(Box::new(transport), network.routing.clone(), Tags::new(Tags::EACH));
+    Ok(Carrier { network: Arc::new(network), engine: Arc::new(engine) })
+}
