@@ -61,6 +61,7 @@ pub fn start(comm: MPI_Comm, together: bool) -> Outcome<&'static Runtime> {
     })?;
     let runtime = Box::leak(Box::new(runtime));
     level::apply_to(runtime);
+    runtime.set_other_threads_check(others::might_call_mpi);
     RUNTIME.store(runtime, Ordering::Release);
     if !runtime.is_hooked() {
         polling::begin(runtime);

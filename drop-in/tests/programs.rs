@@ -60,6 +60,15 @@ fn a_long_wait_says_who_holds_the_lock() {
 }
 
 #[test]
+fn a_deadlock_is_an_error_unless_a_thread_might_end_it() {
+    let workshop = Workshop::new();
+    let program = workshop.c("deadlock");
+    for threads in ["alone", "sleeper", "rescuer"] {
+        passes(2, &program, &[threads]);
+    }
+}
+
+#[test]
 fn a_target_answers_wherever_it_is() {
     passes(2, Workshop::new().c("progress"), &[]);
 }

@@ -37,7 +37,9 @@ impl From<Error> for Failure {
             Error::Range { range, .. } if range.start < 0 => class::DISP,
             Error::Range { .. } | Error::Unattached { .. } => class::RMA_RANGE,
             Error::Overlap { .. } => class::RMA_ATTACH,
-            Error::NoEpoch { .. } | Error::WrongEpoch { .. } => class::RMA_SYNC,
+            Error::NoEpoch { .. } | Error::WrongEpoch { .. } | Error::Deadlock { .. } => {
+                class::RMA_SYNC
+            }
             Error::NotDynamic { .. } => class::RMA_FLAVOR,
             Error::Length { .. } => class::TRUNCATE,
             Error::Operation { .. } => class::OP,

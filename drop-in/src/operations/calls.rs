@@ -2,7 +2,7 @@
 
 use std::ffi::c_int;
 
-use farside::Op;
+use farside::{Op, raw};
 #[cfg(large_counts)]
 use mpi::ffi::MPI_Count;
 use mpi::ffi::{MPI_Aint, MPI_Datatype, MPI_Op, MPI_Request, MPI_Win};
@@ -11,7 +11,7 @@ use super::atomics::{accumulate, compare_and_swap, fetch_and_op, get_accumulate}
 use super::op::op_of;
 use super::sides::{Local, Remote};
 use super::staging::{Use, with_copies};
-use super::transfers::{get, put};
+use super::transfers::{completion_of_put, get, put};
 use super::words::Shortcut;
 use crate::arguments::{Buffer, Out};
 use crate::{gpu, host, requests};
@@ -35,12 +35,12 @@ macro_rules! with_cpu_buffers {
 
 /// Defines a call and its form with a request. Each `$local` names the three arguments of a
 /// buffer. `$operation` names both the function that does it in full and the [`Shortcut`].
-/// `$uses` says what it does with each buffer.
+/// `$uses` says what it does with each buffer, and `$completion` what its request waits for.
 macro_rules! operation {
     (
         $plain:ident, $with_request:ident, $count:ty =>
         $operation:ident($([$local:ident $local_count:ident $local_type:ident]),+ $(; $op:ident)?)
-        $uses:expr $(, unless $is_hopeless:expr)?
+        $uses:expr, $completion:expr $(, unless $is_hopeless:expr)?
     ) => {
         export_with_shortcut! {
             fn $plain(
@@ -76,7 +76,7 @@ macro_rules! operation {
                         $(, $op)?
                     )
                 )?;
-                request.set(requests::for_operation(win, rank)?)
+                request.set(requests::for_operation(win, rank, $completion)?)
             }
         }
     };
@@ -93,20 +93,24 @@ macro_rules! for_each_count {
 
 for_each_count! {
     MPI_Put MPI_Rput, MPI_Put_c MPI_Rput_c =>
-    put([from from_count from_type]) [Use::Read], unless from_count > 1
+    put([from from_count from_type]) [Use::Read],
+    |engine, rank| completion_of_put(engine, rank, Local::new(from, from_count, from_type)),
+    unless from_count > 1
 }
 for_each_count! {
     MPI_Get MPI_Rget, MPI_Get_c MPI_Rget_c =>
-    get([into into_count into_type]) [Use::Write], unless into_count > 1
+    get([into into_count into_type]) [Use::Write], raw::Window::request, unless into_count > 1
 }
 for_each_count! {
     MPI_Accumulate MPI_Raccumulate, MPI_Accumulate_c MPI_Raccumulate_c =>
-    accumulate([operand operand_count operand_type]; op) [use_of_operand(op)]
+    accumulate([operand operand_count operand_type]; op) [use_of_operand(op)],
+    // An accumulate has copied its operand when it returns.
+    |_, _| None
 }
 for_each_count! {
     MPI_Get_accumulate MPI_Rget_accumulate, MPI_Get_accumulate_c MPI_Rget_accumulate_c =>
     get_accumulate([operand operand_count operand_type], [old old_count old_type]; op)
-    [use_of_operand(op), Use::Write]
+    [use_of_operand(op), Use::Write], raw::Window::request
 }
 
 export_with_shortcut! {

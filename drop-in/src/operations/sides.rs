@@ -114,6 +114,10 @@ impl Items {
         Ok(Self { count, datatype: Datatype::of(if count == 0 { host::BYTE } else { datatype })? })
     }
 
+    pub fn bytes(self) -> usize {
+        self.count.saturating_mul(self.datatype.size())
+    }
+
     pub fn is_empty(self) -> bool {
         self.count == 0 || self.datatype.size() == 0
     }

@@ -1,8 +1,10 @@
 //! Put and get, in full.
 
+use std::ffi::c_int;
+
 use farside::raw;
 
-use super::sides::{Local, Remote};
+use super::sides::{Items, Local, Remote};
 use crate::failure::Outcome;
 
 #[inline(always)]
@@ -35,4 +37,12 @@ pub fn get(engine: &raw::Window, origin: Local, target: Remote) -> Outcome {
         Some((_, shape)) => Ok(unsafe { engine.get(origin.output(shape), target.at(shape)) }?),
         None => shaped(engine, origin, target),
     }
+}
+
+/// What the request of a put from `origin` waits for, when that put has just been issued.
+#[inline]
+pub fn completion_of_put(engine: &raw::Window, rank: c_int, origin: Local) -> Option<raw::Request> {
+    // If nothing at all is outstanding, the datatype need not be looked up.
+    engine.request(rank)?;
+    engine.request_for_put(rank, origin.items().map_or(usize::MAX, Items::bytes))
 }

@@ -42,10 +42,16 @@ static OURS: HandleMap<Request, { 1 << 16 }> = HandleMap::new();
 /// The number of entries in `OURS`.
 static COUNT: AtomicUsize = AtomicUsize::new(0);
 
-/// The request for an operation that has just been issued to `rank`.
+/// The request for an operation that has just been issued to `rank`. `completion` asks the engine
+/// what that still waits for.
 #[inline(always)]
-pub fn for_operation(window: &Window, rank: c_int) -> Outcome<MPI_Request> {
-    let completion = (rank != ffi::MPI_PROC_NULL).then(|| window.engine().request(rank)).flatten();
+pub fn for_operation(
+    window: &Window,
+    rank: c_int,
+    completion: impl FnOnce(&raw::Window, c_int) -> Option<raw::Request>,
+) -> Outcome<MPI_Request> {
+    let completion =
+        (rank != ffi::MPI_PROC_NULL).then(|| completion(window.engine(), rank)).flatten();
     if completion.is_none() {
         // The cheapest request that is complete from the start, and it needs no communicator.
         let mut message = host::MESSAGE_NO_PROC;

@@ -72,6 +72,29 @@ static void mixed(enum way way, MPI_Win win, int *memory) {
     MPI_Win_fence(MPI_MODE_NOSUCCEED, win);
 }
 
+/* A short put and an accumulate do not wait for an earlier get, which here waits for a lock. */
+static void behind_a_get(void) {
+    MPI_Request requests[3];
+    int *memory, word, one = 1, done;
+    MPI_Win win = allocate(3 * sizeof(int), MPI_COMM_WORLD, &memory);
+    /* A mapped peer's lock is taken at once, so there the first call would wait. */
+    int is_lazy = !strcmp(getenv("FARSIDE_SHARED_MEMORY") ?: "on", "off");
+    if (rank == 1 && is_lazy) MPI_Win_lock(MPI_LOCK_EXCLUSIVE, 1, 0, win);
+    MPI_Barrier(MPI_COMM_WORLD);
+    if (rank == 0) {
+        MPI_Win_lock(MPI_LOCK_SHARED, 1, 0, win);
+        MPI_Rget(&word, 1, MPI_INT, 1, 0, 1, MPI_INT, win, &requests[0]);
+        MPI_Rput(&one, 1, MPI_INT, 1, sizeof(int), 1, MPI_INT, win, &requests[1]);
+        MPI_Raccumulate(&one, 1, MPI_INT, 1, 2 * sizeof(int), 1, MPI_INT, MPI_SUM, win, &requests[2]);
+        MPI_Testall(2, &requests[1], &done, MPI_STATUSES_IGNORE);
+        CHECK(done);
+    }
+    MPI_Barrier(MPI_COMM_WORLD);
+    if (rank == 1 && is_lazy) MPI_Win_unlock(1, win);
+    if (rank == 0) MPI_Wait(&requests[0], MPI_STATUS_IGNORE), MPI_Win_unlock(1, win);
+    MPI_Win_free(&win);
+}
+
 /* A request does not wait for operations that are issued between its tests. */
 static void tested_in_a_stream(MPI_Win win) {
     MPI_Request request;
@@ -163,6 +186,7 @@ int main(void) {
     MPI_Barrier(MPI_COMM_WORLD);
     for (int way = 0; way < WAYS; way++) mixed(way, win, memory);
     tested_in_a_stream(win);
+    behind_a_get();
     bursts(win);
     held_up_by_a_message(win);
     lifetimes(win);
