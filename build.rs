@@ -1,6 +1,6 @@
 //! Compiles the kernels for the C floating-point types, and the wrapper of `MPI_Finalize`.
 
-const SOURCES: [&str; 2] = ["src/memory/reduce/wide.c", "src/transport/finalize.c"];
+const SOURCES: [&str; 2] = ["src/memory/reduce/wide.c", "src/transport/mpi/finalize.c"];
 
 fn main() {
     for source in SOURCES {

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::memory::{Element, Op};
+use crate::element::{Element, Op};
 
 /// The result of a Farside call.
 pub type Result<T, E = Error> = std::result::Result<T, E>;

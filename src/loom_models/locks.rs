@@ -5,13 +5,13 @@ use std::sync::Arc;
 use loom::thread::yield_now;
 
 use super::{Data, model, race, spawn};
-use crate::memory::{Element, Gate, Kernel, Op, Party, Presence, Sink, Source, Update};
+use crate::memory::{Element, Gate, GateUsers, Kernel, Op, ProcessPage, Sink, Source, Update};
 use crate::protocol::Tags;
-use crate::sync::{Biased, LockKind, TicketLock, Turn, thread};
+use crate::sync::{Biased, LockKind, TicketLock, TicketState, thread};
 
 fn hold(lock: &TicketLock, kind: LockKind, section: impl FnOnce()) {
     let mut ticket = lock.request(kind);
-    while lock.poll(&mut ticket) != Turn::Granted {
+    while lock.poll(&mut ticket) != TicketState::Granted {
         yield_now();
     }
     section();
@@ -88,21 +88,23 @@ fn a_guest_evicts_the_owner_of_a_biased_lock() {
 #[test]
 fn a_bulk_update_waits_for_words_that_pass_the_relaxed_gate() {
     model(3, || {
-        let party = Party { own: Presence::leaked(), neighbours: Vec::new(), may_relax: true };
-        let shared = Arc::new((Gate::default(), party, Data::default()));
-        let words = |(gate, party, data): &(Gate, Party, Data)| {
+        let gate_users =
+            GateUsers { own: ProcessPage::leaked(), neighbours: Vec::new(), may_relax: true };
+        let shared = Arc::new((Gate::default(), gate_users, Data::default()));
+        let words = |(gate, gate_users, data): &(Gate, GateUsers, Data)| {
             let kernel = Kernel::new(Op::Sum, Element::U8).unwrap();
             let update = Update::Combine { kernel, operand: Source::of(&[1]), old: None };
-            gate.update(party, thread::current(), Sink::of(&mut [0]), update);
+            gate.update(gate_users, thread::current(), Sink::of(&mut [0]), update);
             let bump = || {
                 data.bump();
                 true
             };
-            gate.pass(party.own, thread::current(), bump)
+            gate.pass(gate_users.own, thread::current(), bump)
         };
         assert!(words(&shared), "one word relaxes the gate");
-        let bulk =
-            |(gate, party, data): &(Gate, Party, Data)| gate.exclusive(party, |_| data.bump());
+        let bulk = |(gate, gate_users, data): &(Gate, GateUsers, Data)| {
+            gate.exclusive(gate_users, |_| data.bump())
+        };
         let (passed, ()) = race(&shared, |shared| [words(shared), words(shared)], bulk);
         assert_eq!(shared.2.get(), 2 + u32::from(passed[0]) + u32::from(passed[1]));
     });

@@ -7,9 +7,9 @@ use loom::thread::yield_now;
 
 use crate::error::Result;
 use crate::protocol::wire::Extent;
-use crate::protocol::{Endpoint, LaneBudget, Output, Pool, Site, Tags};
+use crate::protocol::{Endpoint, LaneBudget, LocalWindow, Output, Pool, Tags};
 use crate::testing::{Blueprint, Guarded, Part, Process, TINY, routings};
-use crate::transport::{Completion, Effort, Slot, Transport};
+use crate::transport::{Completion, PollScope, Slot, Transport};
 
 /// Rank 1's endpoint, which handles a frame within the call that sends it.
 struct Loopback {
@@ -20,7 +20,7 @@ struct Loopback {
 }
 
 impl Transport for Loopback {
-    fn transmit(&mut self, output: Output, _: Effort, pool: &mut Pool) -> Result<()> {
+    fn transmit(&mut self, output: Output, _: PollScope, pool: &mut Pool) -> Result<()> {
         let Output::Frame { frame, .. } = output else { unreachable!("nothing is long") };
         self.target.handle_frame(0, &frame)?;
         pool.sent(frame);
@@ -31,7 +31,12 @@ impl Transport for Loopback {
         Ok(())
     }
 
-    fn poll(&mut self, _: Effort, _: &mut Pool, report: &mut dyn FnMut(Completion)) -> Result<()> {
+    fn poll(
+        &mut self,
+        _: PollScope,
+        _: &mut Pool,
+        report: &mut dyn FnMut(Completion),
+    ) -> Result<()> {
         self.replies
             .iter()
             .for_each(|_| report(Completion::Frame { from: 1, slot: Slot::Posted(0) }));
@@ -54,8 +59,8 @@ impl Transport for Loopback {
     fn halt(&mut self) {}
 }
 
-/// Rank 0's process and its part of a window, and rank 1's site and memory.
-pub fn two_ranks(per_host: u32) -> (Process, Part, Arc<Site>, Arc<Guarded>) {
+/// Rank 0's process and its part of a window, and rank 1's local window and memory.
+pub fn two_ranks(per_host: u32) -> (Process, Part, Arc<LocalWindow>, Arc<Guarded>) {
     two_ranks_that_pause(per_host, yield_now)
 }
 
@@ -63,14 +68,14 @@ pub fn two_ranks(per_host: u32) -> (Process, Part, Arc<Site>, Arc<Guarded>) {
 pub fn two_ranks_that_pause(
     per_host: u32,
     pause: fn(),
-) -> (Process, Part, Arc<Site>, Arc<Guarded>) {
+) -> (Process, Part, Arc<LocalWindow>, Arc<Guarded>) {
     let extents = vec![Extent { bytes: 8, unit: 1 }; 2];
     let mut parts = Blueprint { extents, ..Blueprint::new(2, per_host) }.parts();
-    let (Part { site, memory, .. }, own) = (parts.remove(1), parts.remove(0));
+    let (Part { local, memory, .. }, own) = (parts.remove(1), parts.remove(0));
     let [ours, theirs] = &routings(2, per_host, TINY, 1 << 20)[..] else { unreachable!() };
     let mut target = Endpoint::new(theirs.clone(), Arc::new(LaneBudget::new(theirs)), Tags::new(1));
-    target.register(site.clone()).unwrap();
+    target.register(local.clone()).unwrap();
     let loopback = Loopback { target, replies: VecDeque::new(), _memory: memory.clone() };
     let process = Process::new(loopback, ours.clone(), 1, pause);
-    (process, own, site, memory)
+    (process, own, local, memory)
 }

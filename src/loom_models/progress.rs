@@ -27,13 +27,13 @@ fn shut_down(process: &Process) {
 fn a_queue_loses_nothing_and_keeps_order_across_the_ring_and_its_overflow() {
     model(4, || {
         let queue = Arc::new(Queue::default());
-        let turn = |queue: &Queue<_>, items: std::ops::Range<u32>| {
+        let poll = |queue: &Queue<_>, items: std::ops::Range<u32>| {
             items.for_each(|item| queue.push(Some(item)));
             std::iter::from_fn(|| queue.pop()).collect::<Vec<_>>()
         };
-        let turns = |queue: &_| [turn(queue, 0..3), turn(queue, 3..5)].concat();
-        let (mut items, ()) = race(&queue, turns, |queue| queue.push(None));
-        items.extend(turn(&queue, 0..0));
+        let polls = |queue: &_| [poll(queue, 0..3), poll(queue, 3..5)].concat();
+        let (mut items, ()) = race(&queue, polls, |queue| queue.push(None));
+        items.extend(poll(&queue, 0..0));
         assert_eq!(items.len(), 6);
         assert!(items.into_iter().flatten().eq(0..5));
     });

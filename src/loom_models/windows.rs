@@ -11,10 +11,10 @@ use crate::testing::{Guarded, get, put};
 /// Checks the first bytes of rank 1 after `program`, and that its lock is free.
 fn leaves(expected: &'static [u8], per_host: u32, program: fn(&Arc<Window>, Arc<Guarded>)) {
     model(2, move || {
-        let (process, part, site, memory) = two_ranks(per_host);
+        let (process, part, local, memory) = two_ranks(per_host);
         program(&Arc::new(process.open(part)), memory.clone());
         assert_eq!(memory.contents()[..expected.len()], *expected);
-        let lock = &site.own.control.header.lock;
+        let lock = &local.own.control.header.lock;
         assert!(lock.is_granted(lock.request(LockKind::Exclusive)));
     });
 }

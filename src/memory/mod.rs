@@ -4,7 +4,7 @@ mod control;
 mod exposed;
 pub(crate) mod heap;
 mod layout;
-mod presence;
+mod process_page;
 mod reduce;
 
 pub use control::*;
@@ -12,5 +12,5 @@ pub use exposed::*;
 pub use heap::Block;
 pub(crate) use heap::Held;
 pub use layout::*;
-pub use presence::*;
+pub use process_page::*;
 pub use reduce::*;

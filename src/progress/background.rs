@@ -16,14 +16,14 @@ use std::{io, ptr};
 use super::{Progress, Sweep};
 use crate::memory::Doorbell;
 use crate::sync::{AtomicBool, Instant, Mutex, Thread, fence, thread};
-use crate::transport::Effort;
+use crate::transport::PollScope;
 
 const SHORTEST_NAP: Duration = Duration::from_micros(20);
 const LONGEST_NAP: Duration = Duration::from_millis(4);
 /// How long the thread polls after work: an origin's next request is about a round trip away.
 const LINGER: Duration = Duration::from_micros(25);
-/// More turns than this between two of the thread's own show that the program is polling.
-const LINGER_TURNS: u64 = 16;
+/// More polls than this between two of the thread's own show that the program is polling.
+const LINGER_POLLS: u64 = 16;
 const SWEEP_INTERVAL: Duration = Duration::from_millis(2);
 
 /// Says when the background thread may call the host MPI library.
@@ -97,7 +97,7 @@ impl Progress {
         let _ = handle.map(JoinHandle::join);
     }
 
-    /// Has the thread wake `waker` soon, after a turn of the engines.
+    /// Has the thread wake `waker` soon, after a poll of the engines.
     pub fn wake_later(&self, waker: Waker) {
         let mut wakers = self.background.wakers.lock();
         wakers.push(waker);
@@ -113,7 +113,7 @@ impl Progress {
     /// One round of the thread's work, for the simulator.
     #[cfg(all(test, not(loom)))]
     pub fn stand_in_for_thread(&self) {
-        self.turn_all(thread::current(), Effort::Quick, Sweep::Now);
+        self.poll_all(thread::current(), PollScope::Quick, Sweep::Now);
         self.release_closed(true);
     }
 
@@ -130,7 +130,7 @@ impl Progress {
 
     pub fn serve_until_failure(&self) {
         let (thread, background) = (thread::current(), &self.background);
-        let (mut nap, mut turns, mut is_attended) = (SHORTEST_NAP, 0, false);
+        let (mut nap, mut polls, mut is_attended) = (SHORTEST_NAP, 0, false);
         let (mut rested, mut swept) = (Instant::now(), Instant::now());
         loop {
             let rings = background.doorbell.rings();
@@ -139,7 +139,7 @@ impl Progress {
             }
             let now = Instant::now();
             // A rest that a ring has cut short shows nothing new.
-            is_attended = self.was_attended(turns, now - rested)
+            is_attended = self.was_attended(polls, now - rested)
                 || (is_attended && now - rested < SHORTEST_NAP);
             let sweep = if now - swept >= SWEEP_INTERVAL { Sweep::Now } else { Sweep::Never };
             if sweep == Sweep::Now {
@@ -155,19 +155,19 @@ impl Progress {
                 || worked
                 || self.engines().any(|engine| engine.is_urgent());
             nap = if is_busy && !is_attended { SHORTEST_NAP } else { LONGEST_NAP.min(nap * 2) };
-            (turns, rested) = (self.turns(), Instant::now());
+            (polls, rested) = (self.polls(), Instant::now());
             background.rest(rings, nap, || self.is_active() || !self.closed.is_empty());
         }
     }
 
     fn poll_in_background(&self, thread: &'static Thread, sweep: Sweep) -> Option<bool> {
         let Some(access) = self.background.host_access.get() else {
-            return self.turn_all(thread, Effort::Quick, sweep);
+            return self.poll_all(thread, PollScope::Quick, sweep);
         };
         if self.has_only_neighbours() || !access.try_enter() {
-            return self.turn_all(thread, Effort::WithoutHost, sweep);
+            return self.poll_all(thread, PollScope::WithoutHost, sweep);
         }
-        let worked = self.turn_all(thread, Effort::Quick, sweep);
+        let worked = self.poll_all(thread, PollScope::Quick, sweep);
         access.leave();
         worked
     }
@@ -175,13 +175,13 @@ impl Progress {
     /// Polls until work stops coming or the program polls too; with `once`, until the first work.
     /// Returns whether the program polls.
     fn linger(&self, thread: &'static Thread, once: bool) -> bool {
-        let (mut last_work, mut turns) = (Instant::now(), self.turns());
+        let (mut last_work, mut polls) = (Instant::now(), self.polls());
         while last_work.elapsed() < LINGER && self.failure.get().is_none() {
-            let turned = self.poll_in_background(thread, Sweep::Sometimes);
+            let polled = self.poll_in_background(thread, Sweep::Sometimes);
             let by_others =
-                self.turns().saturating_sub(turns) > LINGER_TURNS * self.engines().count() as u64;
-            turns = self.turns();
-            match turned {
+                self.polls().saturating_sub(polls) > LINGER_POLLS * self.engines().count() as u64;
+            polls = self.polls();
+            match polled {
                 _ if by_others => return true,
                 Some(true) if once || !self.background.wakers.lock().is_empty() => break,
                 Some(true) => last_work = Instant::now(),

@@ -5,12 +5,12 @@ use std::mem;
 use std::sync::Arc;
 
 use super::Progress;
-use crate::protocol::Site;
+use crate::protocol::LocalWindow;
 use crate::sync::Mutex;
 
 /// What must stay alive until no peer can touch a window's memory.
 pub struct Closed {
-    pub site: Arc<Site>,
+    pub local: Arc<LocalWindow>,
     /// The user's memory, if the window is over some.
     pub owners: Vec<Box<dyn Send + Sync>>,
 }
@@ -18,8 +18,8 @@ pub struct Closed {
 impl Drop for Closed {
     /// A halted engine touches nothing, but a neighbour's stores cannot be stopped.
     fn drop(&mut self) {
-        if !self.site.neighbours_have_left() {
-            mem::forget((self.site.clone(), mem::take(&mut self.owners)));
+        if !self.local.neighbours_have_left() {
+            mem::forget((self.local.clone(), mem::take(&mut self.owners)));
         }
     }
 }
@@ -36,7 +36,7 @@ impl ClosedWindows {
 impl Progress {
     /// Keeps `closed` until its window is deserted.
     pub fn keep(&self, closed: Closed) {
-        if !closed.site.is_deserted() {
+        if !closed.local.is_deserted() {
             self.closed.0.lock().push_back(closed);
             self.background.wake_if_parked();
         }
@@ -45,8 +45,8 @@ impl Progress {
         }
     }
 
-    pub fn closed_sites(&self) -> Vec<Arc<Site>> {
-        self.closed.0.lock().iter().map(|closed| closed.site.clone()).collect()
+    pub fn closed_windows(&self) -> Vec<Arc<LocalWindow>> {
+        self.closed.0.lock().iter().map(|closed| closed.local.clone()).collect()
     }
 
     /// Frees the deserted windows at the front, and with `thorough` those anywhere.
@@ -54,7 +54,7 @@ impl Progress {
         let mut deserted = Vec::new();
         let mut windows = self.closed.0.lock();
         for _ in 0..windows.len() {
-            if windows[0].site.is_deserted() {
+            if windows[0].local.is_deserted() {
                 deserted.extend(windows.pop_front());
             } else if thorough {
                 windows.rotate_left(1);

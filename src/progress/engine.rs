@@ -1,6 +1,6 @@
 //! The engine of one network: an endpoint and its transport behind one lock.
 //!
-//! Any thread may take a turn. Polls only try the lock, so a call that comes back in through the
+//! Any thread may take a poll. Polls only try the lock, so a call that comes back in through the
 //! host's hook returns at once and the engine never recurses.
 
 use std::any::Any;
@@ -22,10 +22,10 @@ use crate::protocol::{
 use crate::sync::thread::Tally;
 use crate::sync::{AtomicBool, OnceLock, SpinLock, Thread};
 use crate::trace::event;
-use crate::transport::{Completion, Effort, Peephole, Slot, Transport};
+use crate::transport::{Completion, InboxProbe, PollScope, Slot, Transport};
 
-/// Turns between two looks for operations that nobody flushes.
-const SWEEP_TURNS: u64 = 1024;
+/// Polls between two looks for operations that nobody flushes.
+const SWEEP_POLLS: u64 = 1024;
 /// The links that one sweep looks at. With many in use, each thus has time to fill its frames.
 const SWEPT_LINKS: usize = 32;
 
@@ -65,24 +65,24 @@ pub struct Engine {
     state: SpinLock<State>,
     /// Links in whose lanes threads have left operations since the last sweep.
     newly_listed: Queue<Arc<Link>>,
-    peephole: Option<Peephole>,
+    inbox_probe: Option<InboxProbe>,
     pub routing: Arc<Routing>,
     pub lane_budget: Arc<LaneBudget>,
     /// Whether polling can achieve anything. This and the next two are written under the lock.
     active: AtomicBool,
     /// Whether a window has a peer that is reached through the host MPI.
     uses_mpi: AtomicBool,
-    /// Whether there is work that no new frame announces: a transfer or a queue for a lock. Turns
-    /// trust the peephole only while this is false.
+    /// Whether there is work that no new frame announces: a transfer or a queue for a lock. Polls
+    /// trust the inbox probe only while this is false.
     urgent: AtomicBool,
     /// Threads that poll at the same time may undo each other's counts; only guesses rest on it.
-    pub(super) turns: Tally,
+    pub(super) polls: Tally,
     /// The requests that have come through the host MPI.
     pub(super) mpi_requests: Tally,
     pub(super) next: OnceLock<Arc<Self>>,
 }
 
-/// Whether a turn also sends the operations that nobody has flushed.
+/// Whether a poll also sends the operations that nobody has flushed.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Sweep {
     Never,
@@ -90,8 +90,8 @@ pub enum Sweep {
     Now,
 }
 
-/// What came of a turn.
-pub enum Turned {
+/// What came of a poll.
+pub enum Polled {
     Worked,
     Idle,
     Taken,
@@ -102,7 +102,7 @@ impl Engine {
     pub fn new(transport: Box<dyn Transport>, routing: Arc<Routing>, tags: Tags) -> Self {
         let lane_budget = Arc::new(LaneBudget::new(&routing));
         let endpoint = Endpoint::new(routing.clone(), lane_budget.clone(), tags);
-        let peephole = transport.peephole();
+        let inbox_probe = transport.inbox_probe();
         let state = State {
             endpoint,
             transport,
@@ -116,21 +116,21 @@ impl Engine {
         Self {
             state: SpinLock::new(state),
             newly_listed: Queue::default(),
-            peephole,
+            inbox_probe,
             routing,
             lane_budget,
             active: AtomicBool::new(false),
             uses_mpi: AtomicBool::new(false),
             mpi_requests: Tally::default(),
             urgent: AtomicBool::new(false),
-            turns: Tally::default(),
+            polls: Tally::default(),
             next: OnceLock::new(),
         }
     }
 
     /// Shows whether the inbox holds a frame. `None` if there is no inbox.
-    pub fn peephole(&self) -> Option<Peephole> {
-        self.peephole
+    pub fn inbox_probe(&self) -> Option<InboxProbe> {
+        self.inbox_probe
     }
 
     #[inline]
@@ -162,7 +162,7 @@ impl Engine {
         step: impl FnOnce(&mut Endpoint) -> Result<R>,
     ) -> Option<R> {
         let result = self.state.with(|state| {
-            self.guarded(state, thread, Effort::Quick, |state| step(&mut state.endpoint))
+            self.guarded(state, thread, PollScope::Quick, |state| step(&mut state.endpoint))
         });
         self.trace();
         result
@@ -170,30 +170,30 @@ impl Engine {
 
     /// Polls and drains the queue, unless the engine is taken.
     #[inline(always)]
-    pub(super) fn turn(&self, thread: &'static Thread, effort: Effort, sweep: Sweep) -> Turned {
-        let turns = self.turns.get() + 1;
+    pub(super) fn poll(&self, thread: &'static Thread, scope: PollScope, sweep: Sweep) -> Polled {
+        let polls = self.polls.get() + 1;
         let sweeps =
-            sweep == Sweep::Now || (sweep == Sweep::Sometimes && turns.is_multiple_of(SWEEP_TURNS));
-        let polls_mpi = effort == Effort::Thorough || (effort.includes_mpi() && self.uses_mpi());
+            sweep == Sweep::Now || (sweep == Sweep::Sometimes && polls.is_multiple_of(SWEEP_POLLS));
+        let polls_mpi = scope == PollScope::Thorough || (scope.includes_mpi() && self.uses_mpi());
         let has_no_inbox = || self.routing.neighbours.len() == 1;
         if !(sweeps || polls_mpi || self.is_urgent())
-            && self.peephole.map_or_else(has_no_inbox, Peephole::shows_nothing)
+            && self.inbox_probe.map_or_else(has_no_inbox, InboxProbe::shows_nothing)
         {
-            self.turns.set(turns);
-            return Turned::Idle;
+            self.polls.set(polls);
+            return Polled::Idle;
         }
-        self.turn_locked(thread, effort, sweeps)
+        self.poll_locked(thread, scope, sweeps)
     }
 
     #[inline(never)]
-    fn turn_locked(&self, thread: &'static Thread, effort: Effort, sweeps: bool) -> Turned {
-        let turn = |state: &mut State| {
-            self.turns.add(1);
+    fn poll_locked(&self, thread: &'static Thread, scope: PollScope, sweeps: bool) -> Polled {
+        let poll = |state: &mut State| {
+            self.polls.add(1);
             let report = &mut |completion| state.completions.push_mut(completion);
-            state.transport.poll(effort, state.endpoint.pool(), report)?;
+            state.transport.poll(scope, state.endpoint.pool(), report)?;
             let mut worked = false;
             while let Some(completion) = state.completions.pop_mut() {
-                state.handle(completion, effort, &self.mpi_requests)?;
+                state.handle(completion, scope, &self.mpi_requests)?;
                 worked = true;
             }
             if sweeps {
@@ -201,22 +201,22 @@ impl Engine {
             }
             Ok(worked | (state.endpoint.has_lock_queues() && state.endpoint.poll_locks()?))
         };
-        let Some(worked) = self.state.try_with(|state| self.guarded(state, thread, effort, turn))
+        let Some(worked) = self.state.try_with(|state| self.guarded(state, thread, scope, poll))
         else {
-            return Turned::Taken;
+            return Polled::Taken;
         };
         self.trace();
-        worked.map_or(Turned::Failed, |worked| if worked { Turned::Worked } else { Turned::Idle })
+        worked.map_or(Polled::Failed, |worked| if worked { Polled::Worked } else { Polled::Idle })
     }
 
     /// Runs `step` unless the engine has failed, and makes its error or panic the engine's failure.
-    /// An error is large, and passing one up on every turn would be a tenth of a round trip.
+    /// An error is large, and passing one up on every poll would be a tenth of a round trip.
     #[inline(always)]
     fn guarded<R>(
         &self,
         state: &mut State,
         thread: &Thread,
-        effort: Effort,
+        scope: PollScope,
         step: impl FnOnce(&mut State) -> Result<R>,
     ) -> Option<R> {
         if state.failure.is_some() {
@@ -225,7 +225,7 @@ impl Engine {
         thread.in_engine.set(1);
         let whole = AssertUnwindSafe(|| {
             let outcome = match step(state) {
-                Ok(result) => state.transmit(effort).map(|()| result),
+                Ok(result) => state.transmit(scope).map(|()| result),
                 Err(error) => Err(error),
             };
             outcome.map_err(|error| state.failure = Some(error)).ok()
@@ -250,7 +250,7 @@ impl Engine {
         result
     }
 
-    /// Why `run` or `turn` has failed.
+    /// Why `run` or `poll` has failed.
     #[cold]
     pub(super) fn failure(&self) -> Error {
         self.state.with(|state| state.failure.clone()).expect("it has failed")
@@ -305,7 +305,7 @@ impl State {
     fn handle(
         &mut self,
         completion: Completion,
-        effort: Effort,
+        scope: PollScope,
         mpi_requests: &Tally,
     ) -> Result<()> {
         match completion {
@@ -318,7 +318,7 @@ impl State {
                 }
                 self.endpoint.handle_frame(from, frame)?;
                 // The answer first: recycling can wait.
-                self.transmit(effort)?;
+                self.transmit(scope)?;
                 self.transport.recycle(slot)
             }
             Completion::Transferred(transfer) => self.endpoint.handle_transferred(transfer),
@@ -326,7 +326,7 @@ impl State {
     }
 
     #[inline(always)]
-    fn transmit(&mut self, effort: Effort) -> Result<()> {
+    fn transmit(&mut self, scope: PollScope) -> Result<()> {
         while let Some(output) = self.endpoint.poll_output() {
             match &output {
                 Output::Frame { to, frame } => {
@@ -336,7 +336,7 @@ impl State {
                 Output::Send(..) => self.traffic.long_sent += 1,
                 Output::Receive(..) | Output::Discard(..) => {}
             }
-            self.transport.transmit(output, effort, self.endpoint.pool())?;
+            self.transport.transmit(output, scope, self.endpoint.pool())?;
         }
         Ok(())
     }

@@ -11,7 +11,7 @@
 
 mod background;
 mod closed;
-mod company;
+mod contention;
 mod engine;
 mod pacing;
 pub mod queue;
@@ -24,18 +24,18 @@ use std::time::{Duration, Instant};
 
 pub use background::{Background, HostAccess};
 pub use closed::Closed;
-pub use company::Company;
+pub use contention::Contention;
 pub use engine::Engine;
 
 use self::closed::ClosedWindows;
-use self::engine::{Sweep, Turned};
+use self::engine::{Polled, Sweep};
 use crate::error::{Error, Result};
 use crate::memory::Doorbell;
 use crate::protocol::Endpoint;
 use crate::sync::thread::Tally;
 use crate::sync::{AtomicBool, OnceLock, Thread, thread};
 use crate::trace::event;
-use crate::transport::Effort;
+use crate::transport::PollScope;
 
 pub struct Progress {
     /// The head of a list that only grows. Most programs have one.
@@ -137,27 +137,27 @@ impl Progress {
         self.engines().any(|engine| engine.run(thread::current(), ask) == Some(true))
     }
 
-    /// One turn of each engine that is free. Returns whether there was work.
+    /// One poll of each engine that is free. Returns whether there was work.
     #[inline]
-    pub fn poll(&self, thread: &'static Thread, effort: Effort) -> bool {
-        self.turn_all(thread, effort, Sweep::Sometimes).unwrap_or(false)
+    pub fn poll(&self, thread: &'static Thread, scope: PollScope) -> bool {
+        self.poll_all(thread, scope, Sweep::Sometimes).unwrap_or(false)
     }
 
     /// `None` if no engine had work and one was taken.
     #[inline(always)]
-    fn turn_all(&self, thread: &'static Thread, effort: Effort, sweep: Sweep) -> Option<bool> {
+    fn poll_all(&self, thread: &'static Thread, scope: PollScope, sweep: Sweep) -> Option<bool> {
         let closing = self.closing.load(Acquire);
         let sweep = if closing { Sweep::Never } else { sweep };
         let (mut worked, mut taken) = (false, false);
         for engine in self.engines() {
-            if !(engine.is_active() || effort == Effort::Thorough || closing) {
+            if !(engine.is_active() || scope == PollScope::Thorough || closing) {
                 continue;
             }
-            match engine.turn(thread, effort, sweep) {
-                Turned::Worked => worked = true,
-                Turned::Idle => {}
-                Turned::Taken => taken = true,
-                Turned::Failed => self.record(engine.failure()),
+            match engine.poll(thread, scope, sweep) {
+                Polled::Worked => worked = true,
+                Polled::Idle => {}
+                Polled::Taken => taken = true,
+                Polled::Failed => self.record(engine.failure()),
             }
         }
         (worked || !taken).then_some(worked)

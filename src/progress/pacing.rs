@@ -6,10 +6,10 @@
 
 use std::time::{Duration, Instant};
 
-use super::{Company, Progress};
+use super::{Contention, Progress};
 use crate::error::Result;
 use crate::sync::{Thread, thread};
-use crate::transport::Effort;
+use crate::transport::PollScope;
 use crate::transport::hook::Hooked;
 
 /// The time between polls of the host is so many times what an idle one costs, within bounds.
@@ -48,7 +48,7 @@ impl Progress {
     #[inline]
     pub fn poll_and_pace(&self, thread: &'static Thread) -> Result<()> {
         self.pause.inspect(|pause| pause());
-        self.poll(thread, Effort::Quick);
+        self.poll(thread, PollScope::Quick);
         self.pace(thread).and_then(|()| self.check())
     }
 
@@ -62,12 +62,12 @@ impl Progress {
         if let Some(pause) = self.pause {
             pacing.calls_left.set(SIMULATED_CALLS);
             pause();
-            self.poll(thread, Effort::Quick);
+            self.poll(thread, PollScope::Quick);
             return self.check();
         }
         let before = self.nanos_at(Instant::now());
         let ran = before.saturating_sub(pacing.resumed.get()).max(1);
-        self.poll(thread, Effort::Thorough);
+        self.poll(thread, PollScope::Thorough);
         let mut now = self.nanos_at(Instant::now());
         let mut gap = self.gap_after_poll(thread, now - before, now);
 
@@ -76,15 +76,15 @@ impl Progress {
         let has_written = pacing.writes.get() != writes;
         pacing.writes.set(writes);
         pacing.reading.set(if has_written { 0 } else { pacing.reading.get() + ran });
-        let company = Company::of(thread);
-        let mut slice = match company {
-            Company::Hog => SLICE_NANOS.max(thread.last_yield_nanos.get() / 2),
-            Company::Waiters if !thread::has_other_users() => SHARED_SLICE_NANOS,
+        let contention = Contention::of(thread);
+        let mut slice = match contention {
+            Contention::Hog => SLICE_NANOS.max(thread.last_yield_nanos.get() / 2),
+            Contention::Waiters if !thread::has_other_users() => SHARED_SLICE_NANOS,
             _ => SLICE_NANOS,
         };
-        if !has_written && company != Company::Hog {
+        if !has_written && contention != Contention::Hog {
             slice = slice.min(pacing.reading.get() / 4);
-            if company != Company::Nobody {
+            if contention != Contention::Nobody {
                 gap = gap.min(slice.max(POLL_GAP_NANOS.0));
             }
         }
@@ -147,12 +147,12 @@ impl Hooked for Progress {
         if thread.in_engine.get() != 0 {
             return false;
         }
-        let worked = self.poll(thread, Effort::Nested);
+        let worked = self.poll(thread, PollScope::Nested);
         // Some hosts never yield, and whoever would end this wait may need the core. The program
         // may be doing useful work, so it runs for about half as long as it was last away.
         let calls = &thread.pacing.hook_calls;
-        let most = match Company::of(thread) {
-            Company::Nobody => HOOK_CALLS.1,
+        let most = match Contention::of(thread) {
+            Contention::Nobody => HOOK_CALLS.1,
             _ => HOOK_CALLS.0.max(thread.last_yield_nanos.get() / (2 * HOOK_CALL_NANOS)),
         };
         calls.add(1);

@@ -3,13 +3,13 @@
 use std::time::{Duration, Instant};
 use std::{hint, mem};
 
-use super::company::HOGGED;
-use super::{Company, Progress};
+use super::contention::HOGGED;
+use super::{Contention, Progress};
 use crate::error::Result;
 use crate::protocol::Route;
 use crate::sync::{Thread, thread};
 use crate::trace::{event, print_line};
-use crate::transport::Effort;
+use crate::transport::PollScope;
 
 /// When a wait first polls thoroughly, and up to where the gap doubles.
 const FIRST_THOROUGH: Duration = Duration::from_micros(2);
@@ -48,7 +48,7 @@ impl Progress {
                 self.check()?;
                 pause();
                 self.simulated_spins.add(1);
-                self.poll(thread, Effort::Quick);
+                self.poll(thread, PollScope::Quick);
             }
             return Ok(());
         }
@@ -59,9 +59,9 @@ impl Progress {
             self.pace(thread)?;
         }
         // Most waits for a neighbour end within the time that reading the clock would add to them.
-        if is_nearby && Company::of(thread) == Company::Nobody {
+        if is_nearby && Contention::of(thread) == Contention::Nobody {
             for _ in 0..BARE_SPINS {
-                if !self.poll(thread, Effort::Inbox) {
+                if !self.poll(thread, PollScope::Inbox) {
                     hint::spin_loop();
                 }
                 if done() {
@@ -83,18 +83,18 @@ impl Progress {
         let start = Instant::now();
         let mut stall = stall.zip(self.stall_after);
         let (mut now, mut idle_since) = (start, start);
-        let mut company = self.company(thread, start);
+        let mut contention = self.contention(thread, start);
         // Where cores are short, a neighbour that is slow to answer is waiting for one.
-        let mut next_thorough = if company.is_waiting_too() { HOGGED } else { FIRST_THOROUGH };
-        let mut usual = if is_nearby { Effort::Inbox } else { Effort::Quick };
-        let (mut effort, mut worked) = (usual, false);
+        let mut next_thorough = if contention.is_waiting_too() { HOGGED } else { FIRST_THOROUGH };
+        let mut usual = if is_nearby { PollScope::Inbox } else { PollScope::Quick };
+        let (mut scope, mut worked) = (usual, false);
         for spin in (1..=SPINS_PER_CLOCK).cycle() {
-            worked |= self.poll(thread, mem::replace(&mut effort, usual));
+            worked |= self.poll(thread, mem::replace(&mut scope, usual));
             if done() {
                 break;
             }
             self.check()?;
-            if spin < SPINS_PER_CLOCK && !company.is_waiting_too() {
+            if spin < SPINS_PER_CLOCK && !contention.is_waiting_too() {
                 // A poll of an engine is pause enough.
                 if !self.is_active() {
                     hint::spin_loop();
@@ -104,17 +104,17 @@ impl Progress {
             now = Instant::now();
             if mem::take(&mut worked) {
                 idle_since = now;
-            } else if now - idle_since >= company.spin_budget(is_nearby) {
+            } else if now - idle_since >= contention.spin_budget(is_nearby) {
                 now = self.yield_core(thread);
-                (idle_since, company) = (now, self.company(thread, now));
+                (idle_since, contention) = (now, self.contention(thread, now));
             }
             let waited = now - start;
             if waited >= NEIGHBOURS_ONLY {
-                usual = Effort::Quick;
+                usual = PollScope::Quick;
             }
             if waited >= next_thorough {
-                let gap = if company.is_waiting_too() { HOGGED } else { THOROUGH_GAP };
-                (effort, next_thorough) = (Effort::Thorough, waited + waited.min(gap));
+                let gap = if contention.is_waiting_too() { HOGGED } else { THOROUGH_GAP };
+                (scope, next_thorough) = (PollScope::Thorough, waited + waited.min(gap));
             }
             if let Some((describe, _)) = stall.take_if(|(_, after)| waited >= *after) {
                 self.report_stall(waited, &describe());

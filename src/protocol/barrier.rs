@@ -4,7 +4,7 @@
 //! The members are the leaders of the window's groups. Closing a window waits for no thread, so
 //! the engine runs that barrier among all ranks.
 
-use super::Site;
+use super::LocalWindow;
 use super::output::Outputs;
 use super::wire::Message;
 
@@ -24,11 +24,11 @@ impl BarrierKind {
     pub const COUNT: usize = 4;
 
     /// The ranks that this one tells and hears from in `round`, unless there is no such round.
-    fn partners(self, site: &Site, round: u8) -> Option<(u32, u32)> {
+    fn partners(self, local: &LocalWindow, round: u8) -> Option<(u32, u32)> {
         if self != Self::Close {
-            return site.groups.leaders.get(usize::from(round)).copied();
+            return local.groups.leaders.get(usize::from(round)).copied();
         }
-        let (rank, ranks) = (site.own.rank, site.ranks.len());
+        let (rank, ranks) = (local.own.rank, local.ranks.len());
         let distance = 1u32.checked_shl(round.into()).filter(|&distance| distance < ranks)?;
         Some(((rank + distance) % ranks, (rank + ranks - distance) % ranks))
     }
@@ -43,20 +43,26 @@ pub struct Barrier {
 }
 
 impl Barrier {
-    pub fn enter(&mut self, kind: BarrierKind, site: &Site, out: &mut Outputs) {
-        self.begin_round(0, kind, site, out);
-        self.advance(kind, site, out);
+    pub fn enter(&mut self, kind: BarrierKind, local: &LocalWindow, out: &mut Outputs) {
+        self.begin_round(0, kind, local, out);
+        self.advance(kind, local, out);
     }
 
-    pub fn handle_arrival(&mut self, round: u8, kind: BarrierKind, site: &Site, out: &mut Outputs) {
+    pub fn handle_arrival(
+        &mut self,
+        round: u8,
+        kind: BarrierKind,
+        local: &LocalWindow,
+        out: &mut Outputs,
+    ) {
         let arrived = &mut self.arrived[usize::from(round)];
         *arrived = arrived.saturating_add(1);
-        self.advance(kind, site, out);
+        self.advance(kind, local, out);
     }
 
     /// The rank that this one is waiting to hear from.
-    pub fn awaited(&self, kind: BarrierKind, site: &Site) -> Option<u32> {
-        Some(kind.partners(site, self.round?)?.1)
+    pub fn awaited(&self, kind: BarrierKind, local: &LocalWindow) -> Option<u32> {
+        Some(kind.partners(local, self.round?)?.1)
     }
 
     /// Whether a partner has entered a barrier that this rank has not.
@@ -64,21 +70,27 @@ impl Barrier {
         self.round.is_none() && self.arrived.iter().any(|&count| count > 0)
     }
 
-    fn advance(&mut self, kind: BarrierKind, site: &Site, out: &mut Outputs) {
+    fn advance(&mut self, kind: BarrierKind, local: &LocalWindow, out: &mut Outputs) {
         while let Some(round) = self.round.filter(|&round| self.arrived[usize::from(round)] > 0) {
             self.arrived[usize::from(round)] -= 1;
-            self.begin_round(round + 1, kind, site, out);
+            self.begin_round(round + 1, kind, local, out);
         }
     }
 
-    fn begin_round(&mut self, round: u8, kind: BarrierKind, site: &Site, out: &mut Outputs) {
-        let partners = kind.partners(site, round);
+    fn begin_round(
+        &mut self,
+        round: u8,
+        kind: BarrierKind,
+        local: &LocalWindow,
+        out: &mut Outputs,
+    ) {
+        let partners = kind.partners(local, round);
         self.round = partners.map(|_| round);
         match partners {
             Some((to, _)) => {
-                out.send(site.ranks.address(to), site.id, Message::Barrier { kind, round })
+                out.send(local.ranks.address(to), local.id, Message::Barrier { kind, round })
             }
-            None => site.tallies.barriers[kind as usize].add(1),
+            None => local.tallies.barriers[kind as usize].add(1),
         }
     }
 }

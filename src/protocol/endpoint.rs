@@ -13,8 +13,8 @@ use super::output::{Output, Outputs, Pool, Transfer};
 use super::target::{Context, TargetState};
 use super::wire::{self, HEADER, Message, damaged};
 use super::{
-    Address, BarrierKind, Claim, Dispatch, Link, LongTransfer, Receipt, Route, Routing, Site, Tags,
-    WindowId,
+    Address, BarrierKind, Claim, Dispatch, Link, LocalWindow, LongTransfer, Receipt, Route,
+    Routing, Tags, WindowId,
 };
 use crate::error::Result;
 use crate::recent_map::RecentMap;
@@ -30,7 +30,7 @@ enum Life {
 }
 
 struct WindowState {
-    site: Arc<Site>,
+    local: Arc<LocalWindow>,
     channels: RecentMap<Address, Channel>,
     target: TargetState,
     barriers: [Barrier; BarrierKind::COUNT],
@@ -62,9 +62,9 @@ impl Process {
     }
 
     #[inline]
-    fn context<'a>(&'a mut self, site: &'a Site) -> Context<'a> {
+    fn context<'a>(&'a mut self, local: &'a LocalWindow) -> Context<'a> {
         let Self { routing, lanes, lender, out, .. } = self;
-        Context { site, routing, lanes, lender, out }
+        Context { local, routing, lanes, lender, out }
     }
 }
 
@@ -90,10 +90,10 @@ impl WindowState {
         frame: &[u8],
         process: &mut Process,
     ) -> Result<()> {
-        let site = &*self.site;
+        let local = &*self.local;
         match message {
             Message::Request(envelope, body) => {
-                let context = &mut process.context(site);
+                let context = &mut process.context(local);
                 self.target.handle_request(from, (envelope, body), frame, context)
             }
             Message::Reply(bytes) => {
@@ -101,7 +101,7 @@ impl WindowState {
                 channel.handle_reply(bytes, &mut sending)
             }
             Message::Barrier { kind, round } => {
-                self.barriers[kind as usize].handle_arrival(round, kind, site, &mut process.out);
+                self.barriers[kind as usize].handle_arrival(round, kind, local, &mut process.out);
                 Ok(())
             }
             _ => self.handle_rare(from, message, process),
@@ -115,26 +115,28 @@ impl WindowState {
         message: Message<'_>,
         process: &mut Process,
     ) -> Result<()> {
-        let site = &*self.site;
+        let local = &*self.local;
         match message {
             Message::Fault(fault) => self.answered(from, process)?.0.handle_fault(fault),
-            Message::AskExtent => process.out.send(from, site.id, Message::Extent(site.own.extent)),
+            Message::AskExtent => {
+                process.out.send(from, local.id, Message::Extent(local.own.extent))
+            }
             Message::Extent(extent) => {
                 _ = self.answered(from, process)?.0.link().extent.set(extent)
             }
             Message::AskClaims(number) => {
                 // The asker's own and the holders' matter most, if the frame cannot take all.
-                let (mut claims, asker) = (self.target.claims(site), site.ranks.rank_of(from));
+                let (mut claims, asker) = (self.target.claims(local), local.ranks.rank_of(from));
                 claims.sort_by_key(|claim| (Some(claim.rank) != asker, claim.is_queued()));
                 let frame = process.routing.limits(process.routing.route(from)).frame;
                 claims.truncate((frame - HEADER) / size_of::<Claim>());
                 let claims = Message::Claims(number, bytemuck::cast_slice(&claims));
-                process.out.send(from, site.id, claims);
+                process.out.send(from, local.id, claims);
             }
             Message::Claims(number, bytes) => process.locks.answer(number, wire::read_all(bytes)),
             Message::Withdraw => {
-                let ticket = self.target.handle_withdrawal(from, &mut process.context(site))?;
-                ticket.inspect(|&ticket| process.locks.withdraw(site.own.control.clone(), ticket));
+                let ticket = self.target.handle_withdrawal(from, &mut process.context(local))?;
+                ticket.inspect(|&ticket| process.locks.withdraw(local.own.control.clone(), ticket));
             }
             Message::Withdrawn => self.answered(from, process)?.0.handle_withdrawn(),
             _ => unreachable!("the callers handle the others"),
@@ -232,13 +234,13 @@ impl Endpoint {
         !self.contended.is_empty() || self.process.locks.has_withdrawn_tickets()
     }
 
-    pub fn register(&mut self, site: Arc<Site>) -> Result<()> {
-        let id = site.id;
-        self.change_users(site.slowest_route(), 1);
+    pub fn register(&mut self, local: Arc<LocalWindow>) -> Result<()> {
+        let id = local.id;
+        self.change_users(local.slowest_route(), 1);
         let (channels, target, barriers) = Default::default();
         self.windows.insert(
             id,
-            Box::new(WindowState { site, channels, target, barriers, life: Life::Open }),
+            Box::new(WindowState { local, channels, target, barriers, life: Life::Open }),
         );
         let early = self.early.remove(&id).unwrap_or_default();
         early.iter().try_for_each(|(from, frame)| self.handle_frame(*from, frame))
@@ -262,9 +264,9 @@ impl Endpoint {
     #[inline(never)]
     fn follow_up(&mut self, id: WindowId) -> Result<()> {
         let window = self.windows.get_mut(id).expect("it has just made a step");
-        let (site, process) = (&*window.site, &mut self.process);
+        let (local, process) = (&*window.local, &mut self.process);
         if window.target.has_lock_queue() {
-            window.target.grant_locks(&mut process.context(site))?;
+            window.target.grant_locks(&mut process.context(local))?;
             if !self.contended.contains(&id) {
                 self.contended.push(id);
             }
@@ -272,13 +274,13 @@ impl Endpoint {
         if window.life == Life::Draining && window.channels.values().all(Channel::is_idle) {
             window.life = Life::Leaving;
             let barrier = &mut window.barriers[BarrierKind::Close as usize];
-            barrier.enter(BarrierKind::Close, site, &mut process.out);
+            barrier.enter(BarrierKind::Close, local, &mut process.out);
         }
-        if window.life == Life::Leaving && site.barriers(BarrierKind::Close) > 0 {
+        if window.life == Life::Leaving && local.barriers(BarrierKind::Close) > 0 {
             for channel in window.channels.values() {
                 channel.close(process.account(channel.link().address));
             }
-            let route = site.slowest_route();
+            let route = local.slowest_route();
             self.change_users(route, -1);
             self.windows.remove(id);
         }
@@ -291,7 +293,7 @@ impl Endpoint {
         step: impl FnOnce(&mut TargetState, &mut Context<'_>) -> Result<()>,
     ) -> Result<()> {
         self.step(id, |window, process| {
-            step(&mut window.target, &mut process.context(&window.site))
+            step(&mut window.target, &mut process.context(&window.local))
         })
         .map(drop)
     }
@@ -461,7 +463,7 @@ impl Endpoint {
 
     pub fn enter_barrier(&mut self, id: WindowId, kind: BarrierKind) {
         if let Some(window) = self.windows.get_mut(id) {
-            window.barriers[kind as usize].enter(kind, &window.site, &mut self.process.out);
+            window.barriers[kind as usize].enter(kind, &window.local, &mut self.process.out);
         }
     }
 
@@ -477,7 +479,7 @@ impl Endpoint {
     /// See [`TargetState::abandon_waiting`].
     pub fn abandon_waiting(&mut self) -> Result<()> {
         self.windows.values_mut().try_for_each(|window| {
-            window.target.abandon_waiting(&mut self.process.context(&window.site))
+            window.target.abandon_waiting(&mut self.process.context(&window.local))
         })
     }
 
@@ -487,9 +489,9 @@ impl Endpoint {
     }
 
     /// Whether a peer is in a barrier of this `kind` that this rank has not entered. Fences count
-    /// in all their forms. It takes a site, as windows of different networks can have the same id.
-    pub fn has_unmet_peer(&self, site: &Site, kind: BarrierKind) -> bool {
-        self.windows.get(site.id).filter(|window| ptr::eq(&*window.site, site)).is_some_and(
+    /// in all their forms. It takes a local window, as windows of different networks can have the same id.
+    pub fn has_unmet_peer(&self, local: &LocalWindow, kind: BarrierKind) -> bool {
+        self.windows.get(local.id).filter(|window| ptr::eq(&*window.local, local)).is_some_and(
             |window| {
                 window.barriers[kind as usize].has_unmet_partner()
                     || (kind == BarrierKind::Fence && window.target.has_unmet_origin())
@@ -500,6 +502,6 @@ impl Endpoint {
     /// For stall reports: the rank that a barrier is waiting to hear from.
     pub fn awaited(&self, id: WindowId, kind: BarrierKind) -> Option<u32> {
         let window = self.windows.get(id)?;
-        window.barriers[kind as usize].awaited(kind, &window.site)
+        window.barriers[kind as usize].awaited(kind, &window.local)
     }
 }

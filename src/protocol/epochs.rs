@@ -46,7 +46,8 @@ impl Hold {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct Visit {
+/// A rank that the open epoch has locked or accessed.
+pub struct AccessedRank {
     pub rank: u32,
     pub hold: Hold,
 }
@@ -54,9 +55,9 @@ pub struct Visit {
 /// The part of a peer's state that epochs keep.
 #[derive(Default)]
 pub struct Access {
-    /// Operations need no further step. Set by the one thread whose claim made the visit.
+    /// Operations need no further step. Set by the one thread that first accessed the peer.
     open: AtomicBool,
-    /// One more than the index of the peer's visit, or zero. Written under the epochs' lock.
+    /// One more than the peer's index among the accessed ranks, or zero. Written under the epochs' lock.
     slot: AtomicU32,
     /// The epochs that have touched the peer and ended.
     generation: AtomicU32,
@@ -99,7 +100,7 @@ impl Access {
 #[derive(Default)]
 pub struct Epochs {
     mode: Mode,
-    visits: Vec<Visit>,
+    accessed: Vec<AccessedRank>,
     /// The group of `start`, sorted.
     targets: Vec<u32>,
     /// The group of `post`, while `exposed`.
@@ -121,8 +122,8 @@ impl Epochs {
     }
 
     #[inline]
-    pub fn visits(&self) -> &[Visit] {
-        &self.visits
+    pub fn accessed(&self) -> &[AccessedRank] {
+        &self.accessed
     }
 
     /// The group of the epoch that `start` opened.
@@ -148,7 +149,7 @@ impl Epochs {
         match self.mode {
             Mode::Idle => Ok(()),
             Mode::Fenced if self.keeps_fences => Err("a fence epoch is open"),
-            Mode::Fenced if self.visits.is_empty() => Ok(()),
+            Mode::Fenced if self.accessed.is_empty() => Ok(()),
             Mode::Fenced => Err("operations are waiting for a fence"),
             Mode::Started => Err("an epoch opened by start has not been completed"),
             Mode::LockedAll { .. } => Err("lock_all is in force"),
@@ -167,14 +168,14 @@ impl Epochs {
     }
 
     #[inline(always)]
-    fn add(&mut self, visit: Visit, access: &Access) {
-        self.visits.push(visit);
-        access.slot.store(self.visits.len() as u32, Relaxed);
+    fn add(&mut self, target: AccessedRank, access: &Access) {
+        self.accessed.push(target);
+        access.slot.store(self.accessed.len() as u32, Relaxed);
     }
 
     #[inline]
     pub fn hold(&self, access: &Access) -> Option<Hold> {
-        access.index().and_then(|index| self.visits.get(index)).map(|visit| visit.hold)
+        access.index().and_then(|index| self.accessed.get(index)).map(|target| target.hold)
     }
 
     /// Whether the open epoch covers `rank`, touched or not, and with which hold.
@@ -196,22 +197,27 @@ impl Epochs {
         let hold = self.covers(rank, access)?;
         let is_first = access.index().is_none();
         if is_first {
-            self.add(Visit { rank, hold }, access);
+            self.add(AccessedRank { rank, hold }, access);
         }
         Some((hold, is_first))
     }
 
     #[inline]
-    pub fn lock(&mut self, visit: Visit, access: &Access, is_own: bool) -> Result<(), Refusal> {
+    pub fn lock(
+        &mut self,
+        target: AccessedRank,
+        access: &Access,
+        is_own: bool,
+    ) -> Result<(), Refusal> {
         if self.mode != Mode::Locks {
             self.check_no_access()?;
         } else if access.index().is_some() {
             return Err("this process has locked it already");
         }
-        if is_own && visit.hold != Hold::Unchecked {
+        if is_own && target.hold != Hold::Unchecked {
             self.check_not_exposed()?;
         }
-        self.add(visit, access);
+        self.add(target, access);
         self.mode = Mode::Locks;
         Ok(())
     }
@@ -234,8 +240,8 @@ impl Epochs {
     pub fn unlocked<'a>(&mut self, access: &Access, access_of: impl FnOnce(u32) -> &'a Access) {
         let index = access.index().expect("it was locked");
         access.close();
-        self.visits.swap_remove(index);
-        match self.visits.get(index) {
+        self.accessed.swap_remove(index);
+        match self.accessed.get(index) {
             Some(moved) => access_of(moved.rank).slot.store(index as u32 + 1, Relaxed),
             None if index == 0 => self.mode = Mode::Idle,
             None => {}
@@ -249,7 +255,7 @@ impl Epochs {
         if !unchecked {
             self.check_not_exposed()?;
         }
-        self.add(Visit { rank, hold: Hold::of_lock(LockKind::Shared, unchecked) }, own);
+        self.add(AccessedRank { rank, hold: Hold::of_lock(LockKind::Shared, unchecked) }, own);
         self.mode = Mode::LockedAll { unchecked };
         Ok(())
     }
@@ -279,28 +285,28 @@ impl Epochs {
         self.exposed = false;
     }
 
-    /// Begins to end the epoch. The caller ends each visit and then calls [`ended`](Self::ended).
+    /// Begins to end the epoch. The caller ends each access and then calls [`ended`](Self::ended).
     #[inline]
-    fn end(&mut self) -> Vec<Visit> {
+    fn end(&mut self) -> Vec<AccessedRank> {
         self.mode = Mode::Ending;
-        mem::take(&mut self.visits)
+        mem::take(&mut self.accessed)
     }
 
     #[inline(always)]
-    pub fn unlock_all(&mut self) -> Result<Vec<Visit>, Refusal> {
+    pub fn unlock_all(&mut self) -> Result<Vec<AccessedRank>, Refusal> {
         match self.mode {
             Mode::LockedAll { .. } => Ok(self.end()),
             _ => Err("lock_all is not in force"),
         }
     }
 
-    pub fn complete(&mut self) -> Result<Vec<Visit>, Refusal> {
+    pub fn complete(&mut self) -> Result<Vec<AccessedRank>, Refusal> {
         self.started()?;
         Ok(self.end())
     }
 
     /// With `opening`, the user has promised that no operation precedes the fence.
-    pub fn fence(&mut self, opening: bool) -> Result<Vec<Visit>, Refusal> {
+    pub fn fence(&mut self, opening: bool) -> Result<Vec<AccessedRank>, Refusal> {
         if opening || self.mode != Mode::Fenced {
             self.check_no_access()?;
         }
@@ -310,8 +316,8 @@ impl Epochs {
 
     /// Takes the list back for reuse.
     #[inline]
-    pub fn ended(&mut self, mut visits: Vec<Visit>, next: Mode) {
-        visits.clear();
-        (self.visits, self.mode) = (visits, next);
+    pub fn ended(&mut self, mut accessed: Vec<AccessedRank>, next: Mode) {
+        accessed.clear();
+        (self.accessed, self.mode) = (accessed, next);
     }
 }

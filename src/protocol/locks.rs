@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 
 use super::Address;
 use crate::memory::Control;
-use crate::sync::{LockKind, Ticket, Turn};
+use crate::sync::{LockKind, Ticket, TicketState};
 
 /// A rank that holds a lock or waits for it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
@@ -100,7 +100,7 @@ impl Locks {
     pub(super) fn pass_on_withdrawn_tickets(&mut self) -> bool {
         let before = self.withdrawn.len();
         self.withdrawn.retain_mut(|(control, ticket)| {
-            let is_granted = control.header.lock.poll(ticket) == Turn::Granted;
+            let is_granted = control.header.lock.poll(ticket) == TicketState::Granted;
             if is_granted {
                 control.header.lock.release(ticket.kind);
                 control.header.departed.fetch_add(1, Release);

@@ -3,13 +3,13 @@
 //! | Type | One for each | Who touches it |
 //! |---|---|---|
 //! | [`Endpoint`] | Network | Whichever thread holds the engine |
-//! | [`Site`] | Window | Any thread; it is fixed, but for the counts that the endpoint raises |
+//! | [`LocalWindow`] | Window | Any thread; it is fixed, but for the counts that the endpoint raises |
 //! | [`Link`] | Window and remote peer | Issuing threads, and the endpoint |
 //! | [`Epochs`] | Window | The window's threads, under a lock |
 //!
 //! The endpoint owns the state of `origin`, `target` and `barrier` for every window. It takes
 //! messages and finished transfers in, and gives [`Output`]s out. It reports to waiting threads
-//! through the atomics of links and sites.
+//! through the atomics of links and local windows.
 
 #![forbid(unsafe_code)]
 
@@ -18,12 +18,12 @@ mod budget;
 mod endpoint;
 mod epochs;
 mod groups;
+mod local_window;
 mod locks;
 mod origin;
 mod output;
 mod ranks;
 mod routing;
-mod site;
 mod target;
 #[cfg(all(test, not(loom)))]
 mod tests;
@@ -32,8 +32,9 @@ pub mod wire;
 pub use barrier::BarrierKind;
 pub use budget::LaneBudget;
 pub use endpoint::Endpoint;
-pub use epochs::{Access, Epochs, Hold, Mode, Visit};
+pub use epochs::{Access, AccessedRank, Epochs, Hold, Mode};
 pub use groups::{Exchange, Groups};
+pub use local_window::{LocalWindow, Neighbour};
 pub use locks::{Claim, Wait};
 pub use origin::{
     Acknowledge, Dispatch, Flags, Issued, Item, Lanes, Link, LongBuffer, LongTransfer, Receipt,
@@ -42,7 +43,6 @@ pub use origin::{
 pub use output::{Output, Pool, Transfer};
 pub use ranks::Ranks;
 pub use routing::{Limits, Route, Routing};
-pub use site::{Neighbour, Site};
 pub use target::TargetState;
 
 /// A process's rank in the private communicator that frames travel on.

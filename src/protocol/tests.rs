@@ -192,7 +192,7 @@ fn a_damaged_frame_is_an_error_and_never_a_panic_or_a_wild_write() {
         let part = Blueprint { flavor, extents, ..Blueprint::new(3, 1) }.parts().swap_remove(0);
         let base = if flavor == Flavor::Dynamic { part.attach_all() } else { 0 };
         let (mut endpoint, link) = rank_0_of_3();
-        endpoint.register(part.site.clone()).unwrap();
+        endpoint.register(part.local.clone()).unwrap();
 
         // A get is outstanding, so that replies and faults have something to damage.
         let fetched = Buffer::new(Form::bytes(16), &[]);
@@ -223,12 +223,12 @@ fn a_damaged_frame_is_an_error_and_never_a_panic_or_a_wild_write() {
 #[test]
 fn a_peer_in_a_barrier_waits_for_no_window_of_another_network() {
     let [own, foreign] = [(); 2].map(|()| Blueprint::new(2, 1).parts().swap_remove(0));
-    assert_eq!(own.site.id, foreign.site.id);
+    assert_eq!(own.local.id, foreign.local.id);
     let (mut endpoint, kind) = (rank_0_of_3().0, BarrierKind::Plain);
-    endpoint.register(own.site.clone()).unwrap();
+    endpoint.register(own.local.clone()).unwrap();
     endpoint.handle_frame(1, &encoded(Message::Barrier { kind, round: 0 })).unwrap();
-    assert!(endpoint.has_unmet_peer(&own.site, kind));
-    assert!(!endpoint.has_unmet_peer(&foreign.site, kind));
+    assert!(endpoint.has_unmet_peer(&own.local, kind));
+    assert!(!endpoint.has_unmet_peer(&foreign.local, kind));
 }
 
 #[test]

@@ -5,26 +5,26 @@ use std::sync::atomic::AtomicBool;
 
 use crate::error::{Error, Result};
 use crate::progress::{Engine, Progress};
-use crate::protocol::{Endpoint, Site};
+use crate::protocol::{Endpoint, LocalWindow};
 use crate::sync::{Mutex, Thread};
 use crate::trace::event;
 
 pub(super) struct WindowContext {
     pub progress: Arc<Progress>,
     pub engine: Arc<Engine>,
-    pub site: Arc<Site>,
+    pub local: Arc<LocalWindow>,
     /// Whether the window belongs to the safe API, whose epochs are the closures of threads.
     pub is_scoped: AtomicBool,
     name: Mutex<Option<String>>,
 }
 
 impl WindowContext {
-    pub fn new(progress: Arc<Progress>, engine: Arc<Engine>, site: Arc<Site>) -> Self {
-        Self { progress, engine, site, is_scoped: false.into(), name: Mutex::default() }
+    pub fn new(progress: Arc<Progress>, engine: Arc<Engine>, local: Arc<LocalWindow>) -> Self {
+        Self { progress, engine, local, is_scoped: false.into(), name: Mutex::default() }
     }
 
     pub fn name(&self) -> String {
-        self.name.lock().clone().unwrap_or_else(|| self.site.id.to_string())
+        self.name.lock().clone().unwrap_or_else(|| self.local.id.to_string())
     }
 
     pub fn set_name(&self, name: &str) {

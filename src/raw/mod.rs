@@ -28,7 +28,7 @@ mod runtime;
 mod window;
 
 pub use create::{Memory, WindowSpec};
-pub(crate) use diagnose::{Left, Lookout};
+pub(crate) use diagnose::{Left, Watchdog};
 pub use epoch::FenceHints;
 pub use operation::{COPIED_PUT_BYTES, Input, Output, Request, Routes, Target, Word};
 pub use pool::Pool;

@@ -6,12 +6,12 @@ use std::{mem, ptr};
 
 use super::Runtime;
 use super::context::WindowContext;
-use super::diagnose::{Left, Lookout};
+use super::diagnose::{Left, Watchdog};
 use super::epoch::{DeferredLocks, EpochState};
 use super::peer::{Extents, Peers};
 use crate::error::{Error, Result};
 use crate::progress::{Closed, Engine, Progress};
-use crate::protocol::{BarrierKind, Neighbour, Route, Site};
+use crate::protocol::{BarrierKind, LocalWindow, Neighbour, Route};
 use crate::sync::thread;
 use crate::trace::event;
 
@@ -61,7 +61,7 @@ impl Process {
 
 /// What the ranks have agreed on, from which each assembles its window.
 pub(crate) struct Parts {
-    pub site: Arc<Site>,
+    pub local: Arc<LocalWindow>,
     pub flavor: Flavor,
     pub extents: Extents,
     pub engine: Arc<Engine>,
@@ -87,20 +87,21 @@ pub struct Window {
 
 impl Window {
     pub(crate) fn assemble(
-        Parts { site, flavor, extents, engine }: Parts,
+        Parts { local, flavor, extents, engine }: Parts,
         Process { progress, deferred }: Process,
         runtime: Option<Runtime>,
     ) -> Result<Self> {
-        if site.has_remote_peers() {
-            progress.run(&engine, thread::current(), |endpoint| endpoint.register(site.clone()))?;
+        if local.has_remote_peers() {
+            progress
+                .run(&engine, thread::current(), |endpoint| endpoint.register(local.clone()))?;
             progress.background.wake_if_parked();
         }
-        let context = Arc::new(WindowContext::new(progress.clone(), engine, site));
+        let context = Arc::new(WindowContext::new(progress.clone(), engine, local));
         Ok(Self {
             peers: Peers::new(context.clone(), extents),
-            epochs: EpochState::new(&context.site, flavor == Flavor::Shared, deferred),
+            epochs: EpochState::new(&context.local, flavor == Flavor::Shared, deferred),
             progress,
-            rank: context.site.own.rank,
+            rank: context.local.own.rank,
             flavor,
             runtime,
             owners: Some(Vec::new()),
@@ -109,8 +110,8 @@ impl Window {
     }
 
     #[inline]
-    pub(super) fn site(&self) -> &Site {
-        &self.context.site
+    pub(super) fn local_window(&self) -> &LocalWindow {
+        &self.context.local
     }
 
     /// This process's rank in the window. Local.
@@ -122,7 +123,7 @@ impl Window {
     /// The number of ranks. Local.
     #[inline]
     pub fn size(&self) -> i32 {
-        self.site().ranks.len() as i32
+        self.local_window().ranks.len() as i32
     }
 
     /// How the window got its memory. Local.
@@ -149,7 +150,7 @@ impl Window {
     /// This rank's memory; null and empty in a dynamic window. Local.
     #[inline]
     pub fn local(&self) -> Segment {
-        Segment::from(&self.site().own)
+        Segment::from(&self.local_window().own)
     }
 
     /// The bytes that `rank` exposes; zero in a dynamic window. Local, but among more than 32
@@ -167,7 +168,7 @@ impl Window {
 
     /// Whether operations on `rank` are loads and stores. Local.
     pub fn is_mapped(&self, rank: i32) -> bool {
-        self.site().mapped_place(rank as u32).is_some()
+        self.local_window().mapped_place(rank as u32).is_some()
     }
 
     /// The memory of `rank`, if it is mapped. Local.
@@ -175,11 +176,11 @@ impl Window {
     /// From then on, as always in a shared window, `lock_all` and `start` do not wait for a first
     /// operation before they lock a mapped peer or wait for its post.
     pub fn shared_query(&self, rank: i32) -> Result<Option<Segment>> {
-        let place = self.site().mapped_place(self.peers.check_rank(rank)?);
-        if place.is_some_and(|place| place != self.site().place) {
+        let place = self.local_window().mapped_place(self.peers.check_rank(rank)?);
+        if place.is_some_and(|place| place != self.local_window().place) {
             self.open_eagerly()?;
         }
-        Ok(place.map(|place| Segment::from(&self.site().neighbours[place])))
+        Ok(place.map(|place| Segment::from(&self.local_window().neighbours[place])))
     }
 
     /// Has `owner` dropped, outside any lock, once no peer can touch this rank's memory. Local.
@@ -190,33 +191,33 @@ impl Window {
     /// Tells the peers that this rank has finished with the window.
     fn close(&mut self) -> Option<Closed> {
         let owners = mem::take(&mut self.owners)?;
-        let site = &self.context.site;
+        let local = &self.context.local;
         event!(DEBUG, window = self.name(), "closed");
         self.forget_deferred_locks();
-        if site.has_remote_peers() {
+        if local.has_remote_peers() {
             // After a failure there is nobody to tell, and whoever waits gets the error.
-            let _ = self.context.run(thread::current(), |endpoint| endpoint.close(site.id));
+            let _ = self.context.run(thread::current(), |endpoint| endpoint.close(local.id));
         }
-        for neighbour in site.neighbours.iter().filter(|neighbour| neighbour.rank != self.rank) {
+        for neighbour in local.neighbours.iter().filter(|neighbour| neighbour.rank != self.rank) {
             neighbour.control.header.departed.fetch_add(1, Release);
         }
-        Some(Closed { owners, site: site.clone() })
+        Some(Closed { owners, local: local.clone() })
     }
 
     /// Drops the window and waits for all ranks to do so; afterwards nothing touches this rank's
     /// memory. Collective.
     pub fn free(mut self) -> Result<()> {
         let _closed = self.close();
-        let (context, site) = (&self.context, self.site());
-        let stall = || match site.has_remote_peers() {
+        let (context, local) = (&self.context, self.local_window());
+        let stall = || match local.has_remote_peers() {
             true => context.stalled_in_barrier("free", BarrierKind::Close),
             false => context.stalled("free", "the other ranks to free it too"),
         };
-        match self.progress.wait(context.site.slowest_route(), || site.is_deserted(), stall) {
+        match self.progress.wait(context.local.slowest_route(), || local.is_deserted(), stall) {
             Err(Error::ShutDown) => {
                 // The engine has halted, but a neighbour in an open epoch can still store.
                 let is_lent = self.flavor == Flavor::Existing && self.local().bytes > 0;
-                while is_lent && site.is_mapped && !site.neighbours_have_left() {
+                while is_lent && local.is_mapped && !local.neighbours_have_left() {
                     std::thread::yield_now();
                 }
                 Ok(())
@@ -255,9 +256,9 @@ impl Window {
     /// peers to leave too. If they are seen to wait for it instead, the job ends with that error.
     /// Otherwise a stall report names it.
     #[cold]
-    pub(crate) fn look_out(&self, left: Left, error: &Error) -> Lookout {
+    pub(crate) fn start_watchdog(&self, left: Left, error: &Error) -> Watchdog {
         let runtime = self.runtime().clone();
-        Lookout::start(self.context.clone(), left, error.clone(), move |why| runtime.abort(why))
+        Watchdog::start(self.context.clone(), left, error.clone(), move |why| runtime.abort(why))
     }
 }
 

@@ -129,13 +129,13 @@ fn an_idle_window_holds_under_5_kib_whatever_its_size() {
         let blueprint = Blueprint { extents, ..Blueprint::new(ranks, 1) };
         let mut parts = Blueprint::new(1, 1).parts();
         // This counts the guards, the harness's own records and the communicator's groups too.
-        let sites =
+        let locals =
             allocation_counter::measure(|| parts.append(&mut blueprint.parts())).bytes_current;
         let part = parts.swap_remove(1);
         Job::new(0, 1).run([move |host: &Host| {
             let mut window = None;
             let opened = allocation_counter::measure(|| window = Some(host.process.open(part)));
-            let bytes = sites / i64::from(ranks) + opened.bytes_current;
+            let bytes = locals / i64::from(ranks) + opened.bytes_current;
             // Closing it would wait for ranks that do not run.
             std::mem::forget(window);
             assert!(

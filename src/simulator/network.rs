@@ -12,7 +12,7 @@ use crate::memory::{Lease, Sink, Source};
 use crate::protocol::wire::Message;
 use crate::protocol::{Address, Output, Pool, Transfer};
 use crate::sync::Mutex;
-use crate::transport::{Completion, Effort, Slot, Transport};
+use crate::transport::{Completion, PollScope, Slot, Transport};
 
 /// How a process's transport breaks when it is polled.
 #[derive(Clone, Copy)]
@@ -145,7 +145,7 @@ impl SimulatedTransport {
 }
 
 impl Transport for SimulatedTransport {
-    fn transmit(&mut self, output: Output, _: Effort, pool: &mut Pool) -> Result<()> {
+    fn transmit(&mut self, output: Output, _: PollScope, pool: &mut Pool) -> Result<()> {
         let network = &mut *self.network.lock();
         let (from, mailboxes) = (self.address, &mut network.mailboxes);
         let is_message = matches!(output, Output::Frame { .. } | Output::Send(..));
@@ -179,7 +179,12 @@ impl Transport for SimulatedTransport {
         Ok(())
     }
 
-    fn poll(&mut self, _: Effort, _: &mut Pool, report: &mut dyn FnMut(Completion)) -> Result<()> {
+    fn poll(
+        &mut self,
+        _: PollScope,
+        _: &mut Pool,
+        report: &mut dyn FnMut(Completion),
+    ) -> Result<()> {
         let network = &mut *self.network.lock();
         match network.breakage.filter(|(address, _)| *address == self.address) {
             Some((_, Breakage::Error)) => {

@@ -22,7 +22,7 @@ pub use native::*;
 pub use spin::{RawSpinLock, SpinLock};
 pub use table::Table;
 pub use thread::Thread;
-pub use ticket::{LockKind, Ticket, TicketLock, Turn};
+pub use ticket::{LockKind, Ticket, TicketLock, TicketState};
 
 /// Whether this is a build for loom, in which counts that delay a rare path are tiny.
 pub const IS_MODELLED: bool = cfg!(all(test, loom));

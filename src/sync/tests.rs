@@ -3,7 +3,7 @@
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::{Biased, LockKind, Table, TicketLock, Turn, thread};
+use super::{Biased, LockKind, Table, TicketLock, TicketState, thread};
 
 #[test]
 fn a_table_holds_exactly_the_entries_made() {
@@ -64,10 +64,13 @@ fn a_reader_keeps_its_turn_when_the_writer_behind_it_goes_to_the_back() {
     let lock = TicketLock::default();
     let [first, mut writer, second] =
         [LockKind::Shared, LockKind::Exclusive, LockKind::Shared].map(|kind| lock.request(kind));
-    assert_eq!([(); 2].map(|()| lock.poll(&mut writer)), [Turn::Waiting, Turn::Deferred]);
+    assert_eq!(
+        [(); 2].map(|()| lock.poll(&mut writer)),
+        [TicketState::Waiting, TicketState::Deferred]
+    );
     for reader in [first, second] {
         assert!(lock.is_granted(reader) && !lock.is_granted(writer));
         lock.release(LockKind::Shared);
     }
-    assert_eq!(lock.poll(&mut writer), Turn::Granted);
+    assert_eq!(lock.poll(&mut writer), TicketState::Granted);
 }

@@ -75,7 +75,7 @@ pub struct Ticket {
 
 /// What a poll of a ticket has found.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Turn {
+pub enum TicketState {
     Granted,
     Waiting,
     /// The ticket is now the last in the queue.
@@ -144,30 +144,30 @@ impl TicketLock {
     }
 
     /// [`is_granted`](Self::is_granted), for a ticket that has to wait.
-    pub fn poll(&self, ticket: &mut Ticket) -> Turn {
+    pub fn poll(&self, ticket: &mut Ticket) -> TicketState {
         if self.is_granted(*ticket) {
             if ticket.kind == LockKind::Shared {
                 ticket.passed_at = Some(self.held_up.load(Relaxed));
             }
-            return Turn::Granted;
+            return TicketState::Granted;
         }
         let is_next_writer = ticket.kind == LockKind::Exclusive
             && self.released.load(Relaxed) as u32 == ticket.ahead as u32;
         let has_reader_behind = || (self.requested.load(Relaxed) ^ ticket.ahead) >> 32 != 0;
         if !(is_next_writer && has_reader_behind()) {
-            return Turn::Waiting;
+            return TicketState::Waiting;
         }
         if ticket.polls == 0 && self.longest_hold.swap(0, Relaxed) >= ticket.patience {
             ticket.patience = ticket.patience.saturating_mul(2);
         }
         ticket.polls += 1;
         if ticket.polls < ticket.patience {
-            return Turn::Waiting;
+            return TicketState::Waiting;
         }
         self.held_up.fetch_add(std::mem::take(&mut ticket.polls), Relaxed);
         ticket.ahead = self.request(LockKind::Exclusive).ahead;
         self.release(LockKind::Exclusive);
-        Turn::Deferred
+        TicketState::Deferred
     }
 
     /// Tells waiting writers for how long a reader has held the lock, just before it releases it.

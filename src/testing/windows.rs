@@ -4,10 +4,12 @@ use std::sync::Arc;
 use std::{ptr, slice};
 
 use crate::error::Result;
-use crate::memory::{Block, Control, Exposed, Party, Presence};
+use crate::memory::{Block, Control, Exposed, GateUsers, ProcessPage};
 use crate::progress::{Engine, Progress};
 use crate::protocol::wire::Extent;
-use crate::protocol::{Address, Groups, Limits, Neighbour, Ranks, Routing, Site, Tags, WindowId};
+use crate::protocol::{
+    Address, Groups, Limits, LocalWindow, Neighbour, Ranks, Routing, Tags, WindowId,
+};
 use crate::raw::{self, Extents, Flavor, Input, Output, Parts, Shape, Target, Window};
 use crate::transport::Transport;
 
@@ -84,7 +86,7 @@ pub struct Blueprint {
 
 /// One rank's part of a window that it has yet to open.
 pub struct Part {
-    pub site: Arc<Site>,
+    pub local: Arc<LocalWindow>,
     pub memory: Arc<Guarded>,
     flavor: Flavor,
     extents: Extents,
@@ -95,7 +97,7 @@ impl Part {
     pub fn attach_all(&self) -> isize {
         let start = self.memory.base().expose_provenance();
         // SAFETY: the part keeps the memory.
-        unsafe { self.site.exposed.attach(start..start + self.memory.len) }.unwrap();
+        unsafe { self.local.exposed.attach(start..start + self.memory.len) }.unwrap();
         start as isize
     }
 }
@@ -150,11 +152,15 @@ impl Blueprint {
                 // SAFETY: the window keeps the memory until it is closed.
                 false => unsafe { Exposed::fixed(memory.base(), memory.len) },
             };
-            let site = Arc::new(Site {
+            let local = Arc::new(LocalWindow {
                 id: WindowId::new(self.addresses[0], self.serial),
                 ranks: ranks.clone(),
                 exposed,
-                party: Party { own: presence(), neighbours: Vec::new(), may_relax: false },
+                gate_users: GateUsers {
+                    own: process_page(),
+                    neighbours: Vec::new(),
+                    may_relax: false,
+                },
                 groups: Arc::new(match self.per_host {
                     1 => Groups::of_ranks(own.rank, ranks.len()),
                     _ => Groups::of_nodes(own.rank, &ranks, &routing),
@@ -166,17 +172,17 @@ impl Blueprint {
                 own,
                 tallies: Default::default(),
             });
-            Part { site, memory: Arc::new(memory), flavor: self.flavor, extents: known.clone() }
+            Part { local, memory: Arc::new(memory), flavor: self.flavor, extents: known.clone() }
         };
         allocated.into_iter().map(part).collect()
     }
 }
 
 /// One for each test, as simulated threads of different tests have the same indices.
-fn presence() -> &'static Presence {
-    thread_local!(static PRESENCE: &'static Presence = Presence::leaked());
+fn process_page() -> &'static ProcessPage {
+    thread_local!(static PAGE: &'static ProcessPage = ProcessPage::leaked());
     // loom's atomics last for one run of a model.
-    if cfg!(loom) { Presence::leaked() } else { PRESENCE.with(|presence| *presence) }
+    if cfg!(loom) { ProcessPage::leaked() } else { PAGE.with(|process_page| *process_page) }
 }
 
 /// What start-up would have made: an engine on some transport, without a thread.
@@ -195,7 +201,7 @@ impl Process {
         pause: fn(),
     ) -> Self {
         let engine = Arc::new(Engine::new(Box::new(transport), routing, Tags::new(tags)));
-        let progress = Progress::new(String::new(), &presence().doorbell, None, Some(pause));
+        let progress = Progress::new(String::new(), &process_page().doorbell, None, Some(pause));
         progress.add(engine.clone());
         Self { shared: raw::Process::new(Arc::new(progress)), engine }
     }
@@ -208,9 +214,9 @@ impl Process {
         Window::assemble(parts, self.shared.clone(), None).unwrap()
     }
 
-    pub fn open(&self, Part { site, memory, flavor, extents }: Part) -> Window {
+    pub fn open(&self, Part { local, memory, flavor, extents }: Part) -> Window {
         let mut window =
-            self.assemble(Parts { site, flavor, extents, engine: self.engine.clone() });
+            self.assemble(Parts { local, flavor, extents, engine: self.engine.clone() });
         window.keep_until_closed(Box::new(memory));
         window
     }

@@ -1,27 +1,17 @@
 //! The only code that moves bytes: through the host MPI, or through a neighbour's inbox.
+//!
+//! Connecting gives a [`Network`], which any thread may read, and its [`Transport`], which an engine
+//! owns and uses under its lock. That is a `Router` in a real job: it picks `shared` or `mpi` for
+//! each output, and polls each only as far as the [`PollScope`] asks.
 
-mod abort;
-mod arrivals;
-mod cache;
-mod comm;
-mod haste;
-pub mod hook;
-mod inbox;
-mod messages;
-mod neighbours;
+mod mpi;
 mod network;
-mod posted;
-mod request;
-#[cfg(all(test, not(loom)))]
-mod tests;
-mod wires;
+mod router;
+mod shared;
 
-pub use abort::abort;
-pub use cache::{CommCache, at_finalize};
-pub use comm::Comm;
-pub use inbox::Peephole;
-pub use network::Network;
-
+pub use self::mpi::{Comm, CommCache, abort, at_finalize, hook};
+pub use self::network::Network;
+pub use self::shared::InboxProbe;
 use crate::error::Result;
 use crate::protocol::{Address, Output, Pool, Transfer};
 
@@ -40,7 +30,7 @@ pub enum Completion {
 
 /// How much a poll may and should do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Effort {
+pub enum PollScope {
     /// Shared memory alone: this thread may not call the host MPI now.
     WithoutHost,
     /// The inbox alone, for a wait on a neighbour. What it makes the rank send may take any route.
@@ -54,7 +44,7 @@ pub enum Effort {
     Thorough,
 }
 
-impl Effort {
+impl PollScope {
     #[inline]
     pub fn includes_mpi(self) -> bool {
         !matches!(self, Self::WithoutHost | Self::Inbox)
@@ -64,19 +54,19 @@ impl Effort {
 /// What the engine needs of a network. The simulator brings its own.
 pub trait Transport: Send {
     /// Starts `output`. Never waits for a peer.
-    fn transmit(&mut self, output: Output, effort: Effort, pool: &mut Pool) -> Result<()>;
+    fn transmit(&mut self, output: Output, scope: PollScope, pool: &mut Pool) -> Result<()>;
 
     /// Reports what has completed; frames from one peer come in the order sent. Each frame is
     /// recycled, in the order reported, before the next poll.
     fn poll(
         &mut self,
-        effort: Effort,
+        scope: PollScope,
         pool: &mut Pool,
         report: &mut dyn FnMut(Completion),
     ) -> Result<()>;
 
     /// A look at the inbox that needs no lock, if there is an inbox.
-    fn peephole(&self) -> Option<Peephole> {
+    fn inbox_probe(&self) -> Option<InboxProbe> {
         None
     }
 

@@ -6,15 +6,11 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use bytemuck::{Pod, Zeroable};
 
 use super::Transport;
-use super::arrivals::Arrivals;
-use super::comm::Comm;
-use super::inbox::{Inbox, RING_BYTES, Reader};
-use super::messages::Messages;
-use super::neighbours::Neighbours;
-use super::posted::Posted;
-use super::wires::Wires;
+use super::mpi::{Comm, Messages, Posted};
+use super::router::Router;
+use super::shared::{Arrivals, Inbox, Neighbours, RING_BYTES, Reader};
 use crate::error::{Error, Result};
-use crate::memory::Presence;
+use crate::memory::ProcessPage;
 use crate::memory::heap::Location;
 use crate::protocol::{Address, Limits, Routing};
 use crate::settings::Settings;
@@ -39,7 +35,7 @@ struct Resident {
     address: u64,
     /// Nowhere if the rank shares no memory.
     inbox: Location,
-    presence: Location,
+    process_page: Location,
 }
 
 pub struct Network {
@@ -67,19 +63,20 @@ impl Node {
         let own = Resident {
             address: address.into(),
             inbox: reader.as_ref().map_or_else(Location::default, Reader::location),
-            presence: Presence::own().1,
+            process_page: ProcessPage::own().1,
         };
         let mut residents = host.all_gather(own)?;
         let first = residents[0].address as Address;
-        let sharing = |resident: &Resident| resident.inbox.exists() && resident.presence.exists();
+        let sharing =
+            |resident: &Resident| resident.inbox.exists() && resident.process_page.exists();
         residents.retain(|other| other.address != own.address && sharing(other) && sharing(&own));
-        // SAFETY: the locations are those of inboxes and presences, and inboxes live until every
+        // SAFETY: the locations are those of inboxes and process pages, and inboxes live until every
         // process has shut down.
         let map = |other: &Resident| unsafe {
             Ok((
                 other.address as Address,
                 Inbox::map(other.inbox)?,
-                &*Presence::map(other.presence)?.doorbell,
+                &*ProcessPage::map(other.process_page)?.doorbell,
             ))
         };
         let mapped = residents.iter().map(map).collect::<std::io::Result<Vec<_>>>();
@@ -145,7 +142,7 @@ impl Network {
         let posted = Posted::new(comm, settings.posted_receives, frame_bytes);
         let nodes =
             comm.all_gather(if posted.is_ok() { node.addresses[0] } else { Address::MAX })?;
-        let mut wires = Wires {
+        let mut router = Router {
             messages: Messages::new(comm, frame_bytes),
             posted: posted?,
             inbox: node.inbox,
@@ -154,7 +151,7 @@ impl Network {
             expects_mpi: false,
         };
         if let Some(rank) = nodes.iter().position(|&node| node == Address::MAX) {
-            wires.halt();
+            router.halt();
             return Err(Error::Argument(format!("rank {rank} cannot post its receives")));
         }
         let [inbox, mpi] = limits(frame_bytes, budget);
@@ -162,7 +159,7 @@ impl Network {
             Routing { inbox, mpi, neighbours: node.addresses, nodes: nodes.into(), budget };
         Ok((
             Self { id: greetings[0].nonce, comm, host: node.host, routing: Arc::new(routing) },
-            wires,
+            router,
         ))
     }
 

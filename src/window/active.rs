@@ -44,9 +44,9 @@ impl<T: Pod> Window<T> {
         left: Left,
         body: impl FnOnce() -> Result<R>,
     ) -> Result<R> {
-        let (raw, mut lookout) = (&self.raw, None);
+        let (raw, mut watchdog) = (&self.raw, None);
         refuse_collective(raw.runtime());
-        let body = || watched(raw, left, &mut lookout, or_abort(raw, "a fence epoch", body));
+        let body = || watched(raw, left, &mut watchdog, or_abort(raw, "a fence epoch", body));
         self.epoch_queue.scope(
             raw,
             EpochKind::Fence,
@@ -99,11 +99,11 @@ impl<T: Pod> Window<T> {
         origins: &[Rank],
         body: impl FnOnce(&Exposure<'_>) -> Result<R>,
     ) -> Result<R> {
-        let (raw, mut lookout) = (&self.raw, None);
+        let (raw, mut watchdog) = (&self.raw, None);
         let exposure = Exposure { raw, finished: Mutex::new(false) };
         let body = || {
             let outcome = or_abort(raw, "an exposure epoch", || body(&exposure));
-            watched(raw, Left::Epoch, &mut lookout, outcome)
+            watched(raw, Left::Epoch, &mut watchdog, outcome)
         };
         let close = || if *locked(&exposure.finished) { Ok(()) } else { raw.wait_exposure() };
         self.epoch_queue.scope(raw, EpochKind::Exposure, || raw.post(origins), body, close)

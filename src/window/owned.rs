@@ -70,8 +70,8 @@ impl Farside {
         // SAFETY: `body` cannot keep the window, which is closed or the job ended before return.
         let window = unsafe { self.create(comm, Ok(Memory::Existing { base, bytes })) }?;
         let outcome = or_abort(&window.raw, "a window over borrowed memory", || body(&window));
-        let mut lookout = None;
-        let outcome = watched(&window.raw, Left::Window, &mut lookout, outcome);
+        let mut watchdog = None;
+        let outcome = watched(&window.raw, Left::Window, &mut watchdog, outcome);
         window.reclaim_memory();
         outcome
     }

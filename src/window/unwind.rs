@@ -3,7 +3,7 @@
 use scopeguard::{ScopeGuard, guard};
 
 use crate::Result;
-use crate::raw::{self, Left, Lookout, Runtime};
+use crate::raw::{self, Left, Runtime, Watchdog};
 
 /// Runs `body`, then `close`, also if `body` fails or panics. The first error wins.
 #[inline(always)]
@@ -36,15 +36,15 @@ pub(super) fn or_abort<R>(window: &raw::Window, scope: &str, body: impl FnOnce()
 }
 
 /// Passes on the `outcome` of a closure whose scope cannot close without the peers. After an error
-/// they may never come, so `lookout`, which must outlive the closing, then watches over it.
+/// they may never come, so `watchdog`, which must outlive the closing, then watches over it.
 #[inline(always)]
 pub(super) fn watched<R>(
     window: &raw::Window,
     left: Left,
-    lookout: &mut Option<Lookout>,
+    watchdog: &mut Option<Watchdog>,
     outcome: Result<R>,
 ) -> Result<R> {
-    outcome.inspect_err(|error| *lookout = Some(window.look_out(left, error)))
+    outcome.inspect_err(|error| *watchdog = Some(window.start_watchdog(left, error)))
 }
 
 /// Ends the job if a destructor makes a collective call during a panic, which no peer expects.

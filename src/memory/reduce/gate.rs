@@ -12,7 +12,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use super::Kernel;
 use super::update::Update;
-use crate::memory::Presence;
+use crate::memory::ProcessPage;
 use crate::memory::Sink;
 use crate::sync::asymmetric::{self, Reach};
 use crate::sync::{AtomicBool, AtomicU32, IS_MODELLED, RawSpinLock, Thread};
@@ -33,9 +33,9 @@ pub struct Gate {
 }
 
 /// The processes that pass a window's gates.
-pub struct Party {
-    pub own: &'static Presence,
-    pub neighbours: Vec<&'static Presence>,
+pub struct GateUsers {
+    pub own: &'static ProcessPage,
+    pub neighbours: Vec<&'static ProcessPage>,
     /// Whether all of them have the asymmetric fence.
     pub may_relax: bool,
 }
@@ -59,8 +59,8 @@ impl Exclusive {
 impl Gate {
     /// Runs a bulk `update` with every other atomic kept out.
     #[inline(always)]
-    pub fn exclusive<R>(&self, party: &Party, update: impl FnOnce(&Exclusive) -> R) -> R {
-        self.hold(party, false, update)
+    pub fn exclusive<R>(&self, gate_users: &GateUsers, update: impl FnOnce(&Exclusive) -> R) -> R {
+        self.hold(gate_users, false, update)
     }
 
     /// Runs `update` with every other atomic kept out. If it `is_words`, it does not keep the gate
@@ -68,7 +68,7 @@ impl Gate {
     #[inline(always)]
     pub fn hold<R>(
         &self,
-        party: &Party,
+        gate_users: &GateUsers,
         is_words: bool,
         update: impl FnOnce(&Exclusive) -> R,
     ) -> R {
@@ -77,7 +77,7 @@ impl Gate {
             self.calm.store(0, Relaxed);
         }
         if self.relaxed.load(Relaxed) {
-            self.tighten(party);
+            self.tighten(gate_users);
         }
         update(&Exclusive(()))
     }
@@ -89,19 +89,23 @@ impl Gate {
     }
 
     #[cold]
-    fn tighten(&self, party: &Party) {
+    fn tighten(&self, gate_users: &GateUsers) {
         self.relaxed.store(false, Relaxed);
         self.calm.store(0, Relaxed);
         self.setbacks.store((self.setbacks.load(Relaxed) + 1).min(MOST_DOUBLINGS), Relaxed);
-        asymmetric::heavy(if party.neighbours.is_empty() { Reach::Process } else { Reach::Host });
-        party.own.wait_for_marks();
-        party.neighbours.iter().for_each(|neighbour| neighbour.wait_for_marks());
+        asymmetric::heavy(if gate_users.neighbours.is_empty() {
+            Reach::Process
+        } else {
+            Reach::Host
+        });
+        gate_users.own.wait_for_marks();
+        gate_users.neighbours.iter().for_each(|neighbour| neighbour.wait_for_marks());
     }
 
     /// Runs `atomic` if the gate is relaxed, and returns whether it ran and says that it did its
     /// job.
     #[inline(always)]
-    pub fn pass(&self, own: &Presence, thread: &Thread, atomic: impl FnOnce() -> bool) -> bool {
+    pub fn pass(&self, own: &ProcessPage, thread: &Thread, atomic: impl FnOnce() -> bool) -> bool {
         let Some(mark) = own.marks.get(thread.index) else { return false };
         let outside = mark.load(Relaxed);
         mark.store(outside.wrapping_add(1), Release);
@@ -116,7 +120,7 @@ impl Gate {
     #[inline(always)]
     pub fn try_word(
         &self,
-        own: &Presence,
+        own: &ProcessPage,
         thread: &Thread,
         target: Sink<'_>,
         update: Update<'_>,
@@ -133,15 +137,21 @@ impl Gate {
 
     /// Applies an update of one block.
     #[inline(always)]
-    pub fn update(&self, party: &Party, thread: &Thread, target: Sink<'_>, update: Update<'_>) {
+    pub fn update(
+        &self,
+        gate_users: &GateUsers,
+        thread: &Thread,
+        target: Sink<'_>,
+        update: Update<'_>,
+    ) {
         let atomically = || update.apply_atomically(target, true);
         if !(target.is_word() && update.is_one_element(target)) {
             self.exclusive(
-                party,
+                gate_users,
                 #[inline(always)]
                 |exclusive| exclusive.apply(target, update),
             );
-        } else if !self.pass(party.own, thread, atomically) {
+        } else if !self.pass(gate_users.own, thread, atomically) {
             let _held = self.lock.lock();
             if self.relaxed.load(Relaxed) {
                 atomically();
@@ -150,7 +160,7 @@ impl Gate {
             }
             let calm = self.calm.load(Relaxed).saturating_add(1);
             self.calm.store(calm, Relaxed);
-            if party.may_relax && calm == PATIENCE << self.setbacks.load(Relaxed) {
+            if gate_users.may_relax && calm == PATIENCE << self.setbacks.load(Relaxed) {
                 self.relaxed.store(true, Release);
             }
         } else {

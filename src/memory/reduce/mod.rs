@@ -4,7 +4,6 @@
 //! are plain values. Each rank's memory has one [`Gate`], which every thread and neighbour passes
 //! to apply an update.
 
-mod element;
 mod gate;
 mod kernel;
 mod loops;
@@ -14,8 +13,8 @@ pub(crate) mod reference;
 mod tests;
 mod update;
 
-pub use element::{Element, Op};
-pub(crate) use gate::{Gate, Party};
+pub use crate::element::{Element, Op};
+pub(crate) use gate::{Gate, GateUsers};
 pub use kernel::Kernel;
 pub(crate) use loops::PREFETCHED_BLOCK;
 pub(crate) use update::{MAX_SWAP_BYTES, Update};

@@ -16,10 +16,10 @@ use self::origin::{Lock, OriginState};
 use super::budget::{LaneBudget, Lender};
 use super::output::{Outputs, Transfer};
 use super::wire::{Body, Envelope};
-use super::{Address, Claim, Routing, Site};
+use super::{Address, Claim, LocalWindow, Routing};
 use crate::error::Result;
 use crate::recent_map::RecentMap;
-use crate::sync::{Ticket, Turn};
+use crate::sync::{Ticket, TicketState};
 
 /// What all origins of a window share.
 #[derive(Default)]
@@ -32,7 +32,7 @@ struct Common {
 
 /// The surroundings of a step of the state machine.
 pub struct Context<'a> {
-    pub site: &'a Site,
+    pub local: &'a LocalWindow,
     pub routing: &'a Routing,
     pub lanes: &'a LaneBudget,
     pub lender: &'a mut Lender,
@@ -106,10 +106,10 @@ impl TargetState {
         while let Some(&first) = self.common.lock_queue.front() {
             let (origin, common) = self.origin(first);
             let Lock::Queued(ticket) = &mut origin.lock else { unreachable!("it is in the queue") };
-            match context.site.own.control.header.lock.poll(ticket) {
-                Turn::Granted => common.lock_queue.pop_front(),
-                Turn::Waiting => break,
-                Turn::Deferred => {
+            match context.local.own.control.header.lock.poll(ticket) {
+                TicketState::Granted => common.lock_queue.pop_front(),
+                TicketState::Waiting => break,
+                TicketState::Deferred => {
                     common.lock_queue.rotate_left(1);
                     continue;
                 }
@@ -122,7 +122,7 @@ impl TargetState {
     }
 
     pub fn post(&mut self, origin: Address, context: &mut Context<'_>) -> Result<()> {
-        context.site.tallies.exposed_to.add(1);
+        context.local.tallies.exposed_to.add(1);
         let (origin, common) = self.origin(origin);
         (origin.may_start, origin.exposed) = (true, true);
         origin.resume(common, context)
@@ -156,7 +156,7 @@ impl TargetState {
     }
 
     /// Every claim on this rank's lock, remote or mapped.
-    pub fn claims(&self, site: &Site) -> Vec<Claim> {
+    pub fn claims(&self, local: &LocalWindow) -> Vec<Claim> {
         let remote = self.origins.values().filter_map(|origin| {
             let state = match origin.lock {
                 Lock::None | Lock::Withdrawn => return None,
@@ -165,8 +165,8 @@ impl TargetState {
                     Claim::state(ticket.kind, false, None)
                 }
             };
-            Some(Claim { rank: site.ranks.rank_of(origin.address())?, state })
+            Some(Claim { rank: local.ranks.rank_of(origin.address())?, state })
         });
-        remote.chain(site.claims_on(site.place)).collect()
+        remote.chain(local.claims_on(local.place)).collect()
     }
 }

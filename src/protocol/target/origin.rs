@@ -10,7 +10,7 @@ use crate::error::Result;
 use crate::memory::{Lease, Run, Source};
 use crate::protocol::output::{Output, Transfer};
 use crate::protocol::wire::{Body, Closing, Envelope, Long, Message, Opening, damaged};
-use crate::protocol::{Address, Exchange, Site, Tags};
+use crate::protocol::{Address, Exchange, LocalWindow, Tags};
 use crate::sync::{LockKind, Ticket};
 
 #[derive(Clone, Copy, Default)]
@@ -91,7 +91,7 @@ impl OriginState {
         if self.is_abandoned {
             return self.discard(body, context);
         }
-        if self.waiting.is_empty() && self.admit(envelope, body, common, context.site)? {
+        if self.waiting.is_empty() && self.admit(envelope, body, common, context.local)? {
             return self.run(envelope, body, context);
         }
         context.lender.waiting += bytes_held(frame, body);
@@ -121,7 +121,7 @@ impl OriginState {
         envelope: Envelope,
         body: Body<'_>,
         common: &mut Common,
-        site: &Site,
+        local: &LocalWindow,
     ) -> Result<bool> {
         if envelope.stamp.wrapping_sub(common.fences) as i32 > 0
             || (!self.unfinished.is_empty() && self.would_overtake(body))
@@ -134,7 +134,7 @@ impl OriginState {
             Some(Opening::Lock(kind)) => kind,
         };
         self.lock = match self.lock {
-            Lock::None => self.request_lock(kind, common, site),
+            Lock::None => self.request_lock(kind, common, local),
             Lock::Granted(ticket) => Lock::Held(ticket),
             Lock::Held(_) => return damaged("it asks for a lock that its origin holds"),
             unchanged @ (Lock::Queued(_) | Lock::Withdrawn) => unchanged,
@@ -148,8 +148,8 @@ impl OriginState {
         self.unfinished.iter().any(|earlier| !earlier.is_done && conflict(earlier.long, long))
     }
 
-    fn request_lock(&self, kind: LockKind, common: &mut Common, site: &Site) -> Lock {
-        let lock = &site.own.control.header.lock;
+    fn request_lock(&self, kind: LockKind, common: &mut Common, local: &LocalWindow) -> Lock {
+        let lock = &local.own.control.header.lock;
         let ticket = lock.request(kind);
         if lock.is_granted(ticket) {
             return Lock::Held(ticket);
@@ -162,7 +162,7 @@ impl OriginState {
     pub fn resume(&mut self, common: &mut Common, context: &mut Context<'_>) -> Result<()> {
         while let Some(frame) = self.waiting.pop_front() {
             let (envelope, body) = request_in(&frame);
-            if !self.admit(envelope, body, common, context.site)? {
+            if !self.admit(envelope, body, common, context.local)? {
                 self.waiting.push_front(frame);
                 break;
             }
@@ -198,7 +198,7 @@ impl OriginState {
             self.refusals.all = true;
             let is_bare = body == Body::Records(&[]) && envelope.signal.is_none();
             if envelope.opening.is_some() || !is_bare {
-                context.out.send(self.address, context.site.id, Message::Withdrawn);
+                context.out.send(self.address, context.local.id, Message::Withdrawn);
             }
         }
         if envelope.wants_credit {
@@ -207,7 +207,7 @@ impl OriginState {
         match body {
             Body::Records(records) => {
                 let longest = context.routing.mpi.frame;
-                serve(context.site, records, longest, &mut self.refusals, &mut response)?;
+                serve(context.local, records, longest, &mut self.refusals, &mut response)?;
                 self.finish(envelope, response, context)
             }
             Body::Long(long) => {
@@ -229,10 +229,10 @@ impl OriginState {
             return damaged("no such long transfer");
         }
         let transfer =
-            Transfer { window: context.site.id, peer: self.address, tag, len, at_origin: false };
+            Transfer { window: context.local.id, peer: self.address, tag, len, at_origin: false };
         let mut memory = None;
         if !self.refusals.include(guard) {
-            memory = context.site.exposed.view().lease(run.offset, run.len);
+            memory = context.local.exposed.view().lease(run.offset, run.len);
             if memory.is_none() {
                 response.refuse(Some(run), 0);
             }
@@ -252,16 +252,16 @@ impl OriginState {
         &mut self,
         envelope: Envelope,
         Response { reply, faults }: Response,
-        Context { site, out, .. }: &mut Context<'_>,
+        Context { local, out, .. }: &mut Context<'_>,
     ) -> Result<()> {
         if let Some(signal) = envelope.signal.filter(|_| !self.refusals.all) {
-            site.own.control.header.signals[usize::from(signal)].fetch_add(1, Release);
+            local.own.control.header.signals[usize::from(signal)].fetch_add(1, Release);
         }
         match (envelope.closing, self.lock) {
             (None, _) => {}
             (Some(Closing::Unlock), Lock::Held(ticket)) => {
-                site.own.control.header.lock.report_hold(ticket.passed_at);
-                site.own.control.header.lock.release(ticket.kind);
+                local.own.control.header.lock.report_hold(ticket.passed_at);
+                local.own.control.header.lock.release(ticket.kind);
                 self.lock = Lock::None;
             }
             (Some(Closing::Unlock), Lock::Withdrawn) => {
@@ -269,19 +269,19 @@ impl OriginState {
             }
             (Some(Closing::Complete), _) if self.exposed => {
                 self.exposed = false;
-                site.tallies.exposed_to.add(-1);
+                local.tallies.exposed_to.add(-1);
             }
             (Some(Closing::Fence(announced)), _) if !self.fenced => {
                 self.fenced = true;
-                site.fence_balance().fetch_add(Exchange::weight(announced), Release);
+                local.fence_balance().fetch_add(Exchange::weight(announced), Release);
             }
             _ => return damaged("it closes an epoch that is not open"),
         }
         for fault in faults {
-            out.send(self.address, site.id, Message::Fault(fault));
+            out.send(self.address, local.id, Message::Fault(fault));
         }
         if envelope.wants_reply {
-            out.send_in(reply, self.address, site.id, Message::Reply(&[]));
+            out.send_in(reply, self.address, local.id, Message::Reply(&[]));
         } else {
             out.pool.give(reply);
         }

@@ -4,7 +4,7 @@ use std::num::NonZeroU32;
 
 use crate::error::Result;
 use crate::memory::{Run, Sink, Source, Update, View};
-use crate::protocol::Site;
+use crate::protocol::LocalWindow;
 use crate::protocol::wire::{Action, Fault, Guard, HEADER, Record, damaged};
 use crate::sync::thread;
 
@@ -56,13 +56,13 @@ impl Refusals {
 
 /// `longest_reply` bounds what a damaged request can make the target allocate.
 pub fn serve(
-    site: &Site,
+    local: &LocalWindow,
     mut records: &[u8],
     longest_reply: usize,
     refusals: &mut Refusals,
     response: &mut Response,
 ) -> Result<()> {
-    let view = &mut site.exposed.view();
+    let view = &mut local.exposed.view();
     while !records.is_empty() {
         let record = &Record::take(&mut records)?;
         let fetched = match record.action.reply(record.run.len * record.run.count) {
@@ -77,7 +77,7 @@ pub fn serve(
         }
         if refusals.include(record.guard) {
             response.refuse(None, fetched);
-        } else if !apply(site, record, view, response) {
+        } else if !apply(local, record, view, response) {
             refusals.guards.extend(record.guard);
         }
     }
@@ -86,7 +86,12 @@ pub fn serve(
 
 /// Returns whether every item was exposed.
 #[inline]
-fn apply(site: &Site, record: &Record<'_>, view: &mut View<'_>, response: &mut Response) -> bool {
+fn apply(
+    local: &LocalWindow,
+    record: &Record<'_>,
+    view: &mut View<'_>,
+    response: &mut Response,
+) -> bool {
     macro_rules! each {
         ($action:expr, $apply:expr) => {
             each(
@@ -99,7 +104,8 @@ fn apply(site: &Site, record: &Record<'_>, view: &mut View<'_>, response: &mut R
             )
         };
     }
-    let (gate, party, action) = (&site.own.control.header.gate, &site.party, record.action);
+    let (gate, gate_users, action) =
+        (&local.own.control.header.gate, &local.gate_users, record.action);
     let Run { len, count, .. } = record.run;
     let element = action.kernel().map_or(len, |kernel| kernel.element().size());
     let are_words = count == 1 && len == element && len <= size_of::<u64>();
@@ -110,17 +116,17 @@ fn apply(site: &Site, record: &Record<'_>, view: &mut View<'_>, response: &mut R
         // Neighbours that are using CPU atomics on this memory go on doing so.
         _ if are_words
             && gate.is_relaxed()
-            && (!party.neighbours.is_empty() || record.item_count() < MANY_WORDS) =>
+            && (!gate_users.neighbours.is_empty() || record.item_count() < MANY_WORDS) =>
         {
             let thread = thread::current();
             each!(action, |target, payload, reply| {
-                gate.update(party, thread, target, update(action, target, payload, reply));
+                gate.update(gate_users, thread, target, update(action, target, payload, reply));
             })
         }
-        Action::Accumulate(kernel) => gate.hold(party, are_words, |exclusive| {
+        Action::Accumulate(kernel) => gate.hold(gate_users, are_words, |exclusive| {
             each!(action, |target, payload, _| exclusive.combine(kernel, target, payload))
         }),
-        Action::GetAccumulate(kernel) => gate.hold(party, are_words, |exclusive| {
+        Action::GetAccumulate(kernel) => gate.hold(gate_users, are_words, |exclusive| {
             each!(action, |target, payload, reply| {
                 target.append_to(reply);
                 if action.carries() {
@@ -128,7 +134,7 @@ fn apply(site: &Site, record: &Record<'_>, view: &mut View<'_>, response: &mut R
                 }
             })
         }),
-        Action::Swap => gate.hold(party, are_words, |exclusive| {
+        Action::Swap => gate.hold(gate_users, are_words, |exclusive| {
             each!(Action::Swap, |target, payload, reply| {
                 exclusive.apply(target, update(Action::Swap, target, payload, reply));
             })

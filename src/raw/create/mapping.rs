@@ -5,12 +5,12 @@ use std::sync::Arc;
 
 use bytemuck::{Pod, Zeroable};
 
-use super::member::{LOOSE, Local, Member, failure_of, peer_failure};
+use super::member::{LOOSE, Member, Prepared, failure_of, peer_failure};
 use super::summary::Sharing;
 use super::team::Collectives;
 use crate::error::{Error, Result};
 use crate::memory::heap::Location;
-use crate::memory::{Block, Control, Presence};
+use crate::memory::{Block, Control, ProcessPage};
 use crate::protocol::Neighbour;
 use crate::trace::event;
 
@@ -19,15 +19,15 @@ pub(super) struct Group {
     pub sharing: Sharing,
     pub neighbours: Vec<Neighbour>,
     /// Empty unless memory is shared.
-    pub presences: Vec<&'static Presence>,
+    pub process_pages: Vec<&'static ProcessPage>,
     /// Whether all of them have the heavy fence that a relaxed gate needs.
     pub may_relax: bool,
 }
 
 impl Group {
     pub fn alone(own: &Member) -> Self {
-        let (neighbours, presences) = Default::default();
-        Self { sharing: Sharing::Nothing, neighbours, presences, may_relax: own.may_relax != 0 }
+        let (neighbours, process_pages) = Default::default();
+        Self { sharing: Sharing::Nothing, neighbours, process_pages, may_relax: own.may_relax != 0 }
     }
 
     /// Collective over `ranks`: maps as much of each other as all can, or nothing if one fails.
@@ -46,7 +46,7 @@ impl Group {
         let mut group = Self {
             sharing: if shares_memory { Sharing::Memory } else { Sharing::ControlBlocks },
             neighbours: Vec::with_capacity(ranks.len()),
-            presences: Vec::new(),
+            process_pages: Vec::new(),
             may_relax: members.iter().all(|member| member.may_relax != 0),
         };
         let mut others = ranks.iter().zip(members).filter(|(other, _)| **other != rank);
@@ -63,8 +63,8 @@ impl Group {
         let mut memory = None;
         if self.sharing == Sharing::Memory {
             memory = map_memory(member)?.map(Arc::new);
-            // SAFETY: the member has named its own presence.
-            self.presences.push(unsafe { Presence::map(member.presence) }?);
+            // SAFETY: the member has named its own process page.
+            self.process_pages.push(unsafe { ProcessPage::map(member.process_page) }?);
         }
         let base = memory.as_ref().map_or(0, |memory| memory.as_ptr().expose_provenance());
         // SAFETY: the member made it for this group, and keeps it until this rank has departed.
@@ -85,7 +85,7 @@ impl Group {
         collectives: &Collectives<'_>,
         ranks: &[u32],
         mut members: Vec<Member>,
-        local: &mut Local,
+        prepared: &mut Prepared,
     ) -> Result<Self> {
         let rank = collectives.team.rank as usize;
         let (starts, total, align) = place_segments(&members);
@@ -94,7 +94,7 @@ impl Group {
         let location = block.iter().flatten().next().map(Block::location).unwrap_or_default();
         let allocation = Allocation { location, failure: failure_of(&block).into() };
         let Allocation { location, failure } = collectives.all_gather(ranks, allocation)?[0];
-        local.memory = block?;
+        prepared.memory = block?;
         if failure != 0 {
             return Err(peer_failure(0, failure as u8));
         }
@@ -106,7 +106,7 @@ impl Group {
         }
         let own_segment = || {
             if rank != 0 {
-                local.memory = map_memory(&members[rank])?;
+                prepared.memory = map_memory(&members[rank])?;
             }
             Ok(())
         };

@@ -67,7 +67,7 @@ pub(super) struct Member {
     pub padding: [u8; 4],
     pub memory: Location,
     pub control: Location,
-    pub presence: Location,
+    pub process_page: Location,
 }
 
 pub(super) const LOOSE: u8 = 1 << 7;
@@ -76,7 +76,7 @@ const FAILURES: [&str; 2] = ["an argument is invalid", "it has not enough memory
 
 impl Member {
     pub fn shares_control(&self) -> bool {
-        self.control.exists() && self.presence.exists()
+        self.control.exists() && self.process_page.exists()
     }
 
     pub fn shares_memory(&self) -> bool {
@@ -86,7 +86,7 @@ impl Member {
 }
 
 /// What a rank has made ready on its own.
-pub(super) struct Local {
+pub(super) struct Prepared {
     pub flavor: Flavor,
     pub element: &'static str,
     pub base: *mut u8,
@@ -95,7 +95,7 @@ pub(super) struct Local {
 }
 
 /// Fills in `member`, and allocates what needs no other rank.
-pub(super) fn prepare(spec: WindowSpec, team: &Team, member: &mut Member) -> Result<Local> {
+pub(super) fn prepare(spec: WindowSpec, team: &Team, member: &mut Member) -> Result<Prepared> {
     let WindowSpec { memory, unit, element } = spec;
     let has_neighbours = team.node.len() > 1;
     let (mut block, mut base) = (None, std::ptr::null_mut());
@@ -138,7 +138,7 @@ pub(super) fn prepare(spec: WindowSpec, team: &Team, member: &mut Member) -> Res
         if flavor == Flavor::Shared { team.ranks.len() as usize } else { team.node.len() };
     let control = Control::allocate(neighbours, neighbours > 1)?;
     member.control = control.block().location();
-    Ok(Local { flavor, element, base, memory: block, control })
+    Ok(Prepared { flavor, element, base, memory: block, control })
 }
 
 pub(super) fn peer_failure(rank: u32, failure: u8) -> Error {

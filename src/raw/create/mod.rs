@@ -16,7 +16,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use bytemuck::Zeroable;
 
 use self::mapping::Group;
-use self::member::{Local, Member, failure_of, prepare};
+use self::member::{Member, Prepared, failure_of, prepare};
 pub use self::member::{Memory, WindowSpec};
 use self::summary::{Sharing, Summary};
 use self::team::Collectives;
@@ -24,9 +24,9 @@ pub(crate) use self::team::Team;
 use super::peer::Extents;
 use super::window::{Flavor, Parts};
 use crate::error::{Error, Result};
-use crate::memory::{ANNOUNCEMENTS, Block, Exposed, Party, Presence};
+use crate::memory::{ANNOUNCEMENTS, Block, Exposed, GateUsers, ProcessPage};
 use crate::progress::Progress;
-use crate::protocol::{Groups, Neighbour, Site, WindowId};
+use crate::protocol::{Groups, LocalWindow, Neighbour, WindowId};
 use crate::sync::asymmetric;
 
 /// So few ranks fence fastest by a frame between each two, unless some are mapped.
@@ -36,7 +36,7 @@ impl Team {
     /// Collective. An `Err` as `spec` makes it fail on all ranks.
     ///
     /// # Safety
-    /// [`Memory::Existing`] must stay valid and writable while the site is used.
+    /// [`Memory::Existing`] must stay valid and writable while the local window is used.
     pub(crate) unsafe fn agree_on_window(
         &self,
         progress: &Progress,
@@ -46,11 +46,11 @@ impl Team {
         let mut own = Member {
             serial: SERIAL.fetch_add(1, Relaxed),
             may_relax: asymmetric::is_available().into(),
-            presence: Presence::own().1,
+            process_page: ProcessPage::own().1,
             ..Member::zeroed()
         };
-        let local = spec.and_then(|spec| prepare(spec, self, &mut own));
-        own.failure = failure_of(&local);
+        let prepared = spec.and_then(|spec| prepare(spec, self, &mut own));
+        own.failure = failure_of(&prepared);
         let collectives = Collectives::begin(self, progress)?;
         let members = collectives.all_gather(&self.node, own)?;
         let group = match self.may_group(&members) {
@@ -59,11 +59,12 @@ impl Team {
         };
         let mut group = group.unwrap_or_else(|| Group::alone(&own));
         let summary = Summary::of_all(&collectives, &members, group.sharing)?;
-        let (id, mut local) = (WindowId::new(self.ranks.address(0), summary.serial()), local?);
-        summary.check(id, &own, local.element)?;
+        let (id, mut prepared) =
+            (WindowId::new(self.ranks.address(0), summary.serial()), prepared?);
+        summary.check(id, &own, prepared.element)?;
 
         let wants_groups = summary.some_node_is_mapped() || self.ranks.len() > FEW_RANKS;
-        let groups = if local.flavor == Flavor::Shared {
+        let groups = if prepared.flavor == Flavor::Shared {
             if !summary.is_one_host() {
                 return Err(Error::NotShareable("its ranks are on different hosts"));
             }
@@ -71,7 +72,7 @@ impl Team {
             let all: Vec<_> = (0..self.ranks.len()).collect();
             let members =
                 if self.is_one_node() { members } else { collectives.all_gather(&all, own)? };
-            group = Group::share_segments(&collectives, &all, members, &mut local)?;
+            group = Group::share_segments(&collectives, &all, members, &mut prepared)?;
             Arc::new(Groups::of_ranks(0, 1))
         } else if wants_groups && !summary.some_node_is_apart() {
             self.by_nodes.clone()
@@ -79,10 +80,10 @@ impl Team {
             group = Group::alone(&own);
             self.by_ranks.clone()
         };
-        let flavor = local.flavor;
+        let flavor = prepared.flavor;
         Ok(Parts {
             // SAFETY: the caller's promise.
-            site: Arc::new(unsafe { self.make_site(id, &own, local, group, groups) }),
+            local: Arc::new(unsafe { self.make_local_window(id, &own, prepared, group, groups) }),
             extents: if flavor == Flavor::Dynamic {
                 Extents::Dynamic
             } else {
@@ -102,39 +103,43 @@ impl Team {
     }
 
     /// # Safety
-    /// Memory of `local` that is not a block must stay valid and writable while the site is used.
-    unsafe fn make_site(
+    /// Memory of `prepared` that is not a block must stay valid and writable while the local window is used.
+    unsafe fn make_local_window(
         &self,
         id: WindowId,
         member: &Member,
-        local: Local,
-        Group { sharing, mut neighbours, presences, may_relax }: Group,
+        prepared: Prepared,
+        Group { sharing, mut neighbours, process_pages, may_relax }: Group,
         groups: Arc<Groups>,
-    ) -> Site {
-        let base = local.memory.as_ref().map_or(local.base, Block::as_ptr);
+    ) -> LocalWindow {
+        let base = prepared.memory.as_ref().map_or(prepared.base, Block::as_ptr);
         let own = Neighbour {
             rank: self.rank,
             base: base.expose_provenance(),
             extent: member.extent,
-            control: local.control,
-            _memory: local.memory.map(Arc::new),
+            control: prepared.control,
+            _memory: prepared.memory.map(Arc::new),
         };
         let place = neighbours.partition_point(|neighbour| neighbour.rank < self.rank);
         neighbours.insert(place, own.clone());
-        let exposed = match local.flavor {
+        let exposed = match prepared.flavor {
             Flavor::Dynamic => Exposed::dynamic(),
             // SAFETY: the memory is a block that outlives the window's use, or the caller's promise.
             _ => unsafe { Exposed::fixed(base, own.extent.bytes) },
         };
-        Site {
+        LocalWindow {
             id,
             ranks: self.ranks.clone(),
             exposed,
-            party: Party { own: Presence::own().0, neighbours: presences, may_relax },
+            gate_users: GateUsers {
+                own: ProcessPage::own().0,
+                neighbours: process_pages,
+                may_relax,
+            },
             groups,
             neighbours,
             is_mapped: sharing == Sharing::Memory,
-            has_mpi_peers: !self.is_one_node() && local.flavor != Flavor::Shared,
+            has_mpi_peers: !self.is_one_node() && prepared.flavor != Flavor::Shared,
             place,
             own,
             tallies: Default::default(),

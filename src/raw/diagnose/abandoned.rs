@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 
 use crate::error::Error;
 use crate::progress::Progress;
-use crate::protocol::{BarrierKind, Site};
+use crate::protocol::{BarrierKind, LocalWindow};
 use crate::raw::context::WindowContext;
 
 /// The time between looks.
@@ -28,26 +28,26 @@ pub(crate) enum Left {
 }
 
 impl Left {
-    fn strands_a_peer(self, progress: &Progress, site: &Site) -> bool {
+    fn strands_a_peer(self, progress: &Progress, local: &LocalWindow) -> bool {
         let skipped: &[_] = match self {
             Self::Epoch => &[],
             Self::Steps => &[BarrierKind::Step],
             Self::Window => &[BarrierKind::Fence, BarrierKind::Step, BarrierKind::Plain],
         };
         skipped.iter().any(|&kind| {
-            site.previous_neighbour_is_ahead(kind)
-                || progress.any_endpoint(|endpoint| endpoint.has_unmet_peer(site, kind))
+            local.previous_neighbour_is_ahead(kind)
+                || progress.any_endpoint(|endpoint| endpoint.has_unmet_peer(local, kind))
         })
     }
 }
 
 /// A thread that looks for stranded peers until this is dropped. Nobody joins it, as its report may
 /// be in a subscriber that waits for a lock of the thread that drops this.
-pub(crate) struct Lookout {
+pub(crate) struct Watchdog {
     _stop: Sender<()>,
 }
 
-impl Lookout {
+impl Watchdog {
     pub(in crate::raw) fn start(
         context: Arc<WindowContext>,
         left: Left,
@@ -55,14 +55,14 @@ impl Lookout {
         abort: impl Fn(&str) + Send + 'static,
     ) -> Self {
         let (since, mut patience) = (Instant::now(), context.progress.stall_after);
-        let fences = context.site.tallies.fences.get();
+        let fences = context.local.tallies.fences.get();
         let (stop, stopped) = mpsc::channel();
         // Without a thread there is still the stall report.
         let _detached = thread::Builder::new().spawn(move || {
-            let WindowContext { progress, site, .. } = &*context;
+            let WindowContext { progress, local, .. } = &*context;
             while stopped.recv_timeout(INTERVAL) == Err(RecvTimeoutError::Timeout) {
                 // After the closing fence, another thread may take the steps that peers wait in.
-                if left.strands_a_peer(progress, site) && site.tallies.fences.get() == fences {
+                if left.strands_a_peer(progress, local) && local.tallies.fences.get() == fences {
                     abort(&format!("{error}; ending the job, as others wait for this rank"));
                 }
                 if patience.take_if(|patience| since.elapsed() >= *patience).is_some() {
@@ -85,6 +85,6 @@ pub(in crate::raw) fn finalizing_watch(progress: &Progress) -> impl Fn() -> bool
             return false;
         }
         looked.set(Instant::now());
-        progress.closed_sites().iter().any(|site| Left::Window.strands_a_peer(progress, site))
+        progress.closed_windows().iter().any(|local| Left::Window.strands_a_peer(progress, local))
     }
 }

@@ -90,8 +90,8 @@ impl<'a> DeadlockWatch<'a> {
 
     /// Sends on the chains that have come, and starts one if that is due. Returns a certain cycle.
     fn follow_chains(&self, search: &mut Search, now: Duration) -> Option<Vec<Wait>> {
-        let site = &*self.context.site;
-        let own = (site.ranks.address(site.own.rank), search.number);
+        let local = &*self.context.local;
+        let own = (local.ranks.address(local.own.rank), search.number);
         let mut chains =
             self.on_endpoint(|endpoint| endpoint.locks().chains_since(&mut search.seen))?;
         chains.retain(|chain| self.keeps_lock(&chain[chain.len() - 1]));
@@ -124,18 +124,18 @@ impl<'a> DeadlockWatch<'a> {
 
     /// Adds this wait to each chain, once for every rank that is in its way now.
     fn send_to_holders(&self, chains: &[Vec<Wait>], own: (Address, u32), round: u64) -> Option<()> {
-        let (site, target) = (&*self.context.site, self.target);
+        let (local, target) = (&*self.context.local, self.target);
         let claims = self.context.claims_at(target)?;
         let waiter =
-            *claims.iter().find(|claim| claim.rank == site.own.rank && claim.is_queued())?;
+            *claims.iter().find(|claim| claim.rank == local.own.rank && claim.is_queued())?;
         let is_in_the_way =
             |claim: &&Claim| !claim.is_queued() && (claim.is_exclusive() || waiter.is_exclusive());
         self.on_endpoint(|endpoint| {
             for &holder in claims.iter().filter(is_in_the_way) {
                 let wait = Wait {
-                    window: site.id.0,
+                    window: local.id.0,
                     target,
-                    target_address: site.ranks.address(target),
+                    target_address: local.ranks.address(target),
                     waiter,
                     waiter_address: own.0,
                     number: own.1,
@@ -144,7 +144,7 @@ impl<'a> DeadlockWatch<'a> {
                 };
                 for chain in chains {
                     let longer = [&chain[..], &[wait]].concat();
-                    endpoint.send_chain(site.ranks.address(holder.rank), &longer);
+                    endpoint.send_chain(local.ranks.address(holder.rank), &longer);
                 }
             }
         })
@@ -166,7 +166,7 @@ impl<'a> DeadlockWatch<'a> {
         let is_scoped = self.context.is_scoped.load(Relaxed);
         match claim.thread() {
             // This thread waits within the `lock_all` that has taken the lock.
-            None if wait.window == self.context.site.id.0 => true,
+            None if wait.window == self.context.local.id.0 => true,
             Some(locker) if is_scoped && locker == thread::current().index => true,
             _ if is_scoped => !thread::has_other_users(),
             _ => self.context.progress.other_threads.get().is_some_and(|may_unlock| !may_unlock()),
@@ -176,7 +176,7 @@ impl<'a> DeadlockWatch<'a> {
     fn describe(&self, cycle: &[Wait]) -> String {
         let describe = |wait: &Wait| {
             let place = match WindowId(wait.window) {
-                id if id == self.context.site.id => String::new(),
+                id if id == self.context.local.id => String::new(),
                 id => format!(" in {id}"),
             };
             format!(

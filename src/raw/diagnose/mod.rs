@@ -8,5 +8,5 @@ mod deadlock;
 mod stall;
 
 pub(super) use abandoned::finalizing_watch;
-pub(crate) use abandoned::{Left, Lookout};
+pub(crate) use abandoned::{Left, Watchdog};
 pub(super) use deadlock::DeadlockWatch;

@@ -62,7 +62,7 @@ impl WindowContext {
 
     pub fn stalled_in_barrier(&self, call: &str, kind: BarrierKind) -> String {
         let awaited =
-            self.run(thread::current(), |endpoint| Ok(endpoint.awaited(self.site.id, kind)));
+            self.run(thread::current(), |endpoint| Ok(endpoint.awaited(self.local.id, kind)));
         self.stalled_on_ranks(
             call,
             awaited.ok().flatten(),
@@ -72,23 +72,23 @@ impl WindowContext {
 
     /// Asks the state machine that serves remote origins.
     pub fn ask_target<R>(&self, ask: impl FnOnce(&TargetState) -> R) -> Option<R> {
-        self.run(thread::current(), |endpoint| Ok(endpoint.target(self.site.id).map(ask)))
+        self.run(thread::current(), |endpoint| Ok(endpoint.target(self.local.id).map(ask)))
             .ok()
             .flatten()
     }
 
     /// Who holds the lock of `rank` and who waits for it, if that can be learnt.
     pub(super) fn claims_at(&self, rank: u32) -> Option<Vec<Claim>> {
-        let site = &*self.site;
-        if !site.has_remote_peers() {
-            return Some(site.claims_on(rank as usize).collect());
+        let local = &*self.local;
+        if !local.has_remote_peers() {
+            return Some(local.claims_on(rank as usize).collect());
         }
-        if rank == site.own.rank {
-            return self.ask_target(|target| target.claims(site));
+        if rank == local.own.rank {
+            return self.ask_target(|target| target.claims(local));
         }
-        let (thread, target) = (thread::current(), site.ranks.address(rank));
+        let (thread, target) = (thread::current(), local.ranks.address(rank));
         let question =
-            self.run(thread, |endpoint| Ok(endpoint.ask_claims(site.id, target))).ok()?;
+            self.run(thread, |endpoint| Ok(endpoint.ask_claims(local.id, target))).ok()?;
         let deadline = self.progress.elapsed() + ANSWER_PATIENCE;
         let is_over = || {
             self.run(thread, |endpoint| Ok(endpoint.locks().is_answered(question))) != Ok(false)

@@ -4,11 +4,13 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use crate::error::{Error, Result};
 use crate::protocol::wire::{Closing, Opening};
-use crate::protocol::{Acknowledge, Claim, Dispatch, Epochs, Hold, Link, Mode, Route, Visit};
+use crate::protocol::{
+    AccessedRank, Acknowledge, Claim, Dispatch, Epochs, Hold, Link, Mode, Route,
+};
 use crate::raw::diagnose::DeadlockWatch;
 use crate::raw::peer::{Mapped, Peer, Reach, Remote, Sent, Until};
 use crate::raw::{Flavor, Window};
-use crate::sync::{Thread, Ticket, Turn, thread};
+use crate::sync::{Thread, Ticket, TicketState, thread};
 use crate::trace::event;
 
 impl Window {
@@ -70,7 +72,9 @@ impl Window {
     pub(super) fn open(&self, peer: &Peer, hold: Hold, locker: Option<usize>) -> Result<()> {
         match (&peer.reach, hold) {
             (Reach::Mapped(mapped), Hold::Lock(kind)) => {
-                if let Some(ticket) = mapped.try_lock(kind, || self.site().party.may_relax) {
+                if let Some(ticket) =
+                    mapped.try_lock(kind, || self.local_window().gate_users.may_relax)
+                {
                     self.queue_for_lock(peer, mapped, ticket)?;
                 }
                 mapped.set_claim(Claim::state(kind, false, locker));
@@ -113,14 +117,17 @@ impl Window {
         event!(TRACE, window = self.name(), rank, kind = ?ticket.kind, "queued for a lock");
         let (mut watch, mut deadlock) = (DeadlockWatch::new(context, rank), None);
         let is_over = || {
-            mapped.control.header.lock.poll(&mut ticket) == Turn::Granted || {
+            mapped.control.header.lock.poll(&mut ticket) == TicketState::Granted || {
                 deadlock = watch.poll(|| true);
                 deadlock.is_some()
             }
         };
         // The holder may be on another host, and release this rank's own lock by a message.
-        let route =
-            if rank == self.site().own.rank { context.site.slowest_route() } else { Route::Inbox };
+        let route = if rank == self.local_window().own.rank {
+            context.local.slowest_route()
+        } else {
+            Route::Inbox
+        };
         self.progress.wait(route, is_over, || context.stalled_on_rank("lock", rank))?;
         let Some(cycle) = deadlock else {
             mapped.set_passed_at(ticket.passed_at);
@@ -162,12 +169,12 @@ impl Window {
 
     /// Opens every mapped peer that the epoch covers.
     pub(super) fn open_mapped_peers(&self) -> Result<()> {
-        self.site().mapped().iter().try_for_each(|neighbour| {
+        self.local_window().mapped().iter().try_for_each(|neighbour| {
             let peer = self.peers.find(neighbour.rank as i32)?;
             let is_lazy = |epochs: &mut Epochs| {
                 // A rank may post to itself after its start.
                 let is_own_start =
-                    epochs.mode() == Mode::Started && peer.rank == self.site().own.rank;
+                    epochs.mode() == Mode::Started && peer.rank == self.local_window().own.rank;
                 epochs.mode() != Mode::Fenced
                     && !is_own_start
                     && epochs.covers(peer.rank, &peer.access).is_some()
@@ -179,30 +186,30 @@ impl Window {
         })
     }
 
-    /// The remote peers among `visits`, each with its hold.
+    /// The remote peers among `accessed`, each with its hold.
     pub(super) fn remotes<'a>(
         &'a self,
-        visits: &'a [Visit],
+        accessed: &'a [AccessedRank],
     ) -> impl Iterator<Item = (Remote<'a>, Hold)> {
-        let remote = |visit: &Visit| self.peers.remote(self.peers.touched(visit.rank));
-        visits.iter().filter_map(move |visit| Some((remote(visit)?, visit.hold)))
+        let remote = |target: &AccessedRank| self.peers.remote(self.peers.touched(target.rank));
+        accessed.iter().filter_map(move |target| Some((remote(target)?, target.hold)))
     }
 
-    /// Sends to every remote peer of `visits`, waits, and reports the first access that one
+    /// Sends to every remote peer of `accessed`, waits, and reports the first access that one
     /// refused.
     #[inline(never)]
     pub(super) fn finish_remotes(
         &self,
         call: &str,
         thread: &'static Thread,
-        visits: &[Visit],
+        accessed: &[AccessedRank],
         dispatch: impl Fn(Remote<'_>, Hold) -> Dispatch,
         until: Until,
     ) -> Result<()> {
         let mut sent = Sent::default();
         sent.add(
             thread,
-            self.remotes(visits).map(|(remote, hold)| (remote, dispatch(remote, hold))),
+            self.remotes(accessed).map(|(remote, hold)| (remote, dispatch(remote, hold))),
         )?;
         sent.finish(call, until)
     }
@@ -217,8 +224,13 @@ impl Window {
         (Dispatch { closing: Some(closing), acknowledge, ..Dispatch::PUSH }, until)
     }
 
-    pub(super) fn end_visits(&self, thread: &'static Thread, visits: Vec<Visit>, next: Mode) {
-        visits.iter().for_each(|visit| self.peers.touched(visit.rank).access.close());
-        self.epochs.change(thread, |epochs| epochs.ended(visits, next));
+    pub(super) fn end_accesses(
+        &self,
+        thread: &'static Thread,
+        accessed: Vec<AccessedRank>,
+        next: Mode,
+    ) {
+        accessed.iter().for_each(|target| self.peers.touched(target.rank).access.close());
+        self.epochs.change(thread, |epochs| epochs.ended(accessed, next));
     }
 }

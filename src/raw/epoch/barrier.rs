@@ -26,33 +26,33 @@ impl Window {
         kind: BarrierKind,
         thread: &'static Thread,
     ) -> Result<()> {
-        let (context, site) = (&self.context, self.site());
+        let (context, local) = (&self.context, self.local_window());
         self.meet_in_memory(call, kind, Route::Inbox)?;
-        if site.groups.count == 1 {
+        if local.groups.count == 1 {
             return Ok(());
         }
-        if site.place == 0 {
-            let before = site.barriers(kind);
+        if local.place == 0 {
+            let before = local.barriers(kind);
             context.run(thread, |endpoint| {
-                endpoint.enter_barrier(site.id, kind);
+                endpoint.enter_barrier(local.id, kind);
                 Ok(())
             })?;
             let stall = || context.stalled_in_barrier(call, kind);
             self.progress.wait(
-                context.site.slowest_route(),
-                || site.barriers(kind) != before,
+                context.local.slowest_route(),
+                || local.barriers(kind) != before,
                 stall,
             )?;
         }
-        self.meet_in_memory(call, kind, context.site.slowest_route())
+        self.meet_in_memory(call, kind, context.local.slowest_route())
     }
 
     /// A dissemination barrier of stores among this rank's group. A rank tells several others in
     /// each round: the stores overlap, and ranks that share cores need the core less often.
     /// `route` is that of the peers which the group may be waiting for.
     pub(super) fn meet_in_memory(&self, call: &str, kind: BarrierKind, route: Route) -> Result<()> {
-        let (ranks, own) = (&self.site().neighbours, self.site().place);
-        let entered = &self.site().tallies.entered[kind as usize];
+        let (ranks, own) = (&self.local_window().neighbours, self.local_window().place);
+        let entered = &self.local_window().tallies.entered[kind as usize];
         entered.add(1);
         let number = entered.get();
         let after = |place: usize, distance: usize| {
@@ -67,7 +67,7 @@ impl Window {
             let places = (0..ranks.len()).filter(|&place| !has_heard(after(place, 1), 0));
             places.map(|place| ranks[place].rank)
         };
-        let deed = match self.site().groups.count {
+        let deed = match self.local_window().groups.count {
             1 => "arrive",
             _ => "arrive, or for a rank that it waits for",
         };

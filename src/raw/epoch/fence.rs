@@ -20,7 +20,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
 use crate::error::Result;
 use crate::protocol::wire::Closing;
-use crate::protocol::{BarrierKind, Dispatch, Exchange, Mode, Route, TargetState, Visit};
+use crate::protocol::{AccessedRank, BarrierKind, Dispatch, Exchange, Mode, Route, TargetState};
 use crate::raw::Window;
 use crate::raw::peer::{Sent, Until};
 use crate::sync::{Thread, thread};
@@ -40,12 +40,12 @@ impl Window {
     pub fn fence(&self, hints: FenceHints) -> Result<()> {
         let thread = thread::current();
         self.progress.check()?;
-        let visits = match self.epochs.change(thread, |epochs| epochs.fence(hints.no_precede)) {
-            Ok(visits) => visits,
+        let accessed = match self.epochs.change(thread, |epochs| epochs.fence(hints.no_precede)) {
+            Ok(accessed) => accessed,
             Err(reason) => return self.wrong_epoch("fence", None, reason),
         };
         let result = if self.epochs.fences_by_exchange {
-            self.fence_by_exchange(thread, &visits, hints)
+            self.fence_by_exchange(thread, &accessed, hints)
         } else {
             // A refused access must not keep this rank from its part.
             let mut flushed = Ok(());
@@ -53,15 +53,19 @@ impl Window {
                 flushed = self.finish_remotes(
                     "fence",
                     thread,
-                    &visits,
+                    &accessed,
                     |_, _| Dispatch::FLUSH,
                     Until::Remote,
                 );
             }
             self.meet("fence", BarrierKind::Fence, thread).and(flushed)
         };
-        self.site().tallies.fences.add(1);
-        self.end_visits(thread, visits, if hints.no_succeed { Mode::Idle } else { Mode::Fenced });
+        self.local_window().tallies.fences.add(1);
+        self.end_accesses(
+            thread,
+            accessed,
+            if hints.no_succeed { Mode::Idle } else { Mode::Fenced },
+        );
         self.trace_epoch("fence", None);
         result
     }
@@ -70,25 +74,25 @@ impl Window {
     fn fence_by_exchange(
         &self,
         thread: &'static Thread,
-        visits: &[Visit],
+        accessed: &[AccessedRank],
         hints: FenceHints,
     ) -> Result<()> {
-        let (site, mut finished) = (self.site(), Ok(()));
-        let exchange = site.groups.exchange.as_ref().expect("the window fences by exchange");
+        let (local, mut finished) = (self.local_window(), Ok(()));
+        let exchange = local.groups.exchange.as_ref().expect("the window fences by exchange");
         if !hints.no_precede {
             let mut sent = Sent::default();
-            self.send_closing_frames(thread, exchange, visits, &mut sent)?;
+            self.send_closing_frames(thread, exchange, accessed, &mut sent)?;
             // A refused access must not keep this rank from its part.
             finished = sent.finish("fence", self.ending(Closing::Fence(None)).1);
-            if site.place == 0 {
+            if local.place == 0 {
                 self.wait_for_closing_frames(exchange)?;
             }
-            self.meet_in_memory("fence", BarrierKind::Fence, self.context.site.slowest_route())?;
+            self.meet_in_memory("fence", BarrierKind::Fence, self.context.local.slowest_route())?;
         } else if self.peers.has_mapped() {
             // Loads and stores cannot wait at their target, as frames do.
             self.meet_in_memory("fence", BarrierKind::Fence, Route::Inbox)?;
         }
-        self.context.run(thread, |endpoint| endpoint.finish_fence(site.id)).and(finished)
+        self.context.run(thread, |endpoint| endpoint.finish_fence(local.id)).and(finished)
     }
 
     /// The first three steps of an exchange.
@@ -96,26 +100,26 @@ impl Window {
         &'a self,
         thread: &'static Thread,
         exchange: &Exchange,
-        visits: &'a [Visit],
+        accessed: &'a [AccessedRank],
         sent: &mut Sent<'a>,
     ) -> Result<()> {
-        let (site, routing) = (self.site(), &*self.context.engine.routing);
+        let (local, routing) = (self.local_window(), &*self.context.engine.routing);
         let closing = |announced| self.ending(Closing::Fence(announced)).0;
         let counted =
-            self.remotes(visits).filter(|(remote, _)| !exchange.announces_to(remote.rank));
+            self.remotes(accessed).filter(|(remote, _)| !exchange.announces_to(remote.rank));
         let counted = counted.map(|(remote, _)| {
             match exchange.announcer_for(remote.rank, remote.link.address, routing) {
                 Some((place, slot)) => {
-                    site.neighbours[place].control.header.announced[slot].fetch_add(1, Relaxed);
+                    local.neighbours[place].control.header.announced[slot].fetch_add(1, Relaxed);
                 }
-                None => _ = site.fence_balance().fetch_add(1, Relaxed),
+                None => _ = local.fence_balance().fetch_add(1, Relaxed),
             }
             (remote, closing(None))
         });
         sent.add(thread, counted)?;
         self.meet_in_memory("fence", BarrierKind::Fence, Route::Inbox)?;
         exchange.partners.iter().try_for_each(|&rank| self.peers.find(rank as i32).map(drop))?;
-        let counts = &site.own.control.header.announced;
+        let counts = &local.own.control.header.announced;
         let announcements = exchange.partners.iter().zip(counts.iter()).map(|(&rank, count)| {
             let partner = self.peers.remote(self.peers.touched(rank)).expect("in another group");
             // Nobody adds to it again before the group has met once more.
@@ -127,20 +131,20 @@ impl Window {
     }
 
     fn wait_for_closing_frames(&self, exchange: &Exchange) -> Result<()> {
-        let (context, site) = (&self.context, self.site());
+        let (context, local) = (&self.context, self.local_window());
         let stall = || {
             let missing = |target: &TargetState| {
                 let partners = exchange.partners.iter().copied();
-                partners.filter(|&rank| !target.has_fenced(site.ranks.address(rank))).collect()
+                partners.filter(|&rank| !target.has_fenced(local.ranks.address(rank))).collect()
             };
             match context.ask_target::<Vec<_>>(missing).filter(|missing| !missing.is_empty()) {
                 Some(missing) => context.stalled_on_ranks("fence", missing, "arrive"),
                 None => context.stalled("fence", "a rank of another host to arrive"),
             }
         };
-        let (balance, settled) = (site.fence_balance(), Exchange::settled(site.groups.count));
+        let (balance, settled) = (local.fence_balance(), Exchange::settled(local.groups.count));
         self.progress.wait(
-            context.site.slowest_route(),
+            context.local.slowest_route(),
             || balance.load(Acquire) == settled,
             stall,
         )?;

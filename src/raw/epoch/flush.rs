@@ -7,11 +7,11 @@ use smallvec::SmallVec;
 use super::Phase;
 use crate::error::Result;
 use crate::progress::Progress;
-use crate::protocol::{Acknowledge, Claim, Dispatch, Visit};
+use crate::protocol::{AccessedRank, Acknowledge, Claim, Dispatch};
 use crate::raw::Window;
 use crate::raw::peer::{Peer, Reach, Remote, Until};
 use crate::sync::{Thread, fence, thread};
-use crate::transport::Effort;
+use crate::transport::PollScope;
 
 /// Completes the thread's loads and stores. On x86-64 a CPU atomic is its own fence, and loads need
 /// only not be overtaken. Elsewhere a later plain load may pass the store of an atomic.
@@ -72,7 +72,7 @@ impl Window {
 
     #[inline(never)]
     pub(super) fn serve_inbox(&self, thread: &'static Thread) {
-        self.progress.poll(thread, Effort::Inbox);
+        self.progress.poll(thread, PollScope::Inbox);
     }
 
     #[inline(never)]
@@ -126,12 +126,12 @@ impl Window {
     #[inline(never)]
     fn flush_remotes(&self, call: &str, thread: &'static Thread, until: Until) -> Result<()> {
         let is_local = matches!(until, Until::Local);
-        let is_due = |visit: &&Visit| {
-            let remote = self.peers.remote(self.peers.touched(visit.rank));
+        let is_due = |target: &&AccessedRank| {
+            let remote = self.peers.remote(self.peers.touched(target.rank));
             remote.is_some_and(|remote| !(is_local && remote.link.is_locally_complete()))
         };
-        let due: SmallVec<[Visit; 16]> = (self.epochs.open)
-            .with(thread, |epochs| epochs.visits().iter().filter(is_due).copied().collect());
+        let due: SmallVec<[AccessedRank; 16]> = (self.epochs.open)
+            .with(thread, |epochs| epochs.accessed().iter().filter(is_due).copied().collect());
         let dispatch = |remote: Remote<'_>, _| {
             let claim = Claim { rank: remote.rank, state: remote.link.claim.load(Relaxed) };
             let acknowledge = match claim.thread() {

@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use crate::error::Result;
 use crate::protocol::wire::Closing;
-use crate::protocol::{Dispatch, Flags, Hold, Mode, Visit};
+use crate::protocol::{AccessedRank, Dispatch, Flags, Hold, Mode};
 use crate::raw::peer::{Peer, Reach, Remote, Until};
 use crate::raw::{LockKind, Window};
 use crate::sync::{Thread, thread};
@@ -39,9 +39,9 @@ impl Window {
         self.progress.check()?;
         self.epochs.deferred.settle(thread)?;
         let hold = Hold::of_lock(kind, unchecked);
-        let (visit, is_own) = (Visit { rank: peer.rank, hold }, rank == self.rank());
+        let (target, is_own) = (AccessedRank { rank: peer.rank, hold }, rank == self.rank());
         if let Err(reason) =
-            self.epochs.change(thread, |epochs| epochs.lock(visit, &peer.access, is_own))
+            self.epochs.change(thread, |epochs| epochs.lock(target, &peer.access, is_own))
         {
             return self.wrong_epoch("lock", Some(rank), reason);
         }
@@ -168,21 +168,21 @@ impl Window {
 
     #[inline(always)]
     fn release_all(&self, thread: &'static Thread) -> Result<()> {
-        let visits = match self.epochs.change(thread, |epochs| epochs.unlock_all()) {
-            Ok(visits) => visits,
+        let accessed = match self.epochs.change(thread, |epochs| epochs.unlock_all()) {
+            Ok(accessed) => accessed,
             Err(reason) => return self.wrong_epoch("unlock_all", None, reason),
         };
         // Remote operations may read or write this rank's memory, so its lock goes after them.
         let mut result = Ok(());
         if self.peers.has_remote() {
-            result = self.release_remotes(thread, &visits);
+            result = self.release_remotes(thread, &accessed);
         }
-        for visit in &visits {
-            let peer = self.peers.touched(visit.rank);
+        for target in &accessed {
+            let peer = self.peers.touched(target.rank);
             peer.access.close();
-            release_mapped(thread, peer, visit.hold);
+            release_mapped(thread, peer, target.hold);
         }
-        self.epochs.change(thread, |epochs| epochs.ended(visits, Mode::Idle));
+        self.epochs.change(thread, |epochs| epochs.ended(accessed, Mode::Idle));
         self.trace_epoch("unlock_all", None);
         self.after_unlock(thread);
         result
@@ -191,18 +191,18 @@ impl Window {
     /// No lock is released before all are held, or the epoch could see a writer's work at one rank
     /// and miss it at another. It takes one round trip either way.
     #[inline(never)]
-    fn release_remotes(&self, thread: &'static Thread, visits: &[Visit]) -> Result<()> {
+    fn release_remotes(&self, thread: &'static Thread, accessed: &[AccessedRank]) -> Result<()> {
         const CALL: &str = "unlock_all";
-        let locked = || self.remotes(visits).filter(|(_, hold)| matches!(hold, Hold::Lock(_)));
+        let locked = || self.remotes(accessed).filter(|(_, hold)| matches!(hold, Hold::Lock(_)));
         let is_held =
             |(remote, _): (Remote<'_>, _)| remote.link.flags.load().contains(Flags::LOCK_HELD);
         let release =
-            |until| self.finish_remotes(CALL, thread, visits, |_, hold| releasing(hold), until);
+            |until| self.finish_remotes(CALL, thread, accessed, |_, hold| releasing(hold), until);
         if locked().nth(1).is_none() || locked().all(is_held) {
             return release(Until::Remote);
         }
         let flushed =
-            self.finish_remotes(CALL, thread, visits, |_, _| Dispatch::FLUSH, Until::Remote);
+            self.finish_remotes(CALL, thread, accessed, |_, _| Dispatch::FLUSH, Until::Remote);
         let released = release(Until::Credit);
         flushed.and(released)
     }

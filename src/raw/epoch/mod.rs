@@ -19,7 +19,7 @@ pub(super) use self::deferred::DeferredLocks;
 pub use self::fence::FenceHints;
 use super::Window;
 use crate::error::{Error, Result};
-use crate::protocol::{Epochs, Hold, Mode, Site};
+use crate::protocol::{Epochs, Hold, LocalWindow, Mode};
 use crate::sync::{AtomicBool, AtomicU32, Biased, Thread, thread};
 use crate::trace::event;
 
@@ -44,12 +44,12 @@ pub(super) struct EpochState {
 }
 
 impl EpochState {
-    pub fn new(site: &Site, opens_eagerly: bool, deferred: Arc<DeferredLocks>) -> Self {
+    pub fn new(local: &LocalWindow, opens_eagerly: bool, deferred: Arc<DeferredLocks>) -> Self {
         Self {
             open: Biased::default(),
             phase: AtomicU32::new(Phase::Closed as u32),
             opens_eagerly: AtomicBool::new(opens_eagerly),
-            fences_by_exchange: site.has_remote_peers() && site.groups.exchange.is_some(),
+            fences_by_exchange: local.has_remote_peers() && local.groups.exchange.is_some(),
             deferred,
         }
     }

@@ -29,9 +29,10 @@ impl Window {
     /// Opens an exposure epoch to `origins`. Local, and sends nothing: their frames wait for it
     /// here.
     pub fn post(&self, origins: &[i32]) -> Result<()> {
-        let (site, thread, origins) = (self.site(), thread::current(), self.group(origins)?);
+        let (local, thread, origins) =
+            (self.local_window(), thread::current(), self.group(origins)?);
         self.progress.check()?;
-        let own = self.peers.get(site.own.rank as i32).map(|own| &own.access);
+        let own = self.peers.get(local.own.rank as i32).map(|own| &own.access);
         if let Err(reason) = self.epochs.change(thread, |epochs| epochs.post(&origins, own)) {
             return self.wrong_epoch("post", None, reason);
         }
@@ -40,13 +41,13 @@ impl Window {
         for &rank in &origins {
             match self.peers.find(rank as i32)?.mapped() {
                 Some(mapped) => mapped.post(),
-                None => remote.push(site.ranks.address(rank)),
+                None => remote.push(local.ranks.address(rank)),
             }
         }
         if remote.is_empty() {
             return Ok(());
         }
-        self.context.run(thread, |endpoint| endpoint.post(site.id, remote))
+        self.context.run(thread, |endpoint| endpoint.post(local.id, remote))
     }
 
     /// Opens an access epoch on `targets`. Local; the first access to a mapped one waits for its
@@ -63,7 +64,7 @@ impl Window {
 
     /// Closes the epoch of [`start`](Self::start); its operations are complete at this end. Local.
     pub fn complete(&self) -> Result<()> {
-        let (site, thread) = (self.site(), thread::current());
+        let (local, thread) = (self.local_window(), thread::current());
         let started = |epochs: &mut Epochs| epochs.started().map(Group::from_slice);
         let targets = self
             .epochs
@@ -73,11 +74,11 @@ impl Window {
         // Every target counts on hearing of the epoch, whether it was accessed or not.
         for &rank in targets
             .iter()
-            .filter(|&&rank| self.peers.has_remote() && site.mapped_place(rank).is_none())
+            .filter(|&&rank| self.peers.has_remote() && local.mapped_place(rank).is_none())
         {
             self.access(rank as i32)?;
         }
-        let visits = self
+        let accessed = self
             .epochs
             .change(thread, |epochs| epochs.complete())
             .or_else(|reason| self.wrong_epoch("complete", None, reason))?;
@@ -89,9 +90,9 @@ impl Window {
         let (dispatch, until) = self.ending(Closing::Complete);
         let mut sent = Ok(());
         if self.peers.has_remote() {
-            sent = self.finish_remotes("complete", thread, &visits, |_, _| dispatch, until);
+            sent = self.finish_remotes("complete", thread, &accessed, |_, _| dispatch, until);
         }
-        self.end_visits(thread, visits, Mode::Idle);
+        self.end_accesses(thread, accessed, Mode::Idle);
         self.trace_epoch("complete", None);
         sent
     }
@@ -109,7 +110,7 @@ impl Window {
     }
 
     fn have_completed(&self, origins: &[u32]) -> bool {
-        self.site().tallies.exposed_to.get() == 0
+        self.local_window().tallies.exposed_to.get() == 0
             && !origins.iter().any(|&rank| self.awaits_neighbour(rank))
     }
 
@@ -124,9 +125,9 @@ impl Window {
         let origins = self.origins("wait", thread)?;
         let stall = || {
             let is_remote = |rank| {
-                self.context
-                    .ask_target(|target| target.is_exposed_to(self.site().ranks.address(rank)))
-                    == Some(true)
+                self.context.ask_target(|target| {
+                    target.is_exposed_to(self.local_window().ranks.address(rank))
+                }) == Some(true)
             };
             let missing = origins
                 .iter()

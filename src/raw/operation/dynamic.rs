@@ -28,7 +28,7 @@ impl Window {
             });
         };
         // SAFETY: the caller's promise.
-        match unsafe { self.site().exposed.attach(start..end) } {
+        match unsafe { self.local_window().exposed.attach(start..end) } {
             Some(()) => Ok(()),
             None => self
                 .context
@@ -39,8 +39,8 @@ impl Window {
     /// Withdraws the region that starts at `base`; afterwards nothing touches it. Local.
     pub fn detach(&self, base: *const u8) -> Result<()> {
         self.check_dynamic()?;
-        let (site, start) = (self.site(), base.addr());
-        let Some(region) = site.exposed.detach(start) else {
+        let (local, start) = (self.local_window(), base.addr());
+        let Some(region) = local.exposed.detach(start) else {
             let range = start as i128..start as i128;
             return self.context.refuse(|window| Error::Unattached {
                 window,
@@ -50,14 +50,14 @@ impl Window {
         };
         // An error here means that the engine has halted, and so touches nothing either.
         let stall = || self.context.stalled("detach", "a transfer that uses the region");
-        let _ = self.progress.wait(Route::Mpi, || !site.exposed.is_leased(&region), stall);
+        let _ = self.progress.wait(Route::Mpi, || !local.exposed.is_leased(&region), stall);
         Ok(())
     }
 
     /// Checks a shape against this rank's regions, which stay attached while the result lives.
     #[inline(never)]
     pub(super) fn check_own_regions(&self, mut cursor: Cursor<'_>) -> Result<View<'_>> {
-        let mut view = self.site().exposed.view();
+        let mut view = self.local_window().exposed.view();
         let Some(run) =
             std::iter::from_fn(|| cursor.take_bytes(usize::MAX)).find(|&run| !view.exposes(run))
         else {

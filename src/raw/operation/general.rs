@@ -108,15 +108,15 @@ impl Window {
                     true => Some(self.check_own_regions(Cursor::new(target.shape, offset))?),
                     false => None,
                 };
-                let party = &self.site().party;
+                let gate_users = &self.local_window().gate_users;
                 // SAFETY: the shape lies in the peer's memory, or in regions that stay attached.
                 unsafe {
                     match block.filter(|_| total <= ATOMIC_STRETCH) {
                         Some(spans) => {
                             let target = mapped.block(offset, total);
-                            stores::apply_block(mapped, party, thread, action, target, spans);
+                            stores::apply_block(mapped, gate_users, thread, action, target, spans);
                         }
-                        None => stores::apply(mapped, party, thread, action, walks()),
+                        None => stores::apply(mapped, gate_users, thread, action, walks()),
                     }
                 }
                 thread.mapped[usize::from(action.writes())].count(total);

@@ -34,7 +34,7 @@ impl Window {
     }
 
     fn counter(&self, signal: usize) -> Result<&AtomicU64> {
-        self.check_signal(signal).map(|()| &self.site().own.control.header.signals[signal])
+        self.check_signal(signal).map(|()| &self.local_window().own.control.header.signals[signal])
     }
 
     /// This rank's counter `signal`. Whoever sees a count sees the data sent before it. Local.
@@ -52,7 +52,7 @@ impl Window {
             context.stalled("wait_signal", &detail)
         };
         self.progress.wait(
-            context.site.slowest_route(),
+            context.local.slowest_route(),
             || counter.load(Acquire) >= at_least,
             stall,
         )?;

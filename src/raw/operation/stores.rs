@@ -4,7 +4,7 @@ use std::ptr;
 
 use super::block::Spans;
 use super::sides::{Walks, whole_elements};
-use crate::memory::{PREFETCHED_BLOCK, Party, Sink, Update, Walk};
+use crate::memory::{GateUsers, PREFETCHED_BLOCK, Sink, Update, Walk};
 use crate::protocol::wire::Action;
 use crate::raw::peer::Mapped;
 use crate::sync::Thread;
@@ -19,14 +19,14 @@ const CACHED: usize = 4 << 20;
 #[cfg_attr(not(debug_assertions), inline(always))]
 pub fn apply_block(
     mapped: &Mapped,
-    party: &Party,
+    gate_users: &GateUsers,
     thread: &Thread,
     action: Action,
     target: Sink<'_>,
     spans: Spans,
 ) {
     match spans.update(action) {
-        Some(update) => mapped.control.header.gate.update(party, thread, target, update),
+        Some(update) => mapped.control.header.gate.update(gate_users, thread, target, update),
         None => spans.copy(action, target, thread),
     }
 }
@@ -36,7 +36,7 @@ pub fn apply_block(
 #[inline]
 pub unsafe fn apply(
     mapped: &Mapped,
-    party: &Party,
+    gate_users: &GateUsers,
     thread: &Thread,
     action: Action,
     walks: Walks<'_>,
@@ -60,7 +60,7 @@ pub unsafe fn apply(
         let mut input = input.as_mut().filter(|_| carried > 0);
         let left = if input.is_some() { carried } else { total };
         let bytes = left.min(whole_elements(action, stretch));
-        mapped.control.header.gate.exclusive(party, |exclusive| {
+        mapped.control.header.gate.exclusive(gate_users, |exclusive| {
             match (output.as_mut(), &input) {
                 (Some(output), None) => fetch(memory, output, bytes),
                 (Some(output), Some(_)) => fetch(&mut memory.clone(), output, bytes),

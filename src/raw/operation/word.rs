@@ -74,12 +74,13 @@ impl Window {
             Reach::Mapped(mapped) => {
                 // SAFETY: the peer has checked the range.
                 let target = unsafe { mapped.block(offset, len) };
-                let (gate, presence) = (&mapped.control.header.gate, mapped.presence);
+                let (gate, process_page) = (&mapped.control.header.gate, mapped.process_page);
                 // Code that may meet a remote peer makes no call, which would cost it registers.
                 let may_call = routes == Routes::Mapped;
                 match spans.update(action) {
                     None => spans.copy(action, target, thread),
-                    Some(update) if gate.try_word(presence, thread, target, update, may_call) => {}
+                    Some(update)
+                        if gate.try_word(process_page, thread, target, update, may_call) => {}
                     Some(_) => return false,
                 }
                 thread.mapped[usize::from(action.writes())].count(len);

@@ -3,15 +3,15 @@
 use std::ptr;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use crate::memory::{Control, Held, Pair, Presence, Run, Sink};
-use crate::protocol::{Claim, Site};
+use crate::memory::{Control, Held, Pair, ProcessPage, Run, Sink};
+use crate::protocol::{Claim, LocalWindow};
 use crate::sync::{AtomicU32, AtomicU64, LockKind, Ticket};
 
 pub(in crate::raw) struct Mapped {
     pub base: usize,
     pub control: Control,
     /// This process's, kept here to save atomics three loads.
-    pub presence: &'static Presence,
+    pub process_page: &'static ProcessPage,
     /// What this rank's control block holds about the peer, and the peer's about this rank.
     pair: Held<Pair>,
     their_pair: Held<Pair>,
@@ -32,18 +32,18 @@ fn announce(count: &AtomicU32, shown: &AtomicU32) {
 
 impl Mapped {
     /// The neighbour at `place`.
-    pub fn new(site: &Site, place: usize) -> Self {
-        let neighbour = &site.neighbours[place];
+    pub fn new(local: &LocalWindow, place: usize) -> Self {
+        let neighbour = &local.neighbours[place];
         Self {
             base: neighbour.base,
             control: neighbour.control.clone(),
-            presence: site.party.own,
-            pair: site.own.control.part(|control| &control.pairs[place]),
-            their_pair: neighbour.control.part(|control| &control.pairs[site.place]),
+            process_page: local.gate_users.own,
+            pair: local.own.control.part(|control| &control.pairs[place]),
+            their_pair: neighbour.control.part(|control| &control.pairs[local.place]),
             posts: AtomicU32::new(0),
             completes: AtomicU32::new(0),
             passed_at: AtomicU64::new(0),
-            is_own: place == site.place,
+            is_own: place == local.place,
         }
     }
 
@@ -74,7 +74,7 @@ impl Mapped {
     }
 
     /// Takes the peer's lock, or else returns the ticket to wait with. `may_relax` is that of the
-    /// window's party.
+    /// window's gate users.
     #[inline(always)]
     pub fn try_lock(&self, kind: LockKind, may_relax: impl FnOnce() -> bool) -> Option<Ticket> {
         let lock = &self.control.header.lock;

@@ -18,7 +18,7 @@ use crate::error::{Error, Result};
 use crate::protocol::wire::Extent;
 use crate::protocol::{Access, Link};
 use crate::sync::{AtomicUsize, Table, thread};
-use crate::transport::Peephole;
+use crate::transport::InboxProbe;
 
 /// What an origin knows of its peers' sizes before it has touched them.
 #[derive(Clone)]
@@ -78,19 +78,22 @@ pub(super) struct Peers {
     has_mapped: bool,
     has_remote: bool,
     /// This rank's inbox, if a peer of this window writes to it.
-    inbox: Option<Peephole>,
+    inbox: Option<InboxProbe>,
     extents: Extents,
     context: Arc<WindowContext>,
 }
 
 impl Peers {
     pub fn new(context: Arc<WindowContext>, extents: Extents) -> Self {
-        let site = &context.site;
+        let local = &context.local;
         Self {
-            table: Table::new(site.ranks.len() as usize),
-            has_mapped: site.is_mapped && site.neighbours.len() > 1,
-            has_remote: site.has_remote_peers(),
-            inbox: context.engine.peephole().filter(|_| site.has_remote_peers() && !site.is_mapped),
+            table: Table::new(local.ranks.len() as usize),
+            has_mapped: local.is_mapped && local.neighbours.len() > 1,
+            has_remote: local.has_remote_peers(),
+            inbox: context
+                .engine
+                .inbox_probe()
+                .filter(|_| local.has_remote_peers() && !local.is_mapped),
             extents,
             context,
         }
@@ -142,7 +145,7 @@ impl Peers {
     }
 
     pub fn check_rank(&self, rank: i32) -> Result<u32> {
-        let size = self.context.site.ranks.len() as i32;
+        let size = self.context.local.ranks.len() as i32;
         if (0..size).contains(&rank) {
             Ok(rank as u32)
         } else {
@@ -152,21 +155,21 @@ impl Peers {
 
     #[cold]
     fn make(&self, rank: i32) -> Result<&Peer> {
-        let (WindowContext { site, engine, .. }, rank) = (&*self.context, self.check_rank(rank)?);
+        let (WindowContext { local, engine, .. }, rank) = (&*self.context, self.check_rank(rank)?);
         Ok(self.table.get_or_make(rank as usize, || {
-            let place = site.mapped_place(rank);
+            let place = local.mapped_place(rank);
             let reach = match place {
-                Some(place) => Reach::Mapped(Mapped::new(site, place)),
+                Some(place) => Reach::Mapped(Mapped::new(local, place)),
                 None => {
-                    let (address, budget) = (site.ranks.address(rank), engine.lane_budget.clone());
-                    Reach::Remote(Arc::new(Link::new(site.id, address, &engine.routing, budget)))
+                    let (address, budget) = (local.ranks.address(rank), engine.lane_budget.clone());
+                    Reach::Remote(Arc::new(Link::new(local.id, address, &engine.routing, budget)))
                 }
             };
             let (access, bytes, unit, word_displacements) = Default::default();
             let peer = Peer { rank, access, bytes, unit, word_displacements, reach };
             peer.set_extent(match (&self.extents, place) {
                 (Extents::Dynamic, _) => Extent { bytes: isize::MAX as usize, unit: 1 },
-                (_, Some(place)) => site.neighbours[place].extent,
+                (_, Some(place)) => local.neighbours[place].extent,
                 (Extents::Equal(extent), _) => *extent,
                 (Extents::Listed(extents), _) => extents[rank as usize],
                 (Extents::Unknown, _) => Extent { bytes: 0, unit: 0 },

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use smallvec::SmallVec;
 
 use crate::error::{Error, Result};
-use crate::progress::Company;
+use crate::progress::Contention;
 use crate::protocol::wire::{Action, Place};
 use crate::protocol::{
     Claim, Dispatch, Flags, Issued, Item, Lanes, Link, LongTransfer, Receipt, Refusal, Route,
@@ -14,7 +14,7 @@ use crate::protocol::{
 use crate::raw::context::WindowContext;
 use crate::raw::diagnose::DeadlockWatch;
 use crate::sync::{Thread, thread};
-use crate::transport::Effort;
+use crate::transport::PollScope;
 
 /// A link, the rank at its other end, and their window.
 #[derive(Clone, Copy)]
@@ -85,8 +85,9 @@ impl Remote<'_> {
 
     /// Replies are best scattered, and peers served, while a burst goes on.
     fn poll_between_frames(self, thread: &'static Thread) {
-        let effort = if self.link.route == Route::Inbox { Effort::Inbox } else { Effort::Quick };
-        self.context.progress.poll(thread, effort);
+        let scope =
+            if self.link.route == Route::Inbox { PollScope::Inbox } else { PollScope::Quick };
+        self.context.progress.poll(thread, scope);
     }
 
     /// Queues a long transfer, which then streams while the thread goes on.
@@ -144,7 +145,7 @@ impl Remote<'_> {
     /// issue first, so that one message serves them all. To a neighbour that would cost more than
     /// it saves.
     pub fn flush(self, thread: &'static Thread) -> Result<()> {
-        if self.link.route == Route::Inbox || Company::of(thread) != Company::Siblings {
+        if self.link.route == Route::Inbox || Contention::of(thread) != Contention::Siblings {
             return self.send("flush", thread, Dispatch::FLUSH, Until::Remote);
         }
         let since = self.link.flushes();

@@ -16,7 +16,7 @@ use mpi::ffi::MPI_Comm;
 use super::create::{Team, WindowSpec};
 use super::window::{Process, Window};
 use crate::error::{Error, Result};
-use crate::memory::Presence;
+use crate::memory::ProcessPage;
 use crate::progress::{Engine, HostAccess, Progress};
 use crate::protocol::{Ranks, Route, Tags};
 use crate::settings::Settings;
@@ -24,7 +24,7 @@ use crate::stats::Stats;
 use crate::sync::thread::Volume;
 use crate::sync::{AtomicBool, Mutex, asymmetric, thread};
 use crate::trace::event;
-use crate::transport::{self, Comm, CommCache, Effort, Network, hook};
+use crate::transport::{self, Comm, CommCache, Network, PollScope, hook};
 
 /// A network and the engine that drives it.
 #[derive(Clone)]
@@ -71,7 +71,7 @@ impl Runtime {
         let prepared = settings.resolve().and_then(|settings| {
             let progress = Arc::new(Progress::new(
                 name,
-                &Presence::own().0.doorbell,
+                &ProcessPage::own().0.doorbell,
                 settings.stall_after,
                 None,
             ));
@@ -186,9 +186,9 @@ impl Runtime {
         !self.0.hooked && self.progress().is_active()
     }
 
-    /// One turn of the engine. Never blocks, even inside one of Farside's own MPI calls. Local.
+    /// One poll of the engine. Never blocks, even inside one of Farside's own MPI calls. Local.
     pub fn poll(&self) {
-        self.progress().poll(thread::current(), Effort::Quick);
+        self.progress().poll(thread::current(), PollScope::Quick);
     }
 
     /// Drives the engine, yielding when cores are short, until `done` or a failure. Local.
@@ -204,7 +204,7 @@ impl Runtime {
         }
     }
 
-    /// Has the background thread wake `waker` once, soon, after a turn of the engine. Local.
+    /// Has the background thread wake `waker` once, soon, after a poll of the engine. Local.
     pub fn wake_later(&self, waker: Waker) {
         self.progress().wake_later(waker);
     }

@@ -7,7 +7,7 @@ use crate::error::{Error, Result};
 use crate::protocol::Route;
 use crate::raw::diagnose::finalizing_watch;
 use crate::sync::thread;
-use crate::transport::{self, Effort, hook};
+use crate::transport::{self, PollScope, hook};
 
 const STRANDED: &str = "ending the job, because this rank finalises MPI while another waits for it \
     to synchronise on a window. If an error made it return early, pass that to `Farside::abort`, or \
@@ -65,7 +65,7 @@ impl Runtime {
         let strands_a_peer = finalizing_watch(self.progress());
         let mut before = None;
         loop {
-            self.progress().poll(thread::current(), Effort::Thorough);
+            self.progress().poll(thread::current(), PollScope::Thorough);
             let traffic = engine.traffic();
             let own = [traffic.frames_sent, traffic.frames_received, u64::from(!traffic.is_idle)];
             let totals @ [sent, received, busy] = network.comm.sum(own, |done| {

@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
-use crate::memory::{Element, Gate, Kernel, Op, Party, Presence, Run, Sink, Source, Update};
+use crate::memory::{Element, Gate, GateUsers, Kernel, Op, ProcessPage, Run, Sink, Source, Update};
 use crate::sync::{asymmetric, thread};
 use crate::testing::for_each_seed;
 
@@ -14,7 +14,7 @@ const BULK_UPDATES: u64 = 5;
 #[test]
 fn words_and_bulk_updates_lose_nothing_to_each_other() {
     let may_relax = asymmetric::is_available();
-    let party = &Party { own: Presence::leaked(), neighbours: Vec::new(), may_relax };
+    let gate_users = &GateUsers { own: ProcessPage::leaked(), neighbours: Vec::new(), may_relax };
     let kernel = Kernel::new(Op::Sum, Element::U64).unwrap();
     for_each_seed(20, |_| {
         let (gate, is_over) = (Gate::default(), AtomicBool::new(false));
@@ -24,14 +24,14 @@ fn words_and_bulk_updates_lose_nothing_to_each_other() {
             let target = unsafe { Sink::new(memory.as_ptr().cast(), Run::block(0, 8 * words)) };
             let operand = Source::of(bytemuck::cast_slice(&[1u64; WORDS][..words]));
             let update = Update::Combine { kernel, operand, old: None };
-            gate.update(party, thread::current(), target, update);
+            gate.update(gate_users, thread::current(), target, update);
         };
         let singles: u64 = std::thread::scope(|scope| {
             let add_words =
                 || (0..).take_while(|_| !is_over.load(Relaxed)).map(|_| add_ones(1)).count();
             let threads = [scope.spawn(add_words), scope.spawn(add_words)];
             for _ in 0..BULK_UPDATES {
-                while may_relax && !gate.pass(party.own, thread::current(), || true) {
+                while may_relax && !gate.pass(gate_users.own, thread::current(), || true) {
                     std::thread::yield_now();
                 }
                 add_ones(WORDS);

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use super::{BarrierKind, Claim, Groups, Ranks, Route, WindowId};
-use crate::memory::{Block, Control, Exposed, Party};
+use crate::memory::{Block, Control, Exposed, GateUsers};
 use crate::sync::{AtomicU32, AtomicU64};
 
 /// A rank whose control block this process has mapped, and perhaps its memory too.
@@ -19,11 +19,11 @@ pub struct Neighbour {
     pub _memory: Option<Arc<Block>>,
 }
 
-pub struct Site {
+pub struct LocalWindow {
     pub id: WindowId,
     pub ranks: Ranks,
     pub exposed: Exposed,
-    pub party: Party,
+    pub gate_users: GateUsers,
     pub groups: Arc<Groups>,
     /// The ranks of this one's group, by rising rank.
     pub neighbours: Vec<Neighbour>,
@@ -67,7 +67,7 @@ pub struct Tallies {
     pub entered: [Count; BarrierKind::COUNT],
 }
 
-impl Site {
+impl LocalWindow {
     /// The ranks that this one reaches by loads and stores, itself included.
     pub fn mapped(&self) -> &[Neighbour] {
         if self.is_mapped { &self.neighbours } else { std::slice::from_ref(&self.own) }

@@ -19,7 +19,7 @@ const TRUSTED: Duration = Duration::from_millis(1);
 const ATTENTIVE: Duration = Duration::from_micros(50);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Company {
+pub enum Contention {
     /// The last yield was too long ago.
     Unknown,
     Nobody,
@@ -30,7 +30,7 @@ pub enum Company {
     Hog,
 }
 
-impl Company {
+impl Contention {
     /// As the thread's last yield showed, however long ago.
     #[inline]
     pub fn of(thread: &Thread) -> Self {
@@ -62,35 +62,35 @@ impl Company {
 impl Progress {
     /// Notes what the yield shows, and returns the time after it.
     pub fn yield_core(&self, thread: &Thread) -> Instant {
-        let (before, turns) = (Instant::now(), self.turns());
+        let (before, polls) = (Instant::now(), self.polls());
         std::thread::yield_now();
         let after = Instant::now();
         // Threads that wait in Farside are no hogs, though each may have taken the others for one.
         let away = after - before;
-        let away = if self.was_attended(turns, away) { away.min(HOGGED) } else { away };
+        let away = if self.was_attended(polls, away) { away.min(HOGGED) } else { away };
         thread.last_yield_nanos.set(away.as_nanos() as u64);
-        thread.met_a_sibling.set(u64::from(self.turns() != turns));
+        thread.met_a_sibling.set(u64::from(self.polls() != polls));
         let trusted = after - self.started + TRUSTED.max(away * TRUSTED_TIMES);
         thread.yield_trusted_nanos.set(trusted.as_nanos() as u64);
         after
     }
 
-    /// [`Company::of`], unless that is stale. Among waiters a thread yields often enough to know.
-    pub(super) fn company(&self, thread: &Thread, now: Instant) -> Company {
+    /// [`Contention::of`], unless that is stale. Among waiters a thread yields often enough to know.
+    pub(super) fn contention(&self, thread: &Thread, now: Instant) -> Contention {
         let is_fresh =
             || now - self.started <= Duration::from_nanos(thread.yield_trusted_nanos.get());
-        match Company::of(thread) {
-            company if company.is_waiting_too() || is_fresh() => company,
-            _ => Company::Unknown,
+        match Contention::of(thread) {
+            contention if contention.is_waiting_too() || is_fresh() => contention,
+            _ => Contention::Unknown,
         }
     }
 
-    pub(super) fn turns(&self) -> u64 {
-        self.engines().map(|engine| engine.turns.get()).sum()
+    pub(super) fn polls(&self) -> u64 {
+        self.engines().map(|engine| engine.polls.get()).sum()
     }
 
-    /// Whether other threads have polled all through the `time` since there were so many `turns`.
-    pub(super) fn was_attended(&self, turns: u64, time: Duration) -> bool {
-        u128::from(self.turns().saturating_sub(turns)) * ATTENTIVE.as_nanos() > time.as_nanos()
+    /// Whether other threads have polled all through the `time` since there were so many `polls`.
+    pub(super) fn was_attended(&self, polls: u64, time: Duration) -> bool {
+        u128::from(self.polls().saturating_sub(polls)) * ATTENTIVE.as_nanos() > time.as_nanos()
     }
 }

@@ -5,11 +5,11 @@
 //! reader's, until `consumed` passes them. A short frame lies in its slot, so that the cache line
 //! which the reader polls brings the data with it.
 //!
-//! Only the reader writes `consumed` and `begun`. Writers read `begun`, and peepholes `consumed`
+//! Only the reader writes `consumed` and `begun`. Writers read `begun`, and inbox probes `consumed`
 //! and the stamps, as hints that give no right to a slot.
 
 #[cfg(all(test, loom))]
-#[path = "../loom_models/inbox.rs"]
+#[path = "../../loom_models/inbox.rs"]
 mod loom_models;
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -170,9 +170,9 @@ impl Inbox {
 
 /// Lets any thread of the owner see whether there is something to read.
 #[derive(Clone, Copy)]
-pub struct Peephole(&'static Inbox);
+pub struct InboxProbe(&'static Inbox);
 
-impl Peephole {
+impl InboxProbe {
     #[inline(always)]
     pub fn shows_nothing(self) -> bool {
         let next = Position::from_word(self.0.reader.consumed.load(Relaxed)).slots;
@@ -203,10 +203,10 @@ impl Reader {
     }
 
     /// `None` if no neighbour can reach the inbox.
-    pub fn peephole(&self) -> Option<Peephole> {
-        // SAFETY: the heap stays mapped even once the block is freed, and a peephole only loads
+    pub fn inbox_probe(&self) -> Option<InboxProbe> {
+        // SAFETY: the heap stays mapped even once the block is freed, and a inbox probe only loads
         // numbers that it does not trust.
-        self.location().exists().then(|| Peephole(unsafe { &*ptr::from_ref(self.inbox()) }))
+        self.location().exists().then(|| InboxProbe(unsafe { &*ptr::from_ref(self.inbox()) }))
     }
 
     fn label(&self, number: u32) -> Label {

@@ -16,7 +16,7 @@ macro_rules! checked {
     ($function:ident($($argument:expr),* $(,)?)) => {
         match mpi::ffi::$function($($argument),*) {
             0 => Ok(()),
-            code => Err($crate::transport::comm::failure(stringify!($function), code)),
+            code => Err($crate::transport::mpi::comm::failure(stringify!($function), code)),
         }
     };
 }
@@ -43,11 +43,17 @@ pub(super) unsafe fn output<T>(call: impl FnOnce(*mut T) -> Result<()>) -> Resul
     Ok(unsafe { value.assume_init() })
 }
 
+/// Whether several threads may be in the host at once.
+pub(super) fn is_multithreaded() -> bool {
+    // SAFETY: a place for the result, and a constant.
+    unsafe { output(|level| checked!(PMPI_Query_thread(level))) == Ok(ffi::RSMPI_THREAD_MULTIPLE) }
+}
+
 /// A valid communicator, not owned.
 #[derive(Clone, Copy)]
 pub struct Comm(pub(super) MPI_Comm);
 
-// SAFETY: MPI runs with `MPI_THREAD_MULTIPLE`, so any thread may use a handle.
+// SAFETY: the runtime's contract lets any thread call MPI, and so use a handle.
 unsafe impl Send for Comm {}
 // SAFETY: as for `Send`.
 unsafe impl Sync for Comm {}
@@ -108,7 +114,7 @@ impl Comm {
 
     /// # Safety
     /// Farside must have made the communicator, and no copy of it may be used afterwards.
-    pub(super) unsafe fn free(mut self) -> Result<()> {
+    pub(in crate::transport) unsafe fn free(mut self) -> Result<()> {
         // SAFETY: the caller's promise.
         unsafe { checked!(PMPI_Comm_free(&mut self.0)) }
     }

@@ -16,14 +16,14 @@ const MARKS: usize = if IS_MODELLED { 2 } else { 128 };
 
 /// All zeros is the initial state.
 #[repr(C)]
-pub struct Presence {
+pub struct ProcessPage {
     pub doorbell: CachePadded<Doorbell>,
     /// Odd while the thread of that index is passing a relaxed gate. Only that thread writes it.
     pub(super) marks: [CachePadded<AtomicU32>; MARKS],
 }
 
-impl Presence {
-    /// This process's presence, and where its neighbours find it.
+impl ProcessPage {
+    /// This process's process page, and where its neighbours find it.
     pub fn own() -> (&'static Self, Location) {
         static BLOCK: OnceLock<(Block, Location)> = OnceLock::new();
         let (block, location) = BLOCK.get_or_init(|| {
@@ -42,7 +42,7 @@ impl Presence {
         Ok(unsafe { &*heap::map(location)?.cast() })
     }
 
-    /// A presence that no other test shares.
+    /// A process page that no other test shares.
     #[cfg(test)]
     pub fn leaked() -> &'static Self {
         let marks = std::array::from_fn(|_| CachePadded::default());

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use mpi::ffi::{MPI_Request, MPI_Status};
 
 use super::comm::{checked, output};
-use super::hook::IsComplete;
+use super::mpich::IsComplete;
 use crate::error::{Error, Result};
 
 /// How long halting waits for transfers that cannot be cancelled.

@@ -3,11 +3,11 @@
 use std::collections::VecDeque;
 use std::mem;
 
-use super::Completion;
 use super::inbox::{Inbox, Position};
 use crate::memory::{Doorbell, Lease, Source};
 use crate::protocol::{Address, Pool, Tags, Transfer};
 use crate::recent_map::RecentMap;
+use crate::transport::Completion;
 
 /// Long transfers are written in parts, which the neighbour reads while the next are written.
 const PART_BYTES: usize = 16 << 10;

@@ -9,12 +9,13 @@ use std::{mem, ptr, slice};
 use mpi::ffi::{self, MPI_Request, MPI_Status};
 
 use super::comm::{Comm, checked, output};
-use super::haste::Haste;
-use super::hook::{self, IsComplete};
-use super::{Completion, Effort, Slot, request};
+use super::mpich::{self, IsComplete};
+use super::open_mpi::{self, OnePassLoop};
+use super::request;
 use crate::error::Result;
 use crate::memory::Block;
 use crate::protocol::{Address, Tags};
+use crate::transport::{Completion, PollScope, Slot};
 
 struct Receive {
     request: MPI_Request,
@@ -23,6 +24,9 @@ struct Receive {
 }
 
 pub struct Posted {
+    comm: Comm,
+    /// Otherwise each receive is made anew, as the host cannot restart one safely.
+    is_persistent: bool,
     frame_bytes: usize,
     /// `None` once the receives are freed.
     buffers: Option<Block>,
@@ -34,21 +38,30 @@ pub struct Posted {
     is_complete: Option<IsComplete>,
     /// A persistent receive from nobody, which is started and therefore complete.
     decoy: MPI_Request,
-    pub haste: Haste,
+    pub one_pass: OnePassLoop,
 }
 
-// SAFETY: MPI runs with `MPI_THREAD_MULTIPLE`, so any thread may use a request.
+// SAFETY: the runtime's contract lets any thread call MPI, and so use a request.
 unsafe impl Send for Posted {}
 
-/// Starts a persistent receive.
+/// Starts a receive of a frame.
 ///
 /// # Safety
 /// The buffer must be the receive's alone until that is freed.
-unsafe fn post(comm: Comm, buffer: *mut u8, len: usize, from: c_int) -> Result<MPI_Request> {
+unsafe fn post(
+    comm: Comm,
+    buffer: *mut u8,
+    len: usize,
+    from: c_int,
+    is_persistent: bool,
+) -> Result<MPI_Request> {
     let (buffer, len, tag) = (buffer.cast(), len as c_int, Tags::FRAMES.into());
     // SAFETY: the caller's promise.
     unsafe {
         let bytes = ffi::RSMPI_UINT8_T;
+        if !is_persistent {
+            return output(|r| checked!(PMPI_Irecv(buffer, len, bytes, from, tag, comm.0, r)));
+        }
         let mut request =
             output(|r| checked!(PMPI_Recv_init(buffer, len, bytes, from, tag, comm.0, r)))?;
         checked!(PMPI_Start(&mut request)).map(|()| request)
@@ -57,34 +70,54 @@ unsafe fn post(comm: Comm, buffer: *mut u8, len: usize, from: c_int) -> Result<M
 
 impl Posted {
     pub fn new(comm: Comm, count: usize, frame_bytes: usize) -> Result<Self> {
-        let buffers = Block::private(count * frame_bytes, 1)?;
-        let receive = |index: usize| {
-            let buffer = buffers.as_ptr().wrapping_add(index * frame_bytes);
-            // SAFETY: the buffers are apart, and `halt` frees the requests.
-            let request = unsafe { post(comm, buffer, frame_bytes, ffi::RSMPI_ANY_SOURCE) }?;
-            Ok(Receive { request, received: None })
-        };
-        Ok(Self {
+        let mut posted = Self {
+            comm,
+            is_persistent: !open_mpi::has_racy_start(),
             frame_bytes,
-            receives: (0..count).map(receive).collect::<Result<_>>()?,
-            buffers: Some(buffers),
+            receives: Vec::new(),
+            buffers: Some(Block::private(count * frame_bytes, 1)?),
             oldest: 0,
             recycled: None,
-            is_complete: hook::is_complete(),
+            is_complete: mpich::is_complete(),
             // SAFETY: a receive of nothing needs no buffer.
-            decoy: unsafe { post(comm, ptr::null_mut(), 0, ffi::RSMPI_PROC_NULL) }?,
-            haste: Haste::new(),
-        })
+            decoy: unsafe { post(comm, ptr::null_mut(), 0, ffi::RSMPI_PROC_NULL, true) }?,
+            one_pass: OnePassLoop::new(),
+        };
+        for index in 0..count {
+            posted.receives.push(Receive { request: posted.post(index)?, received: None });
+        }
+        Ok(posted)
+    }
+
+    fn buffer(&self, index: usize) -> *mut u8 {
+        self.buffers
+            .as_ref()
+            .expect("there are receives")
+            .as_ptr()
+            .wrapping_add(index * self.frame_bytes)
+    }
+
+    fn post(&self, index: usize) -> Result<MPI_Request> {
+        // SAFETY: the buffers are apart, each has one receive at a time, and `halt` ends those.
+        unsafe {
+            post(
+                self.comm,
+                self.buffer(index),
+                self.frame_bytes,
+                ffi::RSMPI_ANY_SOURCE,
+                self.is_persistent,
+            )
+        }
     }
 
     /// Reports at most one frame: looking for a second would delay the answer to the first.
-    pub fn poll(&mut self, effort: Effort, report: &mut dyn FnMut(Completion)) -> Result<()> {
+    pub fn poll(&mut self, scope: PollScope, report: &mut dyn FnMut(Completion)) -> Result<()> {
         self.restart()?;
-        let Some(status) = self.test_oldest(effort)? else {
-            self.haste.wane();
+        let Some(status) = self.test_oldest(scope)? else {
+            self.one_pass.wane();
             return Ok(());
         };
-        self.haste.renew();
+        self.one_pass.renew();
         // SAFETY: a status, and a place for the result.
         let len =
             unsafe { output(|len| checked!(PMPI_Get_count(&status, ffi::RSMPI_UINT8_T, len))) };
@@ -95,21 +128,22 @@ impl Posted {
         Ok(())
     }
 
-    fn test_oldest(&mut self, effort: Effort) -> Result<Option<MPI_Status>> {
+    fn test_oldest(&mut self, scope: PollScope) -> Result<Option<MPI_Status>> {
         let oldest = &mut self.receives[self.oldest].request;
-        if effort != Effort::Nested || self.is_complete.is_some() {
-            let probe = self.is_complete.filter(|_| effort == Effort::Nested);
+        if scope != PollScope::Nested || self.is_complete.is_some() {
+            let probe = self.is_complete.filter(|_| scope == PollScope::Nested);
             // SAFETY: a valid request.
             return unsafe { request::test(oldest, probe) };
         }
         // From within Open MPI's hook, a second pass of its progress would add a system call to
         // each of the program's own messages. It makes none while a request tested is complete.
-        // SAFETY: valid persistent requests, of which the decoy is restarted when it completes.
+        // SAFETY: valid requests, of which the decoy is restarted when it completes.
         unsafe {
             let (mut requests, mut status) = ([*oldest, self.decoy], mem::zeroed());
             let index = output(|index| {
                 checked!(PMPI_Testany(2, requests.as_mut_ptr(), index, &mut 0, &mut status))
             })?;
+            *oldest = requests[0];
             if index == 1 {
                 checked!(PMPI_Start(&mut self.decoy))?;
             }
@@ -119,9 +153,8 @@ impl Posted {
 
     pub fn frame(&self, index: usize) -> &[u8] {
         let len = self.receives[index].received.expect("the receive has completed");
-        let buffers = self.buffers.as_ref().expect("there are receives");
         // SAFETY: the receive is inactive until `restart`, which borrows `self` mutably.
-        unsafe { slice::from_raw_parts(buffers.as_ptr().add(index * self.frame_bytes), len) }
+        unsafe { slice::from_raw_parts(self.buffer(index), len) }
     }
 
     pub fn recycle(&mut self, index: usize) {
@@ -130,15 +163,17 @@ impl Posted {
 
     fn restart(&mut self) -> Result<()> {
         let Some(index) = self.recycled.take() else { return Ok(()) };
-        let receive = &mut self.receives[index];
-        receive.received.take().expect("only an inactive receive is restarted");
+        self.receives[index].received.take().expect("only an inactive receive is restarted");
+        if !self.is_persistent {
+            return self.post(index).map(|request| self.receives[index].request = request);
+        }
         // SAFETY: a valid, inactive, persistent request.
-        unsafe { checked!(PMPI_Start(&mut receive.request)) }
+        unsafe { checked!(PMPI_Start(&mut self.receives[index].request)) }
     }
 
     /// Ends and frees every request. No poll may follow.
     pub fn halt(&mut self) -> Result<()> {
-        self.haste.end();
+        self.one_pass.end();
         let mut active = vec![self.decoy];
         // SAFETY: valid requests, which are inactive by the time that they are freed.
         unsafe {
@@ -147,8 +182,8 @@ impl Posted {
                 active.push(receive.request);
             }
             request::see_out(active)?;
-            let mut all =
-                self.receives.drain(..).map(|receive| receive.request).chain([self.decoy]);
+            let persistent = self.receives.drain(..).filter(|_| self.is_persistent);
+            let mut all = persistent.map(|receive| receive.request).chain([self.decoy]);
             all.try_for_each(|mut request| checked!(PMPI_Request_free(&mut request)))?;
         }
         self.buffers = None;

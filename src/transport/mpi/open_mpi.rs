@@ -1,15 +1,29 @@
-//! Has Open MPI hand over a frame as soon as it has read it from a socket.
-//!
-//! Its progress loop reads until a poll of all sockets finds nothing, so every message waits for
-//! one more system call: a tenth of a round trip in all. While frames come and go, the loop is set
-//! to return after one pass, as it does during `MPI_Init`. At other times it is left as it was,
-//! for programs that move long messages with few calls of `MPI_Test`.
+//! What Farside uses of Open MPI beyond the standard.
 
-use std::ffi::c_int;
+use std::ffi::{c_int, c_void};
 use std::mem;
+use std::ptr::NonNull;
 use std::sync::LazyLock;
 
-use super::hook::look_up;
+use super::comm::is_multithreaded;
+use super::{hook, look_up};
+
+/// Returns whether Open MPI will call the hook.
+pub fn install_hook() -> bool {
+    type Register = unsafe extern "C" fn(extern "C" fn() -> c_int) -> c_int;
+    extern "C" fn poll() -> c_int {
+        hook::poll().map_or(0, c_int::from)
+    }
+    // SAFETY: the type is that of Open MPI's header.
+    unsafe { look_up::<Register>(c"opal_progress_register").is_some_and(|add| add(poll) == 0) }
+}
+
+/// Whether a persistent receive may never complete. `MPI_Start` on UCX loses a message that another
+/// thread's progress delivers during the call.
+pub fn has_racy_start() -> bool {
+    // SAFETY: the address is only compared with null.
+    is_multithreaded() && unsafe { look_up::<NonNull<c_void>>(c"mca_pml_ucx_component") }.is_some()
+}
 
 /// `opal_progress_set_event_flag`, which only swaps a variable.
 type SetFlags = extern "C" fn(c_int) -> c_int;
@@ -28,12 +42,18 @@ static HOST: LazyLock<Option<(SetFlags, c_int)>> = LazyLock::new(|| {
     Some((set, usual))
 });
 
-pub struct Haste {
+/// Has Open MPI hand over a frame as soon as it has read it from a socket.
+///
+/// Its progress loop reads until a poll of all sockets finds nothing, so every message waits for
+/// one more system call: a tenth of a round trip in all. While frames come and go, the loop is set
+/// to return after one pass, as it does during `MPI_Init`. At other times it is left as it was,
+/// for programs that move long messages with few calls of `MPI_Test`.
+pub struct OnePassLoop {
     host: Option<(SetFlags, c_int)>,
     polls_left: u32,
 }
 
-impl Haste {
+impl OnePassLoop {
     pub fn new() -> Self {
         Self { host: *HOST, polls_left: 0 }
     }
@@ -77,16 +97,16 @@ mod tests {
         extern "C" fn set(flags: c_int) -> c_int {
             FLAGS.swap(flags, Relaxed)
         }
-        let mut haste = Haste { host: Some((set, USUAL)), polls_left: 0 };
+        let mut one_pass = OnePassLoop { host: Some((set, USUAL)), polls_left: 0 };
         for _ in 0..2 {
-            haste.renew();
-            (1..POLLS).for_each(|_| haste.wane());
+            one_pass.renew();
+            (1..POLLS).for_each(|_| one_pass.wane());
             assert_eq!(FLAGS.load(Relaxed), ONE_PASS);
         }
-        haste.wane();
+        one_pass.wane();
         assert_eq!(FLAGS.load(Relaxed), USUAL);
-        haste.renew();
-        haste.end();
+        one_pass.renew();
+        one_pass.end();
         assert_eq!(FLAGS.load(Relaxed), USUAL);
     }
 }

@@ -1,11 +1,8 @@
 //! The transport of a real job.
 
-use super::arrivals::Arrivals;
-use super::inbox::{Peephole, Reader};
-use super::messages::Messages;
-use super::neighbours::{Neighbours, Parcel};
-use super::posted::Posted;
-use super::{Completion, Effort, Slot, Transport, abort};
+use super::mpi::{Messages, Posted};
+use super::shared::{Arrivals, InboxProbe, Neighbours, Parcel, Reader};
+use super::{Completion, PollScope, Slot, Transport, abort};
 use crate::error::Result;
 use crate::protocol::{Output, Pool, Tags};
 
@@ -15,7 +12,7 @@ const INBOX_BATCH: usize = 8;
 const FETCHED_LINES: usize = 136;
 
 /// Sends each output through an inbox if it can, and else through the host MPI.
-pub struct Wires {
+pub struct Router {
     pub messages: Messages,
     pub posted: Posted,
     pub inbox: Option<Reader>,
@@ -52,15 +49,15 @@ fn read(inbox: &mut Reader, arrivals: &mut Arrivals, report: &mut dyn FnMut(Comp
     arrivals.report(report);
 }
 
-impl Transport for Wires {
-    fn transmit(&mut self, output: Output, effort: Effort, pool: &mut Pool) -> Result<()> {
+impl Transport for Router {
+    fn transmit(&mut self, output: Output, scope: PollScope, pool: &mut Pool) -> Result<()> {
         let peer = output.peer();
         if !self.neighbours.has(peer) {
-            if effort == Effort::WithoutHost {
+            if scope == PollScope::WithoutHost {
                 self.messages.postpone(output);
                 return Ok(());
             }
-            self.posted.haste.renew();
+            self.posted.one_pass.renew();
             return self.messages.transmit(output, pool);
         }
         match output {
@@ -76,28 +73,28 @@ impl Transport for Wires {
 
     fn poll(
         &mut self,
-        effort: Effort,
+        scope: PollScope,
         pool: &mut Pool,
         report: &mut dyn FnMut(Completion),
     ) -> Result<()> {
         if let Some(inbox) = &mut self.inbox {
             read(inbox, &mut self.arrivals, report);
             self.neighbours.poll(pool, report);
-            if effort == Effort::Thorough {
+            if scope == PollScope::Thorough {
                 self.neighbours.nudge();
             }
         }
-        if !effort.includes_mpi() {
+        if !scope.includes_mpi() {
             return Ok(());
         }
-        if self.expects_mpi || effort == Effort::Thorough {
-            self.posted.poll(effort, report)?;
+        if self.expects_mpi || scope == PollScope::Thorough {
+            self.posted.poll(scope, report)?;
         }
-        if self.messages.is_idle() { Ok(()) } else { self.messages.poll(effort, pool, report) }
+        if self.messages.is_idle() { Ok(()) } else { self.messages.poll(scope, pool, report) }
     }
 
-    fn peephole(&self) -> Option<Peephole> {
-        self.inbox.as_ref()?.peephole()
+    fn inbox_probe(&self) -> Option<InboxProbe> {
+        self.inbox.as_ref()?.inbox_probe()
     }
 
     fn frame(&self, slot: Slot) -> &[u8] {
@@ -122,7 +119,7 @@ impl Transport for Wires {
     fn expect_mpi(&mut self, expected: bool) {
         self.expects_mpi = expected;
         if !expected {
-            self.posted.haste.end();
+            self.posted.one_pass.end();
         }
     }
 

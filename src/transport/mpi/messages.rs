@@ -7,11 +7,12 @@ use std::sync::Arc;
 use mpi::ffi::{self, MPI_Request};
 
 use super::comm::{Comm, checked, output};
-use super::hook::{self, IsComplete};
-use super::{Completion, Effort, request};
+use super::mpich::{self, IsComplete};
+use super::request;
 use crate::error::Result;
 use crate::memory::{Block, Lease, Run, Sink, Source};
 use crate::protocol::{Address, Output, Pool, Tags, Transfer};
+use crate::transport::{Completion, PollScope};
 
 /// The requests that one poll tests. The host drives all of them anyway.
 const TESTED_REQUESTS: usize = 64;
@@ -55,7 +56,7 @@ unsafe impl Send for Messages {}
 impl Messages {
     pub fn new(comm: Comm, frame_bytes: usize) -> Self {
         let (requests, purposes, next, postponed) = Default::default();
-        let is_complete = hook::is_complete();
+        let is_complete = mpich::is_complete();
         Self { comm, frame_bytes, requests, purposes, next, postponed, is_complete }
     }
 
@@ -150,7 +151,7 @@ impl Messages {
 
     pub fn poll(
         &mut self,
-        effort: Effort,
+        scope: PollScope,
         pool: &mut Pool,
         report: &mut dyn FnMut(Completion),
     ) -> Result<()> {
@@ -158,7 +159,7 @@ impl Messages {
         let first = if self.next < self.requests.len() { self.next } else { 0 };
         self.next = self.requests.len().min(first + TESTED_REQUESTS);
         let tested = &mut self.requests[first..self.next];
-        if effort == Effort::Nested && self.is_complete.is_some() {
+        if scope == PollScope::Nested && self.is_complete.is_some() {
             for request in tested {
                 // SAFETY: a valid request.
                 unsafe { request::test(request, self.is_complete) }?;

@@ -1,25 +1,13 @@
 //! A place in the host's own progress loop, so that a rank serves its peers in any MPI call.
 //!
-//! Neither interface is standard, so both are looked up at run time: `opal_progress_register` in
-//! Open MPI and `MPIX_Async_start` in MPICH from 4.3 on.
+//! No standard interface gives that, so each host has its own way in.
 
-use std::ffi::{CStr, c_int, c_void};
+use std::ptr;
 use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::{Arc, Mutex, PoisonError};
-use std::{mem, ptr};
 
-use mpi::ffi::MPI_Request;
-
-/// `MPIX_Request_is_complete`: tests a request without driving progress.
-pub type IsComplete = unsafe extern "C" fn(MPI_Request) -> c_int;
-type OpalRegister = unsafe extern "C" fn(extern "C" fn() -> c_int) -> c_int;
-type AsyncStart =
-    unsafe extern "C" fn(extern "C" fn(*mut c_void) -> c_int, *mut c_void, c_int) -> c_int;
-
-const MPIX_STREAM_NULL: c_int = 0x3c00_0000;
-const MPIX_ASYNC_NOPROGRESS: c_int = 0;
-const MPIX_ASYNC_DONE: c_int = 1;
+use super::{mpich, open_mpi};
 
 /// What the hook calls. Returns whether it found work.
 pub trait Hooked: Send + Sync {
@@ -37,47 +25,21 @@ unsafe extern "C" {
 static HOOKED: AtomicPtr<Arc<dyn Hooked>> = AtomicPtr::new(ptr::null_mut());
 static FIRST_TO_GO: Mutex<Option<Box<dyn Send>>> = Mutex::new(None);
 
-/// # Safety
-/// `F` must be the function pointer type of the symbol.
-pub(super) unsafe fn look_up<F: Copy>(name: &CStr) -> Option<F> {
-    // SAFETY: the caller's promise; an `Option` of a function pointer is `None` for null.
-    unsafe { mem::transmute_copy(&libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr())) }
-}
-
-pub fn is_complete() -> Option<IsComplete> {
-    // SAFETY: the type is that of MPICH's header.
-    unsafe { look_up(c"PMPIX_Request_is_complete") }
-}
-
 fn hooked() -> Option<&'static Arc<dyn Hooked>> {
     // SAFETY: the pointer is null or leaked.
     unsafe { HOOKED.load(Acquire).as_ref() }
 }
 
-fn poll() -> Option<bool> {
+/// Whether there was work; `None` once the hook is removed.
+pub(super) fn poll() -> Option<bool> {
     hooked().map(|hooked| hooked.poll_from_host())
-}
-
-extern "C" fn from_open_mpi() -> c_int {
-    poll().map_or(0, c_int::from)
-}
-
-extern "C" fn from_mpich(_: *mut c_void) -> c_int {
-    poll().map_or(MPIX_ASYNC_DONE, |_| MPIX_ASYNC_NOPROGRESS)
 }
 
 /// Returns whether the host has a hook.
 pub fn install(hooked: Arc<dyn Hooked>) -> bool {
     HOOKED.store(Box::leak(Box::new(hooked)), Release);
     farside_call_before_finalize(withdraw);
-    // SAFETY: the types are those of the two libraries' headers.
-    unsafe {
-        if let Some(register) = look_up::<OpalRegister>(c"opal_progress_register") {
-            return register(from_open_mpi) == 0;
-        }
-        let start = look_up::<AsyncStart>(c"PMPIX_Async_start").filter(|_| is_complete().is_some());
-        start.is_some_and(|start| start(from_mpich, ptr::null_mut(), MPIX_STREAM_NULL) == 0)
-    }
+    open_mpi::install_hook() || mpich::install_hook()
 }
 
 /// Leaves progress to Farside's own calls. This must precede MPICH's `MPI_Finalize`, which waits

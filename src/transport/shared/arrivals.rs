@@ -2,9 +2,9 @@
 
 use rustc_hash::FxHashMap;
 
-use super::Completion;
 use crate::memory::{Lease, Sink};
 use crate::protocol::{Address, Transfer};
+use crate::transport::Completion;
 
 struct Receive {
     transfer: Transfer,

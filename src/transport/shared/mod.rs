@@ -1,0 +1,15 @@
+//! Messages between the processes of a node, through a queue in each one's shared memory.
+//!
+//! Any neighbour writes to an [`Inbox`]. Its process's engine owns the one [`Reader`], the
+//! [`Neighbours`] that it writes to, and the [`Arrivals`] of long transfers. Any thread may look
+//! through an [`InboxProbe`].
+
+mod arrivals;
+mod inbox;
+mod neighbours;
+#[cfg(all(test, not(loom)))]
+mod tests;
+
+pub use arrivals::Arrivals;
+pub use inbox::{Inbox, InboxProbe, RING_BYTES, Reader};
+pub use neighbours::{Neighbours, Parcel};
