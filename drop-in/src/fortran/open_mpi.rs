@@ -105,7 +105,7 @@ subroutine! {
 export_as! {
     ["ompi_attr_set_aint"]
     fn(
-        kind: c_int, object: usize, table: usize, key: c_int, value: MPI_Aint, is_own: bool
+        kind: c_int, object: usize, table: usize, key: c_int, value: MPI_Aint, own: bool
     ) -> c_int {
         /// `TYPE_ATTR` of `ompi_attribute_type_t`.
         const DATATYPE: c_int = 2;
@@ -113,7 +113,7 @@ export_as! {
         let code = unsafe {
             call_next!(
                 "ompi_attr_set_aint",
-                (kind: c_int, object: usize, table: usize, key: c_int, value: MPI_Aint, is_own: bool)
+                (kind: c_int, object: usize, table: usize, key: c_int, value: MPI_Aint, own: bool)
                     -> c_int
             )
         };

@@ -85,7 +85,8 @@ static void behind_a_get(void) {
         MPI_Win_lock(MPI_LOCK_SHARED, 1, 0, win);
         MPI_Rget(&word, 1, MPI_INT, 1, 0, 1, MPI_INT, win, &requests[0]);
         MPI_Rput(&one, 1, MPI_INT, 1, sizeof(int), 1, MPI_INT, win, &requests[1]);
-        MPI_Raccumulate(&one, 1, MPI_INT, 1, 2 * sizeof(int), 1, MPI_INT, MPI_SUM, win, &requests[2]);
+        MPI_Raccumulate(&one, 1, MPI_INT, 1, 2 * sizeof(int), 1, MPI_INT, MPI_SUM, win,
+                        &requests[2]);
         MPI_Testall(2, &requests[1], &done, MPI_STATUSES_IGNORE);
         CHECK(done);
     }
