@@ -110,6 +110,17 @@ choices! {
     }
 }
 
+choices! {
+    /// The one rank that rank 0 works with, while the others sleep.
+    Peer {
+        /// A rank that shares memory with rank 0
+        #[value(alias = "neighbor")]
+        Neighbour,
+        /// A rank on another host
+        Remote,
+    }
+}
+
 pub const WORD: usize = size_of::<u64>();
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -125,7 +136,9 @@ pub struct Case {
     pub burst: usize,
     pub threads: usize,
     pub target: Target,
-    /// Whether every rank is an origin, and not only the lower half.
+    /// Without one, the lower half of the ranks works with the upper half.
+    pub peer: Option<Peer>,
+    /// Whether the targets are origins too.
     pub both_ways: bool,
     /// If the target's side is strided: the elements in each of its blocks.
     pub block: Option<usize>,
@@ -157,6 +170,7 @@ impl Case {
             burst,
             threads: 1,
             target: Target::Waiting,
+            peer: None,
             both_ways: false,
             block: None,
             windows: 1,
@@ -176,8 +190,16 @@ impl Case {
         Self { name: name.into(), baseline: Some(self.name.clone()), ..self.clone() }
     }
 
+    /// This case between rank 0 and `peer` alone, unless each of its rounds involves every rank.
+    pub fn towards(self, peer: Peer) -> Self {
+        let involves_all = matches!(self.sync, Synchronisation::Fence | Synchronisation::LockAll)
+            || matches!(self.operation, Operation::RandomUpdate | Operation::CreateWindow);
+        Self { peer: (!involves_all).then_some(peer), ..self }
+    }
+
     /// How many of `ranks` ranks issue operations.
     pub fn origins(&self, ranks: usize) -> usize {
+        let ranks = if self.peer.is_some() { 2 } else { ranks };
         if self.both_ways { ranks } else { (ranks / 2).max(1) }
     }
 }

@@ -1,6 +1,6 @@
 //! The command line, and the cases that it asks for.
 
-use crate::case::{Case, Library, Memory};
+use crate::case::{Case, Library, Memory, Peer};
 use crate::grid::{Grid, vary};
 use crate::suites::{self, Suite};
 use anyhow::Result;
@@ -37,6 +37,9 @@ pub enum Command {
 /// What the driver tells the ranks that it launches.
 #[derive(Args)]
 pub struct Job {
+    /// The rank that turns off shared memory, to stand in for another host.
+    #[arg(long)]
+    pub stand_in: Option<usize>,
     pub library: Library,
     #[arg(value_parser = seconds)]
     pub trial: Duration,
@@ -57,11 +60,14 @@ pub struct Run {
     /// The memory of the windows
     #[arg(long, value_delimiter = ',', ignore_case = true, default_value = "allocated")]
     window: Vec<Memory>,
+    /// Time rank 0 against one peer of each kind, in a window over all ranks
+    #[arg(long, value_delimiter = ',', ignore_case = true)]
+    pub peer: Vec<Peer>,
 
     #[command(flatten, next_help_heading = "Cases of your own (every combination runs)")]
     grid: Grid,
 
-    /// Ranks to launch on this machine [default: 2]
+    /// Ranks to launch on this machine [default: 2, or 3 with --peer]
     #[arg(short = 'n', long, value_parser = up_to(1 << 20), help_heading = "Running")]
     pub ranks: Option<usize>,
     /// The command that starts a job, up to the program, such as "mpirun -n 2 --host a,b"
@@ -103,6 +109,7 @@ impl Run {
         if cases.is_empty() {
             cases = Suite::Quick.cases();
         }
+        let cases = vary(cases, &self.peer, Case::towards);
         let mut distinct = Vec::new();
         for case in vary(cases, &self.window, |case, window| match case.window {
             Memory::Dynamic => case,

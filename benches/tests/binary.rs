@@ -47,6 +47,7 @@ fn bad_arguments_are_refused_with_their_cause() {
         ("--sync fence --target computing", "every rank issues"),
         ("--seconds nan", "expected seconds"),
         ("--case nothing", "the cases are round_trip, put_flush"),
+        ("--peer remote -n 2", "--peer needs 3 ranks"),
         ("--launcher ''", "--launcher is empty"),
         ("--launcher \"mpirun '\"", "missing closing quote"),
         ("--launcher no-such-launcher", "cannot run `no-such-launcher`"),
@@ -93,6 +94,38 @@ fn farside_moves_the_right_data_in_every_named_case() {
         assert_eq!(rows(&report).len(), 30 * windows.split(',').count());
     }
     assert_eq!(rows(&report(bench("--only farside --suite threads,scale"))).len(), 12);
+}
+
+#[test]
+fn each_row_says_which_kind_of_peer_it_measured() {
+    let cases = "--case put_flush,acc_rate,pscw_put,hand_off,round_trip,busy_get,fence_put";
+    let report = report(bench(&format!("{cases} --peer neighbour,remote")));
+    assert_eq!(report["ranks"], 3);
+    let peers = |name| -> Value {
+        let named = rows(&report).iter().filter(|row| row["name"] == name);
+        named.map(|row| row["peer"].clone()).collect()
+    };
+    assert_eq!(peers("put_flush"), json!(["neighbour", "remote"]));
+    assert_eq!(peers("fence_put"), json!([null]));
+    assert!(rows(&report).iter().all(|row| row["host"]["failure"] != "wrong"), "{report}");
+}
+
+#[test]
+fn a_neighbour_is_mapped_and_a_remote_peer_gets_messages() {
+    for (peer, unused) in [("neighbour", " 0 sent "), ("remote", " 0 operations mapped ")] {
+        let job = bench("--only farside --case put_flush --seconds 0.0005 --timeout 120 --peer");
+        let outcome = job.args([peer]).env("FARSIDE_STATS", "1").succeeds();
+        assert!(outcome.stdout.contains(&format!("put_flush, {peer}")), "{outcome}");
+        let origin = outcome.stderr.lines().find(|line| line.starts_with("farside rank 0"));
+        assert!(origin.is_some_and(|line| line.contains(unused)), "{outcome}");
+    }
+}
+
+#[test]
+fn a_job_without_the_peer_says_so() {
+    let launcher = shell_words::join([&launch::launcher(), "-n", "2"]);
+    let job = bench("--only farside --case put_flush --peer remote --launcher").args([launcher]);
+    job.fails().says("no rank of the job is on another host");
 }
 
 #[test]

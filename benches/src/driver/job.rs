@@ -39,6 +39,7 @@ pub fn run(
     let (reader, writer) = std::io::pipe()?;
     let mut command = launcher.command()?;
     command.args(["worker", &library.to_string()]);
+    command.args(launcher.stand_in.map(|rank| format!("--stand-in={rank}")));
     command.args([run.seconds, allowed + GRACE].map(|time| time.as_secs_f64().to_string()));
     for case in cases {
         command.arg(serde_json::to_string(case)?);

@@ -25,6 +25,8 @@ pub struct Launcher {
     /// Of two values for a name the later counts.
     environment: Vec<(OsString, OsString)>,
     folder: PathBuf,
+    /// The rank that stands in for another host, in a job on this machine that needs one.
+    pub stand_in: Option<usize>,
 }
 
 /// This process's rank, if a launcher started it.
@@ -44,11 +46,14 @@ impl Launcher {
                  with that command as --launcher \"mpirun -n 2 ...\"",
             );
         }
+        let has_peers = !run.peer.is_empty();
+        let ranks = run.ranks.unwrap_or(if has_peers { 3 } else { 2 });
+        ensure!(!has_peers || ranks >= 3, "--peer needs 3 ranks: rank 0 and a peer of each kind");
         let (line, defaults) = match &run.launcher {
             Some(line) => (line.clone(), &[][..]),
             None => {
                 let program = env::var("MPIEXEC").unwrap_or_else(|_| "mpiexec".into());
-                (format!("{program} -n {}", run.ranks.unwrap_or(2)), &LOCAL_DEFAULTS[..])
+                (format!("{program} -n {ranks}"), &LOCAL_DEFAULTS[..])
             }
         };
         let words =
@@ -59,6 +64,7 @@ impl Launcher {
             words: words.into_iter().map(OsString::from).collect(),
             environment: defaults.chain(env::vars_os()).collect(),
             folder: ".".into(),
+            stand_in: (has_peers && run.launcher.is_none()).then_some(ranks - 1),
         })
     }
 
@@ -81,7 +87,7 @@ impl Launcher {
                 return None;
             }
             let folder = fs::read_link(format!("/proc/{pid}/cwd")).ok()?;
-            Some((pid, Self { words: rejoin_hosts(words), environment, folder }))
+            Some((pid, Self { words: rejoin_hosts(words), environment, folder, stand_in: None }))
         })?;
         // This rank may be bound to one core, which every rank of the new jobs would inherit.
         sched_setaffinity(None, &sched_getaffinity(Some(pid)).ok()?).ok()?;

@@ -1,13 +1,15 @@
 //! The report as text.
 
 use super::{BANDWIDTH_UNITS, Figures, Outcome, Report, Row, counted, figures, rounded, scaled};
-use crate::case::{Case, Metric, Operation, Target};
+use crate::case::{Case, Metric, Operation, Peer, Target};
 use crate::size;
 
 const COLUMNS: [&str; 9] =
     ["case", "operation", "sync", "window", "size", "threads", "Farside", "host", "ratio"];
 /// The columns before this one hold words, and the rest figures.
 const FIRST_FIGURE: usize = 4;
+const STAND_IN: &str = "On one host, a remote peer is a rank with FARSIDE_SHARED_MEMORY=off. \
+    The host MPI library still shares memory with it.";
 
 impl Report {
     pub fn table(&self, in_nanoseconds: bool) -> String {
@@ -28,6 +30,10 @@ impl Report {
         lines.extend([String::new(), "A ratio above 1 means that Farside is faster.".into()]);
         lines.extend(self.results.iter().filter_map(|row| self.against_baseline(row)));
         lines.extend(self.results.iter().flat_map(Row::failures));
+        let is_remote = |row: &Row| row.case.peer == Some(Peer::Remote);
+        if self.setting.hosts == 1 && self.results.iter().any(is_remote) {
+            lines.push(STAND_IN.into());
+        }
         if self.results.iter().any(|row| row.case.threads > self.setting.cpus) {
             let cpus = counted(self.setting.cpus, "CPU");
             lines.push(format!("Rank 0 may run on {cpus}, so threads beyond that take turns."));
@@ -37,8 +43,9 @@ impl Report {
 
     fn against_baseline(&self, row: &Row) -> Option<String> {
         let name = row.case.baseline.as_ref()?;
-        let is_baseline =
-            |other: &&Row| other.case.name == *name && other.case.window == row.case.window;
+        let is_baseline = |Row { case, .. }: &&Row| {
+            case.name == *name && (case.window, case.peer) == (row.case.window, row.case.peer)
+        };
         let baseline = self.results.iter().find(is_baseline)?;
         let factor = figures(&row.farside)?.nanoseconds / figures(&baseline.farside)?.nanoseconds;
         let comparison = match row.case.metric {
@@ -47,7 +54,8 @@ impl Report {
         };
         Some(format!(
             "With Farside, {} ({}) {comparison} of {name}.",
-            row.case.name, row.case.window
+            label(&row.case),
+            row.case.window
         ))
     }
 }
@@ -87,7 +95,7 @@ impl Row {
                     "{operation} {} ({sync}, {window}, {size}, {threads})",
                     label(&self.case)
                 ),
-                false => format!("{name} ({window})"),
+                false => format!("{} ({window})", label(&self.case)),
             };
             Some(format!("{case}, {library}: {}", failed.detail))
         })
@@ -95,11 +103,12 @@ impl Row {
 }
 
 fn label(case: &Case) -> String {
-    match (case.name.is_empty(), case.target) {
+    let label = match (case.name.is_empty(), case.target) {
         (false, _) => case.name.clone(),
         (true, Target::Waiting) => case.metric.to_string(),
         (true, target) => format!("{}, target {target}", case.metric),
-    }
+    };
+    case.peer.map_or(label.clone(), |peer| format!("{label}, {peer}"))
 }
 
 fn figure(case: &Case, all: &Figures) -> String {

@@ -9,6 +9,7 @@ mod transfer;
 use crate::backend::{Backend, Element, Host, Window};
 use crate::case::{Case, Library, Memory, Operation, WORD};
 use crate::cli::Job;
+use crate::driver::launch_rank;
 use crate::event::{Event, Fault, Setting};
 use anyhow::Result;
 use mpi::Threading;
@@ -18,6 +19,10 @@ use timer::Timer;
 
 pub fn run(job: &Job) -> Result<()> {
     std::panic::set_hook(Box::new(|panic| Fault::Crashed.end_job(panic)));
+    if job.stand_in.is_some() && job.stand_in == launch_rank() {
+        // SAFETY: the process has no other thread yet.
+        unsafe { std::env::set_var(role::SHARED_MEMORY, "off") };
+    }
     match job.library {
         Library::Farside => run_cases(
             &farside::initialize().unwrap_or_else(|error| Fault::Refused.end_job(error)),

@@ -14,7 +14,7 @@ use std::ops::Range;
 use std::time::{Duration, Instant};
 
 const TRIALS: usize = 5;
-/// How long a computing or sleeping target stays out of MPI.
+/// How long a computing or sleeping rank stays out of MPI.
 const ABSENCE: Duration = Duration::from_millis(10);
 
 pub struct Timer<'a> {
@@ -85,6 +85,7 @@ impl<'a> Timer<'a> {
         let start = Instant::now();
         work();
         let seconds = if self.role.issues { start.elapsed().as_secs_f64() } else { 0.0 };
+        self.rejoin_idle_ranks();
 
         match target {
             Target::Waiting => window.barrier(),
@@ -97,6 +98,24 @@ impl<'a> Timer<'a> {
             }),
         }
         slowest(seconds)
+    }
+
+    /// Ranks that take no part sleep here, off the cores, until the origins say that they are done.
+    fn rejoin_idle_ranks(&self) {
+        let Role { rank, ranks, issues, peer: Some(peer), .. } = self.role else { return };
+        let world = SimpleCommunicator::world();
+        if issues {
+            let idle = (1..ranks).filter(|&other| other != peer);
+            idle.for_each(|other| world.process_at_rank(other).send(&0_u8));
+        } else if rank != peer {
+            for &origin in &[0, peer][..self.case.origins(ranks as usize)] {
+                let origin = world.process_at_rank(origin);
+                while origin.immediate_probe().is_none() {
+                    std::thread::sleep(ABSENCE);
+                }
+                origin.receive::<u8>();
+            }
+        }
     }
 }
 
