@@ -29,7 +29,7 @@ impl Run {
 
     /// The same blocks, `shift` bytes further.
     #[inline]
-    pub(super) fn moved(self, shift: isize) -> Self {
+    pub(crate) fn moved(self, shift: isize) -> Self {
         Self { offset: self.offset.wrapping_add(shift), ..self }
     }
 

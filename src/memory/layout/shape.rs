@@ -33,6 +33,17 @@ pub enum Shape<'a> {
 }
 
 impl Shape<'_> {
+    /// The measured shape as one run, if it is one, and all its bytes may be written.
+    #[inline]
+    pub(crate) fn as_one_run(&self) -> Option<Run> {
+        match *self {
+            Self::Bytes(len) => Some(Run::block(0, len)),
+            Self::Strided(run) => Some(run.joined()),
+            Self::Repeated { layout, .. } if layout.holds_padded_pairs => None,
+            Self::Repeated { layout, count, extent } => layout.as_one_run(count, extent),
+        }
+    }
+
     #[inline(always)]
     pub(crate) fn measure(&self) -> Result<Measure> {
         match *self {

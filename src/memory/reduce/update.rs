@@ -45,6 +45,14 @@ fn place_of<T>(span: Source<'_>) -> *mut T {
     start.cast()
 }
 
+/// # Safety
+/// Nothing may race for the span.
+#[inline(always)]
+unsafe fn value_of<T>(span: Source<'_>) -> T {
+    // SAFETY: the span is valid, and the caller's promise.
+    unsafe { place_of::<T>(span).read_unaligned() }
+}
+
 /// Updates a word by compare-and-swap, and returns what it was.
 ///
 /// # Safety
@@ -103,7 +111,7 @@ impl Update<'_> {
     pub(super) fn apply_atomically(self, target: Sink<'_>, may_call: bool) -> bool {
         // SAFETY: the spans are valid, the target is aligned, and nothing races for the others.
         on_word!(target, |word: Int| unsafe {
-            let value = |source| place_of::<Int>(source).read_unaligned();
+            let value = value_of::<Int>;
             let (previous, old) = match self {
                 Self::Combine { kernel, operand, old } => match kernel.op() {
                     Op::Sum if kernel.element().is_integer() => {

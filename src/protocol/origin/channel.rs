@@ -225,26 +225,10 @@ impl Channel {
         sending: &mut Sending<'_>,
     ) -> Receipt {
         let Dispatch { lanes, closing, signal, acknowledge } = dispatch;
-        let (loans, mut last) = (self.link.last_loan(), None::<Batch>);
-        let mut full = smallvec::SmallVec::<[Batch; 1]>::new();
-        self.link.take_batches(
-            lanes,
-            thread,
-            sending.out,
-            Outputs::spare_batch,
-            |out, mut batch| {
-                let limit = self.link.frame_limit();
-                if batch.is_empty()
-                    || last.as_mut().is_some_and(|last| last.try_merge(&mut batch, limit))
-                {
-                    out.recycle(batch);
-                } else {
-                    full.extend(last.replace(batch));
-                }
-            },
-        );
-        for batch in full {
-            self.queue(Work::Records(batch), Envelope::default(), sending);
+        let loans = self.link.last_loan();
+        let (mut last, others) = self.link.take_first(lanes, thread, &mut sending.out.pool);
+        if !others.is_empty() || last.as_ref().is_some_and(Batch::is_empty) {
+            last = self.merge_lanes(others, last, thread, sending);
         }
         if lanes == Lanes::ALL {
             self.link.dispatched_loans.store(loans, Relaxed);
@@ -258,11 +242,28 @@ impl Channel {
             let wants_reply = acknowledge != Acknowledge::Nothing;
             let batch = last.unwrap_or_else(|| sending.out.empty_batch());
             let envelope = Envelope { closing, signal, wants_reply, ..Envelope::default() };
-            self.queue(Work::Records(batch), envelope, sending);
+            self.queue_records(batch, envelope, sending);
         }
         let acknowledged =
             if acknowledge == Acknowledge::Operations { self.last_operation } else { self.queued };
         Receipt { sent: self.must_leave(sending), returned: loans, acknowledged }
+    }
+
+    /// Queues the `others` and then the `first` lane's batch, but returns the last frame's instead.
+    #[inline(never)]
+    fn merge_lanes(&mut self, mut others: Lanes, mut first: Option<Batch>, thread: &'static Thread, sending: &mut Sending<'_>) -> Option<Batch> {
+        let mut last = None::<Batch>;
+        loop {
+            let next = others.next().map(|lane| self.link.take_batch(lane, thread, &mut sending.out.pool));
+            let Some(mut batch) = next.or_else(|| first.take()) else { return last };
+            let limit = self.link.frame_limit();
+            if batch.is_empty() || last.as_mut().is_some_and(|last| last.try_merge(&mut batch, limit)) {
+                sending.out.pool.give(batch.frame);
+                sending.out.pool.give_sinks(batch.sinks);
+            } else if let Some(full) = last.replace(batch) {
+                self.queue_records(full, Envelope::default(), sending);
+            }
+        }
     }
 
     /// The request that must leave before a thread may add to the backlog.
@@ -302,47 +303,52 @@ impl Channel {
         if !transfer.is_get() {
             self.link.last_put_loan.store(loan, Relaxed);
         }
-        self.queue(Work::Long(transfer, loan), Envelope::default(), sending);
+        let head = self.next_head(Envelope { wants_reply: true, ..Envelope::default() }, true, sending.stamp);
+        self.add_to_backlog(head, Work::Long(transfer, loan), sending);
         Receipt { sent: self.must_leave(sending), ..Receipt::default() }
     }
 
-    #[inline]
-    fn queue(&mut self, mut work: Work, mut envelope: Envelope, sending: &mut Sending<'_>) {
+    #[inline(always)]
+    fn queue_records(&mut self, batch: Batch, mut envelope: Envelope, sending: &mut Sending<'_>) {
+        envelope.wants_reply |= !batch.loans.is_empty();
+        let head = self.next_head(envelope, !batch.is_empty(), sending.stamp);
+        if self.backlog.is_empty() && self.has_credit(bytes_of(&batch), sending) {
+            self.emit(head, batch, None, sending);
+        } else {
+            self.add_to_backlog(head, Work::Records(batch), sending);
+        }
+    }
+
+    /// Numbers a new request, and gives it the link's opening.
+    #[inline(always)]
+    fn next_head(&mut self, mut envelope: Envelope, has_operation: bool, stamp: u32) -> Head {
         self.queued += 1;
-        (envelope.opening, envelope.stamp) = (self.link.flags.take_opening(), sending.stamp);
+        (envelope.opening, envelope.stamp) = (self.link.flags.take_opening(), stamp);
         self.wants_lock |= matches!(envelope.opening, Some(Opening::Lock(_)));
         if envelope.closing == Some(Closing::Unlock) {
             self.wants_lock = false;
             self.link.flags.take(Flags::LOCK_HELD);
         }
-        let (has_operation, borrows) = match &work {
-            Work::Records(batch) => (!batch.is_empty(), !batch.loans.is_empty()),
-            Work::Long(..) => (true, true),
-        };
         if matches!(envelope.closing, Some(Closing::Complete | Closing::Fence(_))) {
             // No flush of a later epoch waits for these.
             self.last_operation = 0;
         } else if has_operation || envelope.signal.is_some() {
             self.last_operation = self.queued;
         }
-        envelope.wants_reply |= borrows;
         if envelope.wants_reply {
             self.asked = self.queued;
         }
-        let head = Head { number: self.queued, envelope, holds_lock: self.wants_lock };
-        match work {
-            Work::Records(batch)
-                if self.backlog.is_empty() && self.has_credit(bytes_of(&batch), sending) =>
-            {
-                return self.emit(head, batch, None, sending);
-            }
-            Work::Records(ref mut batch)
-                if batch.frame.len() <= LIGHT_FRAME && batch.frame.capacity() > 2 * LIGHT_FRAME =>
-            {
-                let frame = sending.out.pool.copy(&batch.frame);
-                sending.out.pool.give(mem::replace(&mut batch.frame, frame));
-            }
-            _ => {}
+        Head { number: self.queued, envelope, holds_lock: self.wants_lock }
+    }
+
+    #[inline(never)]
+    fn add_to_backlog(&mut self, head: Head, mut work: Work, sending: &mut Sending<'_>) {
+        if let Work::Records(Batch { frame, .. }) = &mut work
+            && frame.len() <= LIGHT_FRAME
+            && frame.capacity() > 2 * LIGHT_FRAME
+        {
+            let copy = sending.out.pool.copy(frame);
+            sending.out.pool.give(mem::replace(frame, copy));
         }
         sending.out.backlog_bytes += work.memory();
         self.backlog.push_back((head, work));
@@ -533,18 +539,5 @@ impl Outputs {
     #[inline]
     fn empty_batch(&mut self) -> Batch {
         Batch { frame: self.pool.take(), ..Batch::default() }
-    }
-
-    /// An empty batch for a lane, with buffers from the pools if they are within `most` bytes.
-    #[inline]
-    fn spare_batch(&mut self, most: usize) -> Batch {
-        let sinks = self.pool.take_sinks();
-        let batch = Batch { sinks, ..self.empty_batch() };
-        if batch.memory() <= most { batch } else { Batch::default() }
-    }
-
-    fn recycle(&mut self, batch: Batch) {
-        self.pool.give(batch.frame);
-        self.pool.give_sinks(batch.sinks);
     }
 }

@@ -49,6 +49,10 @@ impl Lanes {
         Self(self.0 | bits)
     }
 
+    pub(super) fn is_empty(self) -> bool {
+        self.0 == 0
+    }
+
     pub(super) fn has_first(self) -> bool {
         self.0 & 1 != 0
     }

@@ -20,6 +20,7 @@ use super::flags::{AtomicFlags, Flags, Lanes};
 use super::lane::{Batch, Item, Lane};
 use crate::memory::Run;
 use crate::protocol::budget::{LaneBudget, SMALLEST_LANE};
+use crate::protocol::output::Pool;
 use crate::protocol::wire::{self, Action, Extent, HEADER, Place};
 use crate::protocol::{Address, Limits, Route, Routing, WindowId};
 use crate::sync::{AtomicU32, AtomicU64, Biased, Mutex, OnceLock, Thread, fence};
@@ -168,41 +169,43 @@ impl Link {
         self.made_lane(index).unwrap_or_else(|| self.other_lanes[index - 1].get_or_init(make))
     }
 
-    /// Empties `lanes`, and gives `send` their batches in an order that keeps each thread's.
-    /// `spare` makes an empty batch with buffers of at most so many bytes.
+    /// Empties the first lane if it is among `lanes` and has operations. Returns its batch, and the
+    /// other lanes to empty. Their batches must be sent before it, to keep each thread's order.
     #[inline(always)]
-    pub(super) fn take_batches<C>(
-        &self,
-        mut lanes: Lanes,
-        thread: &'static Thread,
-        context: &mut C,
-        spare: impl Fn(&mut C, usize) -> Batch,
-        mut send: impl FnMut(&mut C, Batch),
-    ) {
-        let take = |context: &mut C, index| {
-            let most = self.budget.allowance().min(16 * self.frame_limit());
-            let empty = spare(context, most);
-            self.lane(index).with(thread, |lane| {
-                let batch = lane.take(empty);
-                self.charge(lane);
-                batch
-            })
-        };
+    pub(super) fn take_first(&self, lanes: Lanes, thread: &'static Thread, pool: &mut Pool) -> (Option<Batch>, Lanes) {
+        if !(lanes.has_first() && self.flags.take_lanes(Lanes::only(0)).has_first()) {
+            return (None, self.flags.take_lanes(lanes.but_first()));
+        }
         // It is taken first, so that the other lanes then hold all that came before its contents.
-        let has_first = lanes.has_first() && self.flags.take_lanes(Lanes::only(0)).has_first();
-        let first = has_first.then(|| take(context, 0));
-        if has_first {
-            lanes = lanes.with(self.moved_lanes.load(Relaxed));
+        let first = self.take_batch(0, thread, pool);
+        let others = lanes.with(self.moved_lanes.load(Relaxed)).but_first();
+        (Some(first), self.flags.take_lanes(others))
+    }
+
+    /// Empties a lane, which gets spare buffers in return if the budget lets it hold them.
+    #[inline(always)]
+    pub(super) fn take_batch(&self, index: usize, thread: &'static Thread, pool: &mut Pool) -> Batch {
+        let allowance = self.budget.allowance();
+        let mut empty = Batch { frame: pool.take(), sinks: pool.take_sinks(), ..Batch::default() };
+        if empty.memory() > allowance.min(16 * self.frame_limit()) {
+            empty = Batch::default();
         }
-        for index in self.flags.take_lanes(lanes.but_first()) {
-            let batch = take(context, index);
-            send(context, batch);
-        }
-        first.into_iter().for_each(|batch| send(context, batch));
+        self.lane(index).with(
+            thread,
+            #[inline(always)]
+            |lane| {
+                let batch = lane.take(empty);
+                // While there is plenty, a lane's share need not follow each change of buffers.
+                if lane.batch.memory() > lane.charged || allowance != usize::MAX {
+                    self.charge(lane);
+                }
+                batch
+            },
+        )
     }
 
     /// Tells the budget what the lane holds now.
-    #[inline]
+    #[cold]
     fn charge(&self, lane: &mut Lane) {
         let change = lane.batch.memory() as isize - lane.charged as isize;
         if change != 0 {

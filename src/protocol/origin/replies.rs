@@ -77,7 +77,7 @@ impl Replies {
     }
 
     /// Takes the oldest request if it is complete, and tells the link's waiting threads.
-    #[inline]
+    #[inline(always)]
     pub fn retire(&mut self, link: &Link) -> Option<Expected> {
         if self.replied == 0 || self.expected[0].transfer.is_some_and(|(_, is_done)| !is_done) {
             return None;

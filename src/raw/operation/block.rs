@@ -49,6 +49,17 @@ impl Contiguous {
 }
 
 impl Spans {
+    /// The one buffer of a put or get.
+    ///
+    /// # Safety
+    /// It must be valid for that operation.
+    #[inline]
+    pub unsafe fn of_run(base: *const u8, run: Run) -> Self {
+        // SAFETY: the caller's promise; the other spans are never touched.
+        let (input, output) = unsafe { (Source::new(base, run), Sink::new(base, run)) };
+        Self { input, output, expected: input }
+    }
+
     /// Adds the operation's payload to an item of a frame, and the place for its reply.
     #[inline(always)]
     pub fn fill(self, action: Action, item: &mut Item<'_>) {

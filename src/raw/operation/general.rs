@@ -8,7 +8,7 @@ use super::sides::{Operation, Walks, remainder};
 use super::stores::{self, ATOMIC_STRETCH};
 use super::{Routes, pieces};
 use crate::error::{Error, Result};
-use crate::memory::{Cursor, MAX_SWAP_BYTES, Measure, Run, Shape};
+use crate::memory::{MAX_SWAP_BYTES, Measure, Run, Shape};
 use crate::protocol::wire::Action;
 use crate::raw::peer::{Reach, Remote};
 use crate::raw::{Flavor, Window};
@@ -57,7 +57,7 @@ impl Window {
         // SAFETY: the caller's promise.
         unsafe {
             self.perform(
-                Operation::of_block(action, rank, displacement, block),
+                &Operation::of_block(action, rank, displacement, block),
                 Some(block.spans()),
             )
         }
@@ -68,7 +68,7 @@ impl Window {
     #[inline(never)]
     pub(super) unsafe fn perform_shaped(&self, operation: &Operation<'_>) -> Result<()> {
         // SAFETY: the caller's promise.
-        unsafe { self.perform(*operation, None) }
+        unsafe { self.perform(operation, None) }
     }
 
     /// `block` has the buffers of a contiguous operation, which need no walk if they are short.
@@ -76,8 +76,8 @@ impl Window {
     /// # Safety
     /// As for the operation.
     #[cfg_attr(not(debug_assertions), inline(always))]
-    unsafe fn perform(&self, operation: Operation<'_>, block: Option<Spans>) -> Result<()> {
-        let Operation { action, input, output, target } = operation;
+    unsafe fn perform(&self, operation: &Operation<'_>, block: Option<Spans>) -> Result<()> {
+        let Operation { action, input, output, target } = *operation;
         let (peer, thread) = (self.access(target.rank)?, thread::current());
         let Measure { bytes, bounds, .. } = self.measure(action, target.shape)?;
         let (mut carried, mut total) = (0, bytes);
@@ -100,38 +100,47 @@ impl Window {
         }
         let offset = self.peers.check_range(peer, target.displacement, bounds)?;
         let is_dynamic = self.flavor() == Flavor::Dynamic;
-        // SAFETY: the caller's promise, for shapes that have been measured.
-        let walks = || unsafe { Walks::new(operation, offset, carried, total) };
+        let longest_block = match &peer.reach {
+            Reach::Mapped(_) => ATOMIC_STRETCH,
+            Reach::Remote(link) => link.uncut().max(MAX_SWAP_BYTES),
+        };
+        if block.is_some() && total > longest_block {
+            // SAFETY: the caller's promise.
+            return unsafe { self.perform_shaped(&Operation { action, input, output, target }) };
+        }
         match &peer.reach {
             Reach::Mapped(mapped) => {
                 let _attached = match is_dynamic {
-                    true => Some(self.check_own_regions(Cursor::new(target.shape, offset))?),
+                    true => Some(self.check_own_regions(target.shape, offset)?),
                     false => None,
                 };
-                let gate_users = &self.local_window().gate_users;
-                // SAFETY: the shape lies in the peer's memory, or in regions that stay attached.
+                let users = &self.local_window().gate_users;
+                // SAFETY: the shapes have been measured, and the target's lies in the peer's memory
+                // or in regions that stay attached.
                 unsafe {
-                    match block.filter(|_| total <= ATOMIC_STRETCH) {
-                        Some(spans) => {
-                            let target = mapped.block(offset, total);
-                            stores::apply_block(mapped, gate_users, thread, action, target, spans);
-                        }
-                        None => stores::apply(mapped, gate_users, thread, action, walks()),
+                    if let Some(spans) = block {
+                        stores::apply_block(mapped, users, thread, action, mapped.block(offset, total), spans);
+                    } else if !stores::try_copy_run(mapped, thread, operation, offset) {
+                        let walks = &mut Walks::new(*operation, offset, carried, total);
+                        stores::apply(mapped, users, thread, action, walks);
                     }
                 }
                 thread.mapped[usize::from(action.writes())].count(total);
             }
             Reach::Remote(link) => {
                 let remote = Remote { context: &self.context, rank: peer.rank, link };
-                match block.filter(|_| total <= link.uncut().max(MAX_SWAP_BYTES)) {
-                    Some(spans) => remote.issue(
+                if let Some(spans) = block {
+                    remote.issue(
                         thread,
                         action,
                         Run::block(offset, total),
                         #[inline(always)]
                         |item| spans.fill(action, item),
-                    )?,
-                    None => pieces::send(remote, thread, action, walks(), is_dynamic)?,
+                    )?;
+                } else {
+                    // SAFETY: the caller's promise, for shapes that have been measured.
+                    let walks = &mut unsafe { Walks::new(*operation, offset, carried, total) };
+                    pieces::send(remote, thread, action, walks, is_dynamic)?;
                 }
                 thread.sent.count(total);
             }

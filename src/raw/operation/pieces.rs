@@ -70,7 +70,7 @@ pub fn send(
     remote: Remote<'_>,
     thread: &'static Thread,
     mut action: Action,
-    mut walks: Walks<'_>,
+    walks: &mut Walks<'_>,
     is_dynamic: bool,
 ) -> Result<()> {
     let (link, whole) = (remote.link, walks.total);
@@ -91,7 +91,7 @@ pub fn send(
             }
         }
         let bytes = if walks.input.is_some() { walks.carried } else { walks.total };
-        let len = if let Some(len) = long_len(action, &walks, bytes, link.limits.long_from) {
+        let len = if let Some(len) = long_len(action, walks, bytes, link.limits.long_from) {
             let buffer = match (&mut walks.input, &mut walks.output) {
                 (Some(input), _) => LongBuffer::Put(input.take(len, 1)),
                 (None, output) => {
@@ -103,7 +103,7 @@ pub fn send(
             remote.send_long(thread, LongTransfer { buffer, offset, guard })?;
             len
         } else {
-            let Walks { target, input, output, .. } = &mut walks;
+            let Walks { target, input, output, .. } = &mut *walks;
             let is_long =
                 target.block_len().is_some_and(|len| len * target.blocks_of(len) > link.uncut());
             let mut piece = link.piece();

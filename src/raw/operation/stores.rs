@@ -3,7 +3,7 @@
 use std::ptr;
 
 use super::block::Spans;
-use super::sides::{Walks, whole_elements};
+use super::sides::{Operation, Walks, whole_elements};
 use crate::memory::{GateUsers, PREFETCHED_BLOCK, Sink, Update, Walk};
 use crate::protocol::wire::Action;
 use crate::raw::peer::Mapped;
@@ -31,6 +31,30 @@ pub fn apply_block(
     }
 }
 
+/// Does a put or get whose sides are each one run of the same blocks, such as a tile. That needs no
+/// walk. Returns whether it was one.
+///
+/// # Safety
+/// The shapes must have been measured, and the target's must lie in the peer's memory.
+#[inline]
+pub unsafe fn try_copy_run(mapped: &Mapped, thread: &Thread, operation: &Operation<'_>, offset: isize) -> bool {
+    let (base, shape) = match (operation.action, operation.input, operation.output) {
+        (Action::Put, Some(input), _) => (input.base, input.shape),
+        (Action::Get, _, Some(output)) => (output.base.cast_const(), output.shape),
+        _ => return false,
+    };
+    let runs = shape.as_one_run().zip(operation.target.shape.as_one_run());
+    let Some((own, theirs)) = runs.filter(|(a, b)| (a.len, a.count) == (b.len, b.count)) else {
+        return false;
+    };
+    // SAFETY: the caller's promise.
+    unsafe {
+        let target = Sink::new(ptr::with_exposed_provenance(mapped.base), theirs.moved(offset));
+        Spans::of_run(base, own).copy(operation.action, target, thread);
+    }
+    true
+}
+
 /// # Safety
 /// What is left of the target must lie in the peer's memory.
 #[inline]
@@ -39,13 +63,13 @@ pub unsafe fn apply(
     gate_users: &GateUsers,
     thread: &Thread,
     action: Action,
-    walks: Walks<'_>,
+    walks: &mut Walks<'_>,
 ) {
-    let Walks { mut total, mut carried, target, mut input, mut output } = walks;
+    let Walks { mut total, mut carried, ref target, ref mut input, ref mut output } = *walks;
     // SAFETY: the caller's promise.
-    let memory = &mut unsafe { Walk::at(ptr::with_exposed_provenance(mapped.base), target) };
+    let memory = &mut unsafe { Walk::at(ptr::with_exposed_provenance(mapped.base), target.clone()) };
     let Some(kernel) = action.kernel() else {
-        return match (&mut input, &mut output) {
+        return match (input, output) {
             (Some(input), _) => {
                 thread.unfenced.set(1);
                 store(memory, input, total)
