@@ -164,7 +164,9 @@ impl Progress {
         let Some(access) = self.background.host_access.get() else {
             return self.poll_all(thread, PollScope::Quick, sweep);
         };
-        if self.has_only_neighbours() || !access.try_enter() {
+        // A message may still have to leave after the last window with other hosts has closed.
+        let needs_host = !self.has_only_neighbours() || self.engines().any(|engine| engine.is_urgent());
+        if !(needs_host && access.try_enter()) {
             return self.poll_all(thread, PollScope::WithoutHost, sweep);
         }
         let worked = self.poll_all(thread, PollScope::Quick, sweep);

@@ -47,7 +47,7 @@ impl Progress {
     /// [`pace`](Self::pace) for a call that is there to poll, such as a test.
     #[inline]
     pub fn poll_and_pace(&self, thread: &'static Thread) -> Result<()> {
-        self.pause.inspect(|pause| pause());
+        self.pause.inspect(|&pause| self.simulate_spin(pause));
         self.poll(thread, PollScope::Quick);
         self.pace(thread).and_then(|()| self.check())
     }
@@ -125,7 +125,12 @@ impl Progress {
         }
     }
 
-    /// The time since start-up. In the simulator it passes only in waits.
+    pub(super) fn simulate_spin(&self, pause: fn()) {
+        pause();
+        self.simulated_spins.add(1);
+    }
+
+    /// The time since start-up. In the simulator it passes only in waits and tests.
     pub fn elapsed(&self) -> Duration {
         match self.pause {
             Some(_) => Duration::from_micros(100 * self.simulated_spins.get()),

@@ -46,8 +46,7 @@ impl Progress {
         if let Some(pause) = self.pause {
             while !done() {
                 self.check()?;
-                pause();
-                self.simulated_spins.add(1);
+                self.simulate_spin(pause);
                 self.poll(thread, PollScope::Quick);
             }
             return Ok(());

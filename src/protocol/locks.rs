@@ -79,6 +79,13 @@ pub struct Locks {
     watchers: usize,
 }
 
+impl Drop for Locks {
+    /// After a halt nobody passes the tickets on, and a rank that frees its window must not wait.
+    fn drop(&mut self) {
+        self.withdrawn.iter().for_each(|(control, _)| _ = control.header.departed.fetch_add(1, Release));
+    }
+}
+
 impl Locks {
     fn new_number(&mut self) -> u32 {
         self.count = self.count.wrapping_add(1);

@@ -6,7 +6,7 @@ use std::{mem, ptr};
 
 use super::Runtime;
 use super::context::WindowContext;
-use super::diagnose::{Left, Watchdog};
+use super::diagnose::{Left, TestedWaits, Watchdog};
 use super::epoch::{DeferredLocks, EpochState};
 use super::peer::{Extents, Peers};
 use crate::error::{Error, Result};
@@ -74,6 +74,7 @@ pub(crate) struct Parts {
 pub struct Window {
     pub(super) peers: Peers,
     pub(super) epochs: EpochState,
+    pub(super) tested_waits: TestedWaits,
     pub(super) context: Arc<WindowContext>,
     /// These two repeat what the context knows, to save the hot paths some loads.
     pub(super) progress: Arc<Progress>,
@@ -100,6 +101,7 @@ impl Window {
         Ok(Self {
             peers: Peers::new(context.clone(), extents),
             epochs: EpochState::new(&context.local, flavor == Flavor::Shared, deferred),
+            tested_waits: TestedWaits::default(),
             progress,
             rank: context.local.own.rank,
             flavor,

@@ -5,7 +5,7 @@ use std::cell::RefCell;
 use super::job::{Host, Job};
 use crate::error::{Error, Result};
 use crate::raw::LockKind::{Exclusive, Shared};
-use crate::raw::Window;
+use crate::raw::{Output, Shape, Target, Window};
 use crate::testing::{Blueprint, for_each_seed, get, put};
 
 /// Turns that the search for deadlocks takes for several seconds.
@@ -61,6 +61,27 @@ fn lock_all_against_nested_locks_fails_one_call() {
             get(window, 1, 1, 0).and(window.unlock_all())
         }
         3 => nest(window, 1, 2),
+        _ => window.barrier(),
+    };
+    errors_of(program, is_one_deadlock);
+}
+
+#[test]
+fn a_rank_that_only_tests_its_request_is_found_in_a_cycle_too() {
+    let program = |_: &Host, window: &Window| match window.rank() {
+        0 => {
+            window.lock_all(false)?;
+            window.barrier()?;
+            let (mut byte, shape) = (0, Shape::Bytes(1));
+            let from = Target { rank: 3, displacement: 0, shape };
+            // SAFETY: the byte outlives the epoch.
+            let mut tested = unsafe { window.get(Output { base: &raw mut byte, shape }, from) }.map(|()| false);
+            while let (Ok(false), Some(mut request)) = (&tested, window.request(3)) {
+                tested = window.test(&mut request);
+            }
+            tested.and(window.unlock_all())
+        }
+        3 => nest(window, 3, 0),
         _ => window.barrier(),
     };
     errors_of(program, is_one_deadlock);

@@ -1,5 +1,6 @@
 //! The table, and the locks under real threads.
 
+use std::collections::VecDeque;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -73,4 +74,23 @@ fn a_reader_keeps_its_turn_when_the_writer_behind_it_goes_to_the_back() {
         lock.release(LockKind::Shared);
     }
     assert_eq!(lock.poll(&mut writer), TicketState::Granted);
+}
+
+/// Each reader sleeps through three of the writer's polls before it notices its grant.
+#[test]
+fn readers_that_are_slow_to_notice_their_grants_do_not_starve_a_writer() {
+    let lock = TicketLock::default();
+    let mut readers = VecDeque::from([(); 3].map(|()| lock.request(LockKind::Shared)));
+    let mut writer = lock.request(LockKind::Exclusive);
+    let mut round = || {
+        let mut reader = readers.pop_front().unwrap();
+        if lock.poll(&mut reader) == TicketState::Granted {
+            lock.report_hold(reader.passed_at);
+            lock.release(LockKind::Shared);
+            reader = lock.request(LockKind::Shared);
+        }
+        readers.push_back(reader);
+        (0..3).any(|_| lock.poll(&mut writer) == TicketState::Granted)
+    };
+    assert!((0..100).any(|_| round()));
 }

@@ -148,6 +148,10 @@ impl TicketLock {
         if self.is_granted(*ticket) {
             if ticket.kind == LockKind::Shared {
                 ticket.passed_at = Some(self.held_up.load(Relaxed));
+                // A writer has given way once more before this reader has noticed its grant.
+                if self.released.load(Relaxed) as u32 != ticket.ahead as u32 {
+                    self.longest_hold.store(u32::MAX, Relaxed);
+                }
             }
             return TicketState::Granted;
         }

@@ -9,6 +9,8 @@
 //! That thread then sends another. If it comes back with the very same waits, each of them has
 //! lasted from the first chain to the second, while its holder kept the lock. So none can end.
 
+use std::ops::Deref;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
@@ -16,7 +18,7 @@ use rustc_hash::FxHashMap;
 
 use crate::protocol::{Address, Claim, Endpoint, Route, Wait, WindowId};
 use crate::raw::context::WindowContext;
-use crate::sync::thread;
+use crate::sync::{Mutex, thread};
 
 /// Polls between two readings of the clock.
 const POLLS_PER_LOOK: u32 = 64;
@@ -26,9 +28,11 @@ const PATIENCE: Duration = Duration::from_millis(150);
 const INTERVAL: Duration = Duration::from_millis(2);
 
 /// Watches one wait for the lock of `target`.
-pub(in crate::raw) struct DeadlockWatch<'a> {
-    context: &'a WindowContext,
+pub(in crate::raw) struct DeadlockWatch<C: Deref<Target = WindowContext>> {
+    context: C,
     target: u32,
+    /// Otherwise the program only tests a request, and may release locks between tests.
+    blocks_thread: bool,
     polls: u32,
     due: Option<Duration>,
     search: Option<Box<Search>>,
@@ -49,10 +53,10 @@ struct Search {
     suspects: Vec<(Vec<Wait>, u64)>,
 }
 
-impl<'a> DeadlockWatch<'a> {
+impl<C: Deref<Target = WindowContext>> DeadlockWatch<C> {
     #[inline]
-    pub fn new(context: &'a WindowContext, target: u32) -> Self {
-        Self { context, target, polls: 0, due: None, search: None }
+    pub fn new(context: C, target: u32) -> Self {
+        Self { context, target, blocks_thread: true, polls: 0, due: None, search: None }
     }
 
     /// Call this with each poll of the wait. It describes a deadlock that this wait has to end.
@@ -165,8 +169,9 @@ impl<'a> DeadlockWatch<'a> {
         let Some(claim) = claim.flatten() else { return false };
         let is_scoped = self.context.is_scoped.load(Relaxed);
         match claim.thread() {
-            // This thread waits within the `lock_all` that has taken the lock.
+            // The `lock_all` that has taken the lock releases none before it has this one.
             None if wait.window == self.context.local.id.0 => true,
+            _ if !self.blocks_thread => false,
             Some(locker) if is_scoped && locker == thread::current().index => true,
             _ if is_scoped => !thread::has_other_users(),
             _ => self.context.progress.other_threads.get().is_some_and(|may_unlock| !may_unlock()),
@@ -192,7 +197,7 @@ impl<'a> DeadlockWatch<'a> {
     }
 }
 
-impl Drop for DeadlockWatch<'_> {
+impl<C: Deref<Target = WindowContext>> Drop for DeadlockWatch<C> {
     #[inline]
     fn drop(&mut self) {
         if self.search.is_some() {
@@ -201,5 +206,35 @@ impl Drop for DeadlockWatch<'_> {
                 endpoint.locks().stop_watching();
             });
         }
+    }
+}
+
+/// The waits for locks that a program drives by testing requests, by target and epoch.
+#[derive(Default)]
+pub(in crate::raw) struct TestedWaits(Mutex<FxHashMap<(u32, u32), DeadlockWatch<Arc<WindowContext>>>>);
+
+impl TestedWaits {
+    /// [`DeadlockWatch::poll`] for the lock of `target` in the epoch of that `generation`. Waits
+    /// that do not `go_on` are forgotten.
+    #[inline(never)]
+    pub fn poll(
+        &self,
+        context: &Arc<WindowContext>,
+        wait @ (target, _generation): (u32, u32),
+        goes_on: impl Fn((u32, u32)) -> bool,
+    ) -> Option<String> {
+        // The watch leaves the map while it is polled, as that may wait for an answer.
+        let known = self.0.lock().remove(&wait);
+        let mut watch = known.unwrap_or_else(|| {
+            self.0.lock().retain(|&other, _| goes_on(other));
+            let mut watch = DeadlockWatch::new(context.clone(), target);
+            watch.blocks_thread = false;
+            watch
+        });
+        let deadlock = watch.poll(|| true);
+        if deadlock.is_none() {
+            self.0.lock().insert(wait, watch);
+        }
+        deadlock
     }
 }

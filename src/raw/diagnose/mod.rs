@@ -1,7 +1,7 @@
 //! What a rank does about waits that do not end: it reports them, breaks a deadlock, or ends a job
 //! in which peers wait for a call that it has skipped.
 //!
-//! Nothing here outlives the wait that it is about, and each value belongs to that wait's thread.
+//! A watch belongs to the thread that waits. The window owns its `TestedWaits`, under a lock.
 
 mod abandoned;
 mod deadlock;
@@ -9,4 +9,4 @@ mod stall;
 
 pub(super) use abandoned::finalizing_watch;
 pub(crate) use abandoned::{Left, Watchdog};
-pub(super) use deadlock::DeadlockWatch;
+pub(super) use deadlock::{DeadlockWatch, TestedWaits};

@@ -45,17 +45,35 @@ impl Window {
 
     /// Whether the request is complete. Local, and never waits.
     pub fn test(&self, request: &mut Request) -> Result<bool> {
-        let done = self.advance(*request)?;
-        if !done {
-            self.progress.poll_and_pace(thread::current())?;
+        if self.advance(*request)? {
+            return Ok(true);
         }
-        Ok(done || self.advance(*request)?)
+        self.progress.poll_and_pace(thread::current())?;
+        self.test_without_turn(request)
     }
 
     /// [`test`](Self::test) without its poll of the engine, of which many requests need only one.
     /// Local.
     pub fn test_without_turn(&self, request: &mut Request) -> Result<bool> {
-        if self.advance(*request)? { Ok(true) } else { self.progress.check().map(|()| false) }
+        if self.advance(*request)? {
+            return Ok(true);
+        }
+        self.watch_for_deadlock(*request);
+        self.progress.check().map(|()| false)
+    }
+
+    fn watch_for_deadlock(&self, Request { rank, generation, .. }: Request) {
+        let waiting = |(rank, generation): (u32, u32)| {
+            let peer = self.peers.touched(rank);
+            let remote = self.peers.remote(peer).filter(|remote| remote.may_be_queued());
+            remote.filter(|_| peer.access.generation() == generation)
+        };
+        let wait = (rank as u32, generation);
+        if let Some(remote) = waiting(wait)
+            && let Some(deadlock) = self.tested_waits.poll(&self.context, wait, |wait| waiting(wait).is_some())
+        {
+            remote.withdraw(deadlock);
+        }
     }
 
     /// Waits until the request is complete. Local.

@@ -107,21 +107,29 @@ impl Remote<'_> {
         }
         let (Self { context, rank, link }, mut watch) =
             (self, Some(DeadlockWatch::new(self.context, self.rank)));
-        let may_be_queued = || {
-            link.claim.load(Relaxed) != Claim::NONE && !link.flags.load().contains(Flags::LOCK_HELD)
-        };
         let is_over = || {
-            if let Some(deadlock) = watch.as_mut().and_then(|watch| watch.poll(may_be_queued)) {
+            if let Some(deadlock) = watch.as_mut().and_then(|watch| watch.poll(|| self.may_be_queued())) {
                 watch = None;
-                // If the engine has failed, the wait ends with that error.
-                let _ = context.run(thread::current(), |endpoint| {
-                    endpoint.withdraw(link, deadlock);
-                    Ok(())
-                });
+                self.withdraw(deadlock);
             }
             done()
         };
         context.progress.wait(link.route, is_over, || context.stalled_on_rank(call, rank))
+    }
+
+    /// Whether the epoch needs the peer's lock, and has not heard that it has it.
+    #[inline]
+    pub fn may_be_queued(self) -> bool {
+        self.link.claim.load(Relaxed) != Claim::NONE && !self.link.flags.load().contains(Flags::LOCK_HELD)
+    }
+
+    #[cold]
+    pub fn withdraw(self, deadlock: String) {
+        // If the engine has failed, the wait ends with that error.
+        let _ = self.context.run(thread::current(), |endpoint| {
+            endpoint.withdraw(self.link, deadlock);
+            Ok(())
+        });
     }
 
     #[inline]

@@ -204,9 +204,9 @@ impl Reader {
 
     /// `None` if no neighbour can reach the inbox.
     pub fn inbox_probe(&self) -> Option<InboxProbe> {
-        // SAFETY: the heap stays mapped even once the block is freed, and a inbox probe only loads
-        // numbers that it does not trust.
-        self.location().exists().then(|| InboxProbe(unsafe { &*ptr::from_ref(self.inbox()) }))
+        // SAFETY: this is an inbox, and its mapping stays even once the block is freed. A probe only
+        // loads numbers that it does not trust.
+        self.location().exists().then(|| unsafe { Inbox::map(self.location()) })?.ok().map(InboxProbe)
     }
 
     fn label(&self, number: u32) -> Label {
