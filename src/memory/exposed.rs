@@ -39,7 +39,10 @@ pub struct View<'a> {
 }
 
 /// One block that a long transfer reads or writes. It stays valid while the lease lives.
-pub struct Lease<S> {
+/// It is boxed, to keep small the queue entries that frames share with it.
+pub struct Lease<S>(Box<Leasing<S>>);
+
+struct Leasing<S> {
     span: S,
     _entry: Option<LeaseEntry>,
 }
@@ -57,23 +60,23 @@ impl Drop for LeaseEntry {
 
 impl<S> Lease<S> {
     pub fn of(span: S) -> Self {
-        Self { span, _entry: None }
+        Self(Box::new(Leasing { span, _entry: None }))
     }
 }
 
 impl Lease<Source<'static>> {
     pub fn span(&self) -> Source<'_> {
-        self.span
+        self.0.span
     }
 }
 
 impl Lease<Sink<'static>> {
     pub fn span(&self) -> Sink<'_> {
-        self.span
+        self.0.span
     }
 
     pub fn read_only(self) -> Lease<Source<'static>> {
-        Lease { span: self.span.as_source(), _entry: self._entry }
+        Lease(Box::new(Leasing { span: self.0.span.as_source(), _entry: self.0._entry }))
     }
 }
 
@@ -167,7 +170,7 @@ impl View<'_> {
         // SAFETY: the block is exposed, its owner has promised to keep it for leases, and the
         // lease lends the span only for its own lifetime.
         let span = unsafe { Sink::new(ptr::with_exposed_provenance(self.base), run) };
-        Some(Lease { span, _entry: entry })
+        Some(Lease(Box::new(Leasing { span, _entry: entry })))
     }
 
     /// Whether all blocks of a run that is not empty are exposed.

@@ -12,7 +12,7 @@
 //! *Credit* is the number of bytes that an origin may have unanswered at a target, over all their
 //! windows. It bounds what waits there for a lock or an epoch, and the host's queue of unexpected
 //! messages. A link with nothing unanswered may always send one frame, so that a window which
-//! waits for a lock cannot hold up another.
+//! waits for a lock cannot hold up another. If that frame may have to wait, it is a short one.
 
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;

@@ -398,6 +398,11 @@ impl Endpoint {
             .unwrap_or_default()
     }
 
+    /// See [`Channel::try_push`].
+    pub fn try_push(&mut self, link: &Arc<Link>, thread: &'static Thread) {
+        self.on_channel(link, |channel, sending| channel.try_push(thread, sending));
+    }
+
     /// See [`Channel::flush_since`].
     pub fn flush_since(
         &mut self,

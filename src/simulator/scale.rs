@@ -9,8 +9,8 @@ use super::job::{Host, Job};
 use super::scheduler::{self, pause};
 use crate::protocol::wire::Extent;
 use crate::protocol::{Limits, Ranks};
-use crate::raw::{FenceHints, Memory, Team, WindowSpec};
-use crate::testing::{Blueprint, put};
+use crate::raw::{FenceHints, Layout, Memory, Output, Run, Shape, Target, Team, WindowSpec};
+use crate::testing::{Blueprint, Part, put};
 
 const PER_HOST: u32 = 64;
 const RANKS: u32 = 64 * PER_HOST;
@@ -141,4 +141,55 @@ fn one_busy_link_uses_most_of_the_budget() {
         }
         assert!((job.budget / 2..job.budget).contains(&most_in_flight), "{most_in_flight} bytes");
     });
+}
+
+#[test]
+fn the_places_of_scattered_replies_count_towards_the_budget() {
+    let job = Job { favours_last: true, limits: REAL, budget: 4 << 20, ..Job::new(0, 17) };
+    let mut scattered = Layout::default();
+    (0..7000).for_each(|at| scattered.push(Run::block(at * 12 + at % 2 * 2, 4)).unwrap());
+    let (layout, into) = (&*Box::leak(Box::new(scattered)), vec![0u8; 96_000].leak().as_mut_ptr());
+    let extents = vec![Extent { bytes: 28_000, unit: 1 }; 17];
+    job.run_on(&Blueprint { extents, ..Blueprint::new(17, 1) }, move |_, window| {
+        window.lock_all(true).unwrap();
+        for rank in (0..16).cycle().take(64).filter(|_| window.rank() == 16) {
+            let into = Output { base: into, shape: Shape::Repeated { layout, count: 1, extent: 0 } };
+            // SAFETY: the buffer is leaked, and nothing reads it.
+            unsafe { window.get(into, Target { rank, displacement: 0, shape: Shape::Bytes(28_000) }) }.unwrap();
+        }
+        window.unlock_all().and_then(|()| window.barrier()).unwrap();
+        pause();
+        let peak = scheduler::held_by_favourite().peak as usize;
+        assert!((job.budget / 8..=job.budget).contains(&peak), "{peak} bytes");
+    });
+}
+
+#[test]
+fn what_waits_for_a_post_hardly_grows_with_the_number_of_windows() {
+    const WINDOWS: u64 = 40;
+    let job = Job { limits: REAL, budget: 1 << 20, ..Job::new(0, 2) };
+    let extents = || vec![Extent { bytes: 60_000, unit: 1 }; 2];
+    let parts = |serial| Blueprint { serial, extents: extents(), ..Blueprint::new(2, 1) }.parts();
+    let (origin, target): (Vec<_>, Vec<_>) = (0..WINDOWS).map(parts).map(|mut parts| (parts.remove(0), parts.remove(0))).unzip();
+    let main = |parts: Vec<Part>| {
+        move |host: &Host| {
+            let windows = parts.into_iter().map(|part| host.process.open(part)).collect::<Vec<_>>();
+            if host.address == 1 {
+                host.idle_for(2000);
+                let waiting = host.network.lock().frame_bytes_sent[0] as usize;
+                assert!((60_000..job.budget / 4).contains(&waiting), "{waiting} bytes");
+                windows.iter().for_each(|window| window.post(&[0]).unwrap());
+            }
+            host.in_threads(windows.into_iter().map(|window| {
+                move || {
+                    if window.rank() == 0 {
+                        window.start(&[1]).and_then(|()| put(&window, &[1; 60_000], 1, 0)).unwrap();
+                    }
+                    if window.rank() == 0 { window.complete() } else { window.wait_exposure() }.unwrap();
+                    window.free().unwrap();
+                }
+            }));
+        }
+    };
+    job.run([origin, target].map(main));
 }

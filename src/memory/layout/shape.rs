@@ -33,6 +33,13 @@ pub enum Shape<'a> {
 }
 
 impl Shape<'_> {
+    /// What divides the length of every block, unless the measured shape is one run.
+    #[inline]
+    pub(crate) fn irregular_granule(&self) -> Option<usize> {
+        let Self::Repeated { layout, count, extent } = *self else { return None };
+        layout.as_one_run(count, extent).is_none().then_some(layout.granule)
+    }
+
     /// The measured shape as one run, if it is one, and all its bytes may be written.
     #[inline]
     pub(crate) fn as_one_run(&self) -> Option<Run> {

@@ -25,7 +25,8 @@ use crate::sync::{Thread, fence};
 const FRAMES_PER_CREDIT: usize = 512;
 /// A frame up to this length may wait for credit without holding up its thread. It describes gets,
 /// or it is short; longer ones are better made when they can leave, while they are in the cache.
-const LIGHT_FRAME: usize = 1024;
+/// The simulator's frames are tiny, and it has to meet both kinds.
+const LIGHT_FRAME: usize = if cfg!(test) { 100 } else { 1024 };
 
 /// What a sender wants the target to confirm.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -172,8 +173,10 @@ pub struct Channel {
     /// Whether the requests queued so far ask for the lock, and do not release it.
     wants_lock: bool,
     backlog: VecDeque<(Head, Work)>,
-    /// The last request that has left, and the cost of those since the last that wants a reply.
-    last_sent: Head,
+    /// The stamp of the last request that has left, and whether the lock is held after it.
+    sent_stamp: u32,
+    holds_lock: bool,
+    /// The cost of the requests since the last that wants a reply.
     unasked: usize,
     long_pieces: u32,
     replies: Replies,
@@ -191,7 +194,8 @@ impl Channel {
             flushed: Receipt::default(),
             wants_lock: false,
             backlog: VecDeque::new(),
-            last_sent: Head { number: 0, envelope: Envelope::default(), holds_lock: false },
+            sent_stamp: 0,
+            holds_lock: false,
             unasked: 0,
             long_pieces: 0,
             replies: Replies::default(),
@@ -215,6 +219,13 @@ impl Channel {
     /// The number of the last request, unless that waits for credit.
     pub fn last_sent(&self) -> Option<u64> {
         self.backlog.is_empty().then_some(self.queued)
+    }
+
+    /// Sends the lanes for a thread that cannot wait, unless the backlogs are full.
+    pub fn try_push(&mut self, thread: &'static Thread, sending: &mut Sending<'_>) {
+        if self.backlog.is_empty() || sending.out.backlog_bytes <= sending.routing.backlog_bytes() {
+            self.send(Dispatch::PUSH, thread, sending);
+        }
     }
 
     /// Queues the lanes, merged where they fit, with the synchronisation on the last frame.
@@ -312,7 +323,7 @@ impl Channel {
     fn queue_records(&mut self, batch: Batch, mut envelope: Envelope, sending: &mut Sending<'_>) {
         envelope.wants_reply |= !batch.loans.is_empty();
         let head = self.next_head(envelope, !batch.is_empty(), sending.stamp);
-        if self.backlog.is_empty() && self.has_credit(bytes_of(&batch), sending) {
+        if self.backlog.is_empty() && self.has_credit(&head, bytes_of(&batch), sending) {
             self.emit(head, batch, None, sending);
         } else {
             self.add_to_backlog(head, Work::Records(batch), sending);
@@ -356,25 +367,39 @@ impl Channel {
     }
 
     /// Whether a request that moves so many bytes may leave now.
-    #[inline]
-    fn has_credit(&self, bytes: usize, sending: &Sending<'_>) -> bool {
+    #[inline(always)]
+    fn has_credit(&self, head: &Head, bytes: usize, sending: &Sending<'_>) -> bool {
         let Account { credit, used, overhead, .. } = *sending.account;
-        (self.unasked == 0 && self.replies.is_empty())
+        let may_wait_at_target = head.envelope.opening.is_some() || head.envelope.stamp != self.sent_stamp;
+        (self.has_nothing_unanswered() && (used == 0 || bytes <= LIGHT_FRAME || !may_wait_at_target))
             || (used + bytes + overhead <= credit
                 && sending.out.held_bytes() <= sending.routing.unsent_bytes())
+    }
+
+    #[inline]
+    fn has_nothing_unanswered(&self) -> bool {
+        self.unasked == 0 && self.replies.is_empty()
     }
 
     fn send_backlog(&mut self, sending: &mut Sending<'_>) {
         let (link, credit) = (&self.link, sending.account.credit);
         let long_piece = link.limits.long_piece.min((credit / 2).max(link.piece()));
-        while let Some((_, work)) = self.backlog.front() {
+        while let Some((head, work)) = self.backlog.front() {
             let bytes = match work {
                 Work::Records(batch) => bytes_of(batch),
                 Work::Long(..) if self.long_pieces == self.link.limits.long_pieces => return,
                 Work::Long(rest, _) => rest.len().min(long_piece),
             };
-            if !self.has_credit(bytes, sending) {
-                return self.ask_for_reply(sending);
+            if !self.has_credit(head, bytes, sending) {
+                if !self.has_nothing_unanswered() {
+                    return self.ask_for_reply(sending);
+                }
+                // Other windows hold the credit. Only the opening goes ahead, so that the data
+                // need not wait at the target.
+                let head = &mut self.backlog[0].0;
+                let (opening, stamp) = (head.envelope.opening.take(), head.envelope.stamp);
+                let holds_lock = self.holds_lock || matches!(opening, Some(Opening::Lock(_)));
+                return self.emit_bare(opening, stamp, holds_lock, sending);
             }
             let (head, work) = self.backlog.pop_front().expect("just seen");
             let memory = work.memory();
@@ -411,7 +436,7 @@ impl Channel {
         };
         let next = Head { envelope: Envelope { opening: None, ..head.envelope }, ..head };
         if rest.len() == 0 {
-            batch.loans.push(loan);
+            batch.loans.first = loan;
         } else {
             head.number -= 1;
         }
@@ -422,11 +447,16 @@ impl Channel {
     /// Has the target confirm the requests that have left, which returns their credit.
     pub fn ask_for_reply(&mut self, sending: &mut Sending<'_>) {
         if self.unasked > 0 {
-            let stamp = self.last_sent.envelope.stamp;
-            let envelope = Envelope { wants_reply: true, stamp, ..Envelope::default() };
-            let batch = sending.out.empty_batch();
-            self.emit(Head { envelope, ..self.last_sent }, batch, None, sending);
+            self.emit_bare(None, self.sent_stamp, self.holds_lock, sending);
         }
+    }
+
+    /// Sends a request that only wants a reply, once the target has done `opening`.
+    #[inline(never)]
+    fn emit_bare(&mut self, opening: Option<Opening>, stamp: u32, holds_lock: bool, sending: &mut Sending<'_>) {
+        let envelope = Envelope { opening, stamp, wants_reply: true, ..Envelope::default() };
+        let (number, batch) = (self.link.sent.load(Relaxed), sending.out.empty_batch());
+        self.emit(Head { number, envelope, holds_lock }, batch, None, sending);
     }
 
     #[inline(always)]
@@ -456,7 +486,7 @@ impl Channel {
         } else {
             out.pool.give_sinks(sinks);
         }
-        self.last_sent = head;
+        (self.sent_stamp, self.holds_lock) = (envelope.stamp, holds_lock);
         link.sent.store(number, Relaxed);
         link.fit_frames_to(account.credit);
         out.requests += 1;

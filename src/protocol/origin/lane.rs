@@ -3,8 +3,6 @@
 use std::mem;
 use std::ops::Range;
 
-use smallvec::SmallVec;
-
 use crate::memory::{Run, Sink, Source, Tail};
 use crate::protocol::output::memory_of;
 use crate::protocol::wire::{self, Action, HEADER, Place};
@@ -17,9 +15,23 @@ pub struct Batch {
     /// Where the reply's bytes go, in order.
     pub sinks: Vec<Sink<'static>>,
     pub reply_bytes: usize,
-    /// The link's loans that end with the reply: none if nothing is fetched, and more than one
-    /// only after a merge.
-    pub loans: SmallVec<[u64; 1]>,
+    pub loans: Loans,
+}
+
+/// The link's loans that end with a batch's reply.
+#[derive(Default)]
+pub struct Loans {
+    /// Zero if nothing is fetched.
+    pub first: u64,
+    /// Those of other lanes, after a merge.
+    #[expect(clippy::box_collection, reason = "every frame moves this, and few use it")]
+    pub merged: Option<Box<Vec<u64>>>,
+}
+
+impl Loans {
+    pub fn is_empty(&self) -> bool {
+        self.first == 0
+    }
 }
 
 impl Batch {
@@ -50,7 +62,12 @@ impl Batch {
 
     #[inline(always)]
     pub(super) fn has_capacity_for(&self, action: Action, run: Run) -> bool {
-        wire::item_bytes(action, run) <= self.frame.capacity() - self.frame.len()
+        wire::item_bytes(action, run) <= self.frame.capacity() - self.frame.len() && self.has_sink_for(action)
+    }
+
+    #[inline(always)]
+    pub(super) fn has_sink_for(&self, action: Action) -> bool {
+        !action.fetches() || self.sinks.len() < self.sinks.capacity()
     }
 
     /// How full the frame or its reply is, whichever limits `action`.
@@ -68,14 +85,18 @@ impl Batch {
         fill(&mut item);
     }
 
-    /// Moves the operations of `other` here, if they fit.
+    /// Moves the operations of `other`, which is one lane's, here, if they fit.
     pub fn try_merge(&mut self, other: &mut Self, limit: usize) -> bool {
         let fits = self.has_room(other.frame.len() - HEADER, other.reply_bytes, limit);
         if fits {
             self.frame.extend_from_slice(&other.frame[HEADER..]);
             self.sinks.append(&mut other.sinks);
             self.reply_bytes += other.reply_bytes;
-            self.loans.append(&mut other.loans);
+            match (self.loans.first, other.loans.first) {
+                (_, 0) => {}
+                (0, loan) => self.loans.first = loan,
+                (_, loan) => self.loans.merged.get_or_insert_default().push(loan),
+            }
         }
         fits
     }

@@ -18,7 +18,7 @@ use crossbeam_utils::CachePadded;
 
 use super::flags::{AtomicFlags, Flags, Lanes};
 use super::lane::{Batch, Item, Lane};
-use crate::memory::Run;
+use crate::memory::{Run, Sink};
 use crate::protocol::budget::{LaneBudget, SMALLEST_LANE};
 use crate::protocol::output::Pool;
 use crate::protocol::wire::{self, Action, Extent, HEADER, Place};
@@ -293,9 +293,10 @@ impl Link {
             #[inline(always)]
             |lane| {
                 let batch = &lane.batch;
-                let has_capacity = batch.frame.len().max(HEADER) + needed <= batch.frame.capacity();
-                if !(batch.is_empty() || batch.has_room_for(action, run, limit))
-                    || !(has_capacity || self.grow(lane, needed))
+                let has_capacity = batch.frame.len().max(HEADER) + needed <= batch.frame.capacity() && batch.has_sink_for(action);
+                let is_within_budget = || !action.fetches() || lane.charged <= self.budget.allowance();
+                if !(batch.is_empty() || (batch.has_room_for(action, run, limit) && is_within_budget()))
+                    || !(has_capacity || self.grow(lane, needed, action))
                 {
                     return Issued::Full(index);
                 }
@@ -305,23 +306,32 @@ impl Link {
                     self.open_record(lane, index, key, place, action.fetches())
                 };
                 lane.batch.add_item(action, run, fill);
+                // An item may scatter its reply over many places.
+                if action.fetches() && lane.batch.memory() > lane.charged {
+                    self.charge(lane);
+                }
                 issued
             },
         )
     }
 
-    /// Makes room for `needed` more bytes, unless the budget wants the lane sent first.
+    /// Makes room for `needed` more bytes and a sink, unless the budget wants the lane sent first.
     #[cold]
-    fn grow(&self, lane: &mut Lane, needed: usize) -> bool {
+    fn grow(&self, lane: &mut Lane, needed: usize, action: Action) -> bool {
         let batch = &mut lane.batch;
         let (len, capacity) = (batch.frame.len(), batch.frame.capacity());
         let least = len.max(HEADER) + needed;
-        let allowed = self.budget.allowance().saturating_sub(batch.memory() - capacity);
+        let more_sinks = if batch.has_sink_for(action) { 0 } else { batch.sinks.len() / 2 + 4 };
+        let sink_bytes = batch.memory() - capacity + more_sinks * size_of::<Sink<'_>>();
+        let allowed = self.budget.allowance().saturating_sub(sink_bytes);
         if least > allowed && !batch.is_empty() {
             return false;
         }
-        let doubled = (2 * capacity).max(SMALLEST_LANE).min(allowed).min(self.frame_limit());
-        batch.frame.reserve_exact(doubled.max(least) - len);
+        if least > capacity {
+            let doubled = (2 * capacity).max(SMALLEST_LANE).min(allowed).min(self.frame_limit());
+            batch.frame.reserve_exact(doubled.max(least) - len);
+        }
+        batch.sinks.reserve_exact(more_sinks);
         self.charge(lane);
         true
     }
@@ -367,7 +377,7 @@ impl Link {
         let unlisted = lane.batch.is_empty() && self.flags.mark_lane(index);
         // After the mark, so that a thread which sees the loan also finds its lane.
         if fetches && lane.batch.loans.is_empty() {
-            lane.batch.loans.push(self.new_loan());
+            lane.batch.loans.first = self.new_loan();
         }
         lane.open_record(key, place);
         if unlisted { Issued::Unlisted } else { Issued::Done }

@@ -4,8 +4,7 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 
-use smallvec::SmallVec;
-
+use super::lane::Loans;
 use super::{Flags, Link};
 use crate::error::Result;
 use crate::memory::Sink;
@@ -19,7 +18,7 @@ pub struct Expected {
     pub cost: usize,
     pub sinks: Vec<Sink<'static>>,
     pub reply_bytes: usize,
-    pub loans: SmallVec<[u64; 1]>,
+    pub loans: Loans,
     /// The tag of its long transfer, and whether the local end is done.
     pub transfer: Option<(u16, bool)>,
     /// Whether the origin holds the target's lock once the request is complete.
@@ -42,7 +41,7 @@ impl Replies {
         self.expected.is_empty()
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn expect(&mut self, expected: Expected) {
         self.expected.push_back(expected);
     }
@@ -89,7 +88,10 @@ impl Replies {
         } else if !link.flags.load().contains(Flags::LOCK_HELD) {
             link.flags.insert(Flags::LOCK_HELD);
         }
-        done.loans.iter().for_each(|&loan| self.end_loan(loan, link));
+        if !done.loans.is_empty() {
+            self.end_loan(done.loans.first, link);
+            done.loans.merged.iter().flat_map(|loans| loans.iter()).for_each(|&loan| self.end_loan(loan, link));
+        }
         link.acknowledged.store(done.number, Release);
         Some(done)
     }
@@ -98,6 +100,9 @@ impl Replies {
     fn end_loan(&mut self, mut loan: u64, link: &Link) {
         if loan != link.returned.load(Relaxed) + 1 {
             return self.early_loans.push(loan);
+        }
+        if self.early_loans.is_empty() {
+            return link.returned.store(loan, Release);
         }
         self.early_loans.sort_unstable();
         let following = (loan + 1..).zip(&self.early_loans).take_while(|(a, b)| a == *b).count();

@@ -82,13 +82,14 @@ impl Window {
         let Measure { bytes, bounds, .. } = self.measure(action, target.shape)?;
         let (mut carried, mut total) = (0, bytes);
         if let Some(input) = input {
-            carried = self.measure(action, input.shape)?.bytes;
+            // The sides of a contiguous operation are alike.
+            carried = if block.is_some() { bytes } else { self.measure(action, input.shape)?.bytes };
             if carried > total {
                 return self.wrong_length(target.rank, carried, total);
             }
         }
         if let Some(output) = output {
-            let room = self.measure(action, output.shape)?.bytes;
+            let room = if block.is_some() { bytes } else { self.measure(action, output.shape)?.bytes };
             if room < total {
                 return self.wrong_length(target.rank, room, total);
             }
@@ -140,7 +141,8 @@ impl Window {
                 } else {
                     // SAFETY: the caller's promise, for shapes that have been measured.
                     let walks = &mut unsafe { Walks::new(*operation, offset, carried, total) };
-                    pieces::send(remote, thread, action, walks, is_dynamic)?;
+                    let granule = output.and_then(|output| output.shape.irregular_granule());
+                    pieces::send(remote, thread, action, walks, granule, is_dynamic)?;
                 }
                 thread.sent.count(total);
             }

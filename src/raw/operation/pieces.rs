@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 
 use super::sides::{Walks, whole_elements};
 use crate::error::Result;
-use crate::memory::{Cursor, Run, Walk};
+use crate::memory::{Cursor, Run, Sink, Walk};
 use crate::protocol::wire::{Action, Entry, Guard, MAX_BLOCK, Place};
 use crate::protocol::{LongBuffer, LongTransfer};
 use crate::raw::peer::Remote;
@@ -15,6 +15,9 @@ use crate::sync::Thread;
 const LIST_ENTRIES: usize = 256;
 /// A longer run is cheaper as a record of its own.
 const LISTED_RUN: usize = 4;
+
+/// It holds any element.
+const LEAST_PIECE: usize = 64;
 
 type List = SmallVec<[Entry; LIST_ENTRIES]>;
 
@@ -71,6 +74,7 @@ pub fn send(
     thread: &'static Thread,
     mut action: Action,
     walks: &mut Walks<'_>,
+    output_granule: Option<usize>,
     is_dynamic: bool,
 ) -> Result<()> {
     let (link, whole) = (remote.link, walks.total);
@@ -110,6 +114,10 @@ pub fn send(
             // An operation that fits one item needs no checks.
             if is_long && !(is_dynamic && whole <= piece) {
                 piece = link.next_piece(thread, action, piece);
+            }
+            if let Some(granule) = output_granule.filter(|&granule| granule < size_of::<Sink<'_>>()) {
+                // The places for the reply would otherwise take many times the memory of the frame.
+                piece = (piece * granule / size_of::<Sink<'_>>()).max(piece.min(LEAST_PIECE));
             }
             let mut list = List::new();
             let run = take_list(target, bytes, piece, &mut list)

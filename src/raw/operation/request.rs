@@ -1,7 +1,7 @@
 //! Requests: the local completion of operations, without a flush.
 
 use crate::error::Result;
-use crate::protocol::{Dispatch, Endpoint, Link};
+use crate::protocol::Link;
 use crate::raw::Window;
 use crate::sync::thread;
 
@@ -105,14 +105,10 @@ impl Window {
         }
         if !link.has_dispatched(loan) {
             let thread = thread::current();
-            // A test may not wait for credit, so it adds nothing to a backlog.
-            let push = |endpoint: &mut Endpoint| {
-                if endpoint.last_sent(link).flatten().is_some() {
-                    endpoint.send(link, Dispatch::PUSH, thread);
-                }
+            self.context.run(thread, |endpoint| {
+                endpoint.try_push(link, thread);
                 Ok(())
-            };
-            self.context.run(thread, push)?;
+            })?;
         }
         Ok(false)
     }
