@@ -165,7 +165,8 @@ impl Progress {
             return self.poll_all(thread, PollScope::Quick, sweep);
         };
         // A message may still have to leave after the last window with other hosts has closed.
-        let needs_host = !self.has_only_neighbours() || self.engines().any(|engine| engine.is_urgent());
+        let needs_host =
+            !self.has_only_neighbours() || self.engines().any(|engine| engine.is_urgent());
         if !(needs_host && access.try_enter()) {
             return self.poll_all(thread, PollScope::WithoutHost, sweep);
         }

@@ -134,6 +134,11 @@ impl Engine {
     }
 
     #[inline]
+    pub(super) fn has_inbox_frames(&self) -> bool {
+        self.inbox_probe.is_some_and(|probe| !probe.shows_nothing())
+    }
+
+    #[inline]
     pub(super) fn uses_mpi(&self) -> bool {
         self.uses_mpi.load(Relaxed)
     }

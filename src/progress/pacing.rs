@@ -4,6 +4,7 @@
 //! many times that. So such calls only count down. At zero the thread reads the clock, does what
 //! is due, and sets the count so that the next look comes after a fitting time.
 
+use std::hint;
 use std::time::{Duration, Instant};
 
 use super::{Contention, Progress};
@@ -28,6 +29,9 @@ const SHARED_SLICE_NANOS: u64 = 32_000;
 const HOOK_CALLS: (u64, u64) = (256, 2048);
 /// Roughly the time of one such call.
 const HOOK_CALL_NANOS: u64 = 256;
+/// How long the hook waits for a neighbour's next frame, and how often in a row.
+const LINGER_SPINS: u32 = 48;
+const LINGERED_FRAMES: u32 = 32;
 
 impl Progress {
     /// Counts a call that a program may be polling with, unless it is the one that has to
@@ -64,6 +68,10 @@ impl Progress {
             pause();
             self.poll(thread, PollScope::Quick);
             return self.check();
+        }
+        if pacing.has_waited.get() != 0 {
+            pacing.has_waited.set(0);
+            return Ok(());
         }
         let before = self.nanos_at(Instant::now());
         let ran = before.saturating_sub(pacing.resumed.get()).max(1);
@@ -125,6 +133,23 @@ impl Progress {
         }
     }
 
+    /// A neighbour's next request is usually a round trip away, and one pass of the host's progress
+    /// loop can take several times that. The host has the thread back after a few of them.
+    #[inline(never)]
+    fn linger_at_inbox(&self, thread: &'static Thread) {
+        let finds_work = |_| {
+            self.poll(thread, PollScope::Inbox) || {
+                hint::spin_loop();
+                false
+            }
+        };
+        for _ in 0..LINGERED_FRAMES {
+            if !(0..LINGER_SPINS).any(finds_work) {
+                return;
+            }
+        }
+    }
+
     pub(super) fn simulate_spin(&self, pause: fn()) {
         pause();
         self.simulated_spins.add(1);
@@ -152,7 +177,11 @@ impl Hooked for Progress {
         if thread.in_engine.get() != 0 {
             return false;
         }
+        let is_written = self.engines().any(|engine| engine.has_inbox_frames());
         let worked = self.poll(thread, PollScope::Nested);
+        if is_written && Contention::of(thread) == Contention::Nobody {
+            self.linger_at_inbox(thread);
+        }
         // Some hosts never yield, and whoever would end this wait may need the core. The program
         // may be doing useful work, so it runs for about half as long as it was last away.
         let calls = &thread.pacing.hook_calls;

@@ -51,11 +51,15 @@ impl Progress {
             }
             return Ok(());
         }
-        let has_only_neighbours = self.has_only_neighbours();
-        let is_nearby = has_only_neighbours || route == Route::Inbox;
-        if is_nearby && !has_only_neighbours {
-            // A series of short waits must not keep the other hosts waiting.
-            self.pace(thread)?;
+        let is_nearby = route == Route::Inbox || self.has_only_neighbours();
+        if self.is_active() {
+            // A series of short waits must not keep other hosts or the program's own messages
+            // waiting. What is due is done now, while the answer is on its way.
+            thread.pacing.has_waited.set(0);
+            if is_nearby {
+                self.pace(thread)?;
+            }
+            thread.pacing.has_waited.set(1);
         }
         // Most waits for a neighbour end within the time that reading the clock would add to them.
         if is_nearby && Contention::of(thread) == Contention::Nobody {

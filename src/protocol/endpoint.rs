@@ -70,7 +70,7 @@ impl Process {
 
 impl WindowState {
     /// The channel that an answer from `peer` is for, and what it needs to send more.
-    #[inline]
+    #[inline(always)]
     fn answered<'a>(
         &'a mut self,
         peer: Address,

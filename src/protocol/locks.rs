@@ -82,7 +82,9 @@ pub struct Locks {
 impl Drop for Locks {
     /// After a halt nobody passes the tickets on, and a rank that frees its window must not wait.
     fn drop(&mut self) {
-        self.withdrawn.iter().for_each(|(control, _)| _ = control.header.departed.fetch_add(1, Release));
+        self.withdrawn
+            .iter()
+            .for_each(|(control, _)| _ = control.header.departed.fetch_add(1, Release));
     }
 }
 

@@ -58,7 +58,7 @@ pub struct Pool {
 
 impl Pool {
     /// A frame with room for its header and nothing else.
-    #[inline]
+    #[inline(always)]
     pub(super) fn take(&mut self) -> Vec<u8> {
         let mut frame = self.spare.pop().unwrap_or_default();
         self.room += frame.capacity();

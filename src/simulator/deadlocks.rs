@@ -75,7 +75,8 @@ fn a_rank_that_only_tests_its_request_is_found_in_a_cycle_too() {
             let (mut byte, shape) = (0, Shape::Bytes(1));
             let from = Target { rank: 3, displacement: 0, shape };
             // SAFETY: the byte outlives the epoch.
-            let mut tested = unsafe { window.get(Output { base: &raw mut byte, shape }, from) }.map(|()| false);
+            let mut tested =
+                unsafe { window.get(Output { base: &raw mut byte, shape }, from) }.map(|()| false);
             while let (Ok(false), Some(mut request)) = (&tested, window.request(3)) {
                 tested = window.test(&mut request);
             }

@@ -153,9 +153,13 @@ fn the_places_of_scattered_replies_count_towards_the_budget() {
     job.run_on(&Blueprint { extents, ..Blueprint::new(17, 1) }, move |_, window| {
         window.lock_all(true).unwrap();
         for rank in (0..16).cycle().take(64).filter(|_| window.rank() == 16) {
-            let into = Output { base: into, shape: Shape::Repeated { layout, count: 1, extent: 0 } };
+            let into =
+                Output { base: into, shape: Shape::Repeated { layout, count: 1, extent: 0 } };
             // SAFETY: the buffer is leaked, and nothing reads it.
-            unsafe { window.get(into, Target { rank, displacement: 0, shape: Shape::Bytes(28_000) }) }.unwrap();
+            unsafe {
+                window.get(into, Target { rank, displacement: 0, shape: Shape::Bytes(28_000) })
+            }
+            .unwrap();
         }
         window.unlock_all().and_then(|()| window.barrier()).unwrap();
         pause();
@@ -170,7 +174,8 @@ fn what_waits_for_a_post_hardly_grows_with_the_number_of_windows() {
     let job = Job { limits: REAL, budget: 1 << 20, ..Job::new(0, 2) };
     let extents = || vec![Extent { bytes: 60_000, unit: 1 }; 2];
     let parts = |serial| Blueprint { serial, extents: extents(), ..Blueprint::new(2, 1) }.parts();
-    let (origin, target): (Vec<_>, Vec<_>) = (0..WINDOWS).map(parts).map(|mut parts| (parts.remove(0), parts.remove(0))).unzip();
+    let (origin, target): (Vec<_>, Vec<_>) =
+        (0..WINDOWS).map(parts).map(|mut parts| (parts.remove(0), parts.remove(0))).unzip();
     let main = |parts: Vec<Part>| {
         move |host: &Host| {
             let windows = parts.into_iter().map(|part| host.process.open(part)).collect::<Vec<_>>();
@@ -185,7 +190,8 @@ fn what_waits_for_a_post_hardly_grows_with_the_number_of_windows() {
                     if window.rank() == 0 {
                         window.start(&[1]).and_then(|()| put(&window, &[1; 60_000], 1, 0)).unwrap();
                     }
-                    if window.rank() == 0 { window.complete() } else { window.wait_exposure() }.unwrap();
+                    if window.rank() == 0 { window.complete() } else { window.wait_exposure() }
+                        .unwrap();
                     window.free().unwrap();
                 }
             }));

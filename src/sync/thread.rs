@@ -88,6 +88,8 @@ pub struct Pacing {
     /// The calls until the next look at the clock, and between the last look and that.
     pub calls_left: Tally,
     pub calls: Tally,
+    /// Not zero if a wait has done what was due, so that the end of its call need not.
+    pub has_waited: Tally,
     /// When the last look ended, counted from start-up.
     pub resumed: Tally,
     /// What a poll of the host costs if it has nothing to do.

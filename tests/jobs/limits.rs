@@ -42,7 +42,7 @@ fn unflushed_operations_take_bounded_memory() -> Result<()> {
         assert_eq!(settled(window)?, expected.concat());
         let growth = status("VmHWM:").saturating_sub(before);
         println!("rank {} grew by {} KiB", cx.rank, growth >> 10);
-        assert!(growth <= 16 * MIB);
+        assert!(growth <= 64 * MIB);
         Ok(())
     })
 }

@@ -14,7 +14,7 @@ use super::replies::{Expected, Replies};
 use super::{Flags, Lanes, Link, Receipt, Refusal, Tags};
 use crate::error::Result;
 use crate::memory::{Lease, Run, Sink, Source};
-use crate::protocol::output::{Output, Outputs, Transfer, memory_of};
+use crate::protocol::output::{Output, Outputs, Pool, Transfer, memory_of};
 use crate::protocol::wire::{
     Action, Body, Closing, Envelope, Fault, Guard, Long, Message, Opening, Place, item_bytes,
 };
@@ -91,20 +91,19 @@ impl LongTransfer {
     }
 
     /// The same operation as a record.
-    fn into_batch(self, empty: Batch) -> Batch {
+    fn into_batch(self, pool: &mut Pool) -> Batch {
         let (action, run) = (
             if self.is_get() { Action::Get } else { Action::Put },
             Run::block(self.offset, self.len()),
         );
         let (mut lane, place) = (Lane::default(), Place { guard: self.guard, ..run.into() });
-        lane.take(empty);
         lane.open_record(action.key(place), place);
         lane.batch.frame.reserve(item_bytes(action, run));
         lane.batch.add_item(action, run, |item| match self.buffer {
             LongBuffer::Put(source) => item.carry(source),
             LongBuffer::Get(sink) => item.expect(sink),
         });
-        lane.take(Batch::default())
+        lane.take(pool)
     }
 }
 
@@ -262,13 +261,22 @@ impl Channel {
 
     /// Queues the `others` and then the `first` lane's batch, but returns the last frame's instead.
     #[inline(never)]
-    fn merge_lanes(&mut self, mut others: Lanes, mut first: Option<Batch>, thread: &'static Thread, sending: &mut Sending<'_>) -> Option<Batch> {
+    fn merge_lanes(
+        &mut self,
+        mut others: Lanes,
+        mut first: Option<Batch>,
+        thread: &'static Thread,
+        sending: &mut Sending<'_>,
+    ) -> Option<Batch> {
         let mut last = None::<Batch>;
         loop {
-            let next = others.next().map(|lane| self.link.take_batch(lane, thread, &mut sending.out.pool));
+            let next =
+                others.next().map(|lane| self.link.take_batch(lane, thread, &mut sending.out.pool));
             let Some(mut batch) = next.or_else(|| first.take()) else { return last };
             let limit = self.link.frame_limit();
-            if batch.is_empty() || last.as_mut().is_some_and(|last| last.try_merge(&mut batch, limit)) {
+            if batch.is_empty()
+                || last.as_mut().is_some_and(|last| last.try_merge(&mut batch, limit))
+            {
                 sending.out.pool.give(batch.frame);
                 sending.out.pool.give_sinks(batch.sinks);
             } else if let Some(full) = last.replace(batch) {
@@ -314,7 +322,11 @@ impl Channel {
         if !transfer.is_get() {
             self.link.last_put_loan.store(loan, Relaxed);
         }
-        let head = self.next_head(Envelope { wants_reply: true, ..Envelope::default() }, true, sending.stamp);
+        let head = self.next_head(
+            Envelope { wants_reply: true, ..Envelope::default() },
+            true,
+            sending.stamp,
+        );
         self.add_to_backlog(head, Work::Long(transfer, loan), sending);
         Receipt { sent: self.must_leave(sending), ..Receipt::default() }
     }
@@ -370,8 +382,10 @@ impl Channel {
     #[inline(always)]
     fn has_credit(&self, head: &Head, bytes: usize, sending: &Sending<'_>) -> bool {
         let Account { credit, used, overhead, .. } = *sending.account;
-        let may_wait_at_target = head.envelope.opening.is_some() || head.envelope.stamp != self.sent_stamp;
-        (self.has_nothing_unanswered() && (used == 0 || bytes <= LIGHT_FRAME || !may_wait_at_target))
+        let may_wait_at_target =
+            head.envelope.opening.is_some() || head.envelope.stamp != self.sent_stamp;
+        (self.has_nothing_unanswered()
+            && (used == 0 || bytes <= LIGHT_FRAME || !may_wait_at_target))
             || (used + bytes + overhead <= credit
                 && sending.out.held_bytes() <= sending.routing.unsent_bytes())
     }
@@ -428,11 +442,12 @@ impl Channel {
         len: usize,
         sending: &mut Sending<'_>,
     ) -> Option<(Head, Work)> {
-        let empty = sending.out.empty_batch();
         // Without a tag it goes in a frame, as all tags may belong to transfers behind a lock.
         let (mut batch, long) = match sending.tags.acquire(rest.is_get()) {
-            Some(tag) => (empty, Some((rest.split_off(len), tag))),
-            None => (rest.split_off(len.min(self.link.piece())).into_batch(empty), None),
+            Some(tag) => (sending.out.empty_batch(), Some((rest.split_off(len), tag))),
+            None => {
+                (rest.split_off(len.min(self.link.piece())).into_batch(&mut sending.out.pool), None)
+            }
         };
         let next = Head { envelope: Envelope { opening: None, ..head.envelope }, ..head };
         if rest.len() == 0 {
@@ -453,7 +468,13 @@ impl Channel {
 
     /// Sends a request that only wants a reply, once the target has done `opening`.
     #[inline(never)]
-    fn emit_bare(&mut self, opening: Option<Opening>, stamp: u32, holds_lock: bool, sending: &mut Sending<'_>) {
+    fn emit_bare(
+        &mut self,
+        opening: Option<Opening>,
+        stamp: u32,
+        holds_lock: bool,
+        sending: &mut Sending<'_>,
+    ) {
         let envelope = Envelope { opening, stamp, wants_reply: true, ..Envelope::default() };
         let (number, batch) = (self.link.sent.load(Relaxed), sending.out.empty_batch());
         self.emit(Head { number, envelope, holds_lock }, batch, None, sending);

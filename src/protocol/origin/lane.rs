@@ -4,7 +4,7 @@ use std::mem;
 use std::ops::Range;
 
 use crate::memory::{Run, Sink, Source, Tail};
-use crate::protocol::output::memory_of;
+use crate::protocol::output::{Pool, memory_of};
 use crate::protocol::wire::{self, Action, HEADER, Place};
 
 /// The operations of one frame.
@@ -62,7 +62,8 @@ impl Batch {
 
     #[inline(always)]
     pub(super) fn has_capacity_for(&self, action: Action, run: Run) -> bool {
-        wire::item_bytes(action, run) <= self.frame.capacity() - self.frame.len() && self.has_sink_for(action)
+        wire::item_bytes(action, run) <= self.frame.capacity() - self.frame.len()
+            && self.has_sink_for(action)
     }
 
     #[inline(always)]
@@ -160,11 +161,21 @@ impl Lane {
         }
     }
 
-    /// Swaps the batch for an empty one.
+    /// Takes the batch out, and leaves spare buffers in place of those that it has used.
     #[inline(always)]
-    pub fn take(&mut self, empty: Batch) -> Batch {
+    pub fn take(&mut self, pool: &mut Pool) -> Batch {
         self.close_record();
         self.key = 0;
-        mem::replace(&mut self.batch, empty)
+        let Batch { frame, sinks, reply_bytes, loans } = &mut self.batch;
+        Batch {
+            frame: mem::replace(frame, pool.take()),
+            sinks: if sinks.is_empty() {
+                Vec::new()
+            } else {
+                mem::replace(sinks, pool.take_sinks())
+            },
+            reply_bytes: mem::take(reply_bytes),
+            loans: mem::take(loans),
+        }
     }
 }

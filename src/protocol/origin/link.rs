@@ -172,7 +172,12 @@ impl Link {
     /// Empties the first lane if it is among `lanes` and has operations. Returns its batch, and the
     /// other lanes to empty. Their batches must be sent before it, to keep each thread's order.
     #[inline(always)]
-    pub(super) fn take_first(&self, lanes: Lanes, thread: &'static Thread, pool: &mut Pool) -> (Option<Batch>, Lanes) {
+    pub(super) fn take_first(
+        &self,
+        lanes: Lanes,
+        thread: &'static Thread,
+        pool: &mut Pool,
+    ) -> (Option<Batch>, Lanes) {
         if !(lanes.has_first() && self.flags.take_lanes(Lanes::only(0)).has_first()) {
             return (None, self.flags.take_lanes(lanes.but_first()));
         }
@@ -184,19 +189,24 @@ impl Link {
 
     /// Empties a lane, which gets spare buffers in return if the budget lets it hold them.
     #[inline(always)]
-    pub(super) fn take_batch(&self, index: usize, thread: &'static Thread, pool: &mut Pool) -> Batch {
+    pub(super) fn take_batch(
+        &self,
+        index: usize,
+        thread: &'static Thread,
+        pool: &mut Pool,
+    ) -> Batch {
         let allowance = self.budget.allowance();
-        let mut empty = Batch { frame: pool.take(), sinks: pool.take_sinks(), ..Batch::default() };
-        if empty.memory() > allowance.min(16 * self.frame_limit()) {
-            empty = Batch::default();
-        }
         self.lane(index).with(
             thread,
             #[inline(always)]
             |lane| {
-                let batch = lane.take(empty);
+                let batch = lane.take(pool);
+                let memory = lane.batch.memory();
                 // While there is plenty, a lane's share need not follow each change of buffers.
-                if lane.batch.memory() > lane.charged || allowance != usize::MAX {
+                if memory > lane.charged || allowance != usize::MAX {
+                    if memory > allowance.min(16 * self.frame_limit()) {
+                        lane.batch = Batch::default();
+                    }
                     self.charge(lane);
                 }
                 batch
@@ -223,7 +233,7 @@ impl Link {
         for lane in Lanes::ALL.filter_map(|index| self.made_lane(index)) {
             lane.with(thread, |lane| {
                 if lane.batch.is_empty() {
-                    lane.take(Batch::default());
+                    lane.batch = Batch::default();
                     self.charge(lane);
                 }
             });
@@ -293,9 +303,12 @@ impl Link {
             #[inline(always)]
             |lane| {
                 let batch = &lane.batch;
-                let has_capacity = batch.frame.len().max(HEADER) + needed <= batch.frame.capacity() && batch.has_sink_for(action);
-                let is_within_budget = || !action.fetches() || lane.charged <= self.budget.allowance();
-                if !(batch.is_empty() || (batch.has_room_for(action, run, limit) && is_within_budget()))
+                let has_capacity = batch.frame.len().max(HEADER) + needed <= batch.frame.capacity()
+                    && batch.has_sink_for(action);
+                let is_within_budget =
+                    || !action.fetches() || lane.charged <= self.budget.allowance();
+                if !(batch.is_empty()
+                    || (batch.has_room_for(action, run, limit) && is_within_budget()))
                     || !(has_capacity || self.grow(lane, needed, action))
                 {
                     return Issued::Full(index);

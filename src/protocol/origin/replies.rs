@@ -90,7 +90,11 @@ impl Replies {
         }
         if !done.loans.is_empty() {
             self.end_loan(done.loans.first, link);
-            done.loans.merged.iter().flat_map(|loans| loans.iter()).for_each(|&loan| self.end_loan(loan, link));
+            done.loans
+                .merged
+                .iter()
+                .flat_map(|loans| loans.iter())
+                .for_each(|&loan| self.end_loan(loan, link));
         }
         link.acknowledged.store(done.number, Release);
         Some(done)

@@ -85,7 +85,7 @@ pub fn serve(
 }
 
 /// Returns whether every item was exposed.
-#[inline]
+#[inline(always)]
 fn apply(
     local: &LocalWindow,
     record: &Record<'_>,

@@ -57,7 +57,8 @@ impl Window {
     /// Checks a shape against this rank's regions, which stay attached while the result lives.
     #[inline(never)]
     pub(super) fn check_own_regions(&self, shape: Shape<'_>, offset: isize) -> Result<View<'_>> {
-        let (mut view, mut cursor) = (self.local_window().exposed.view(), Cursor::new(shape, offset));
+        let (mut view, mut cursor) =
+            (self.local_window().exposed.view(), Cursor::new(shape, offset));
         let Some(run) =
             std::iter::from_fn(|| cursor.take_bytes(usize::MAX)).find(|&run| !view.exposes(run))
         else {

@@ -83,13 +83,15 @@ impl Window {
         let (mut carried, mut total) = (0, bytes);
         if let Some(input) = input {
             // The sides of a contiguous operation are alike.
-            carried = if block.is_some() { bytes } else { self.measure(action, input.shape)?.bytes };
+            carried =
+                if block.is_some() { bytes } else { self.measure(action, input.shape)?.bytes };
             if carried > total {
                 return self.wrong_length(target.rank, carried, total);
             }
         }
         if let Some(output) = output {
-            let room = if block.is_some() { bytes } else { self.measure(action, output.shape)?.bytes };
+            let room =
+                if block.is_some() { bytes } else { self.measure(action, output.shape)?.bytes };
             if room < total {
                 return self.wrong_length(target.rank, room, total);
             }
@@ -120,7 +122,14 @@ impl Window {
                 // or in regions that stay attached.
                 unsafe {
                     if let Some(spans) = block {
-                        stores::apply_block(mapped, users, thread, action, mapped.block(offset, total), spans);
+                        stores::apply_block(
+                            mapped,
+                            users,
+                            thread,
+                            action,
+                            mapped.block(offset, total),
+                            spans,
+                        );
                     } else if !stores::try_copy_run(mapped, thread, operation, offset) {
                         let walks = &mut Walks::new(*operation, offset, carried, total);
                         stores::apply(mapped, users, thread, action, walks);

@@ -115,7 +115,8 @@ pub fn send(
             if is_long && !(is_dynamic && whole <= piece) {
                 piece = link.next_piece(thread, action, piece);
             }
-            if let Some(granule) = output_granule.filter(|&granule| granule < size_of::<Sink<'_>>()) {
+            if let Some(granule) = output_granule.filter(|&granule| granule < size_of::<Sink<'_>>())
+            {
                 // The places for the reply would otherwise take many times the memory of the frame.
                 piece = (piece * granule / size_of::<Sink<'_>>()).max(piece.min(LEAST_PIECE));
             }

@@ -70,7 +70,8 @@ impl Window {
         };
         let wait = (rank as u32, generation);
         if let Some(remote) = waiting(wait)
-            && let Some(deadlock) = self.tested_waits.poll(&self.context, wait, |wait| waiting(wait).is_some())
+            && let Some(deadlock) =
+                self.tested_waits.poll(&self.context, wait, |wait| waiting(wait).is_some())
         {
             remote.withdraw(deadlock);
         }

@@ -37,7 +37,12 @@ pub fn apply_block(
 /// # Safety
 /// The shapes must have been measured, and the target's must lie in the peer's memory.
 #[inline]
-pub unsafe fn try_copy_run(mapped: &Mapped, thread: &Thread, operation: &Operation<'_>, offset: isize) -> bool {
+pub unsafe fn try_copy_run(
+    mapped: &Mapped,
+    thread: &Thread,
+    operation: &Operation<'_>,
+    offset: isize,
+) -> bool {
     let (base, shape) = match (operation.action, operation.input, operation.output) {
         (Action::Put, Some(input), _) => (input.base, input.shape),
         (Action::Get, _, Some(output)) => (output.base.cast_const(), output.shape),
@@ -67,7 +72,8 @@ pub unsafe fn apply(
 ) {
     let Walks { mut total, mut carried, ref target, ref mut input, ref mut output } = *walks;
     // SAFETY: the caller's promise.
-    let memory = &mut unsafe { Walk::at(ptr::with_exposed_provenance(mapped.base), target.clone()) };
+    let memory =
+        &mut unsafe { Walk::at(ptr::with_exposed_provenance(mapped.base), target.clone()) };
     let Some(kernel) = action.kernel() else {
         return match (input, output) {
             (Some(input), _) => {

@@ -108,7 +108,9 @@ impl Remote<'_> {
         let (Self { context, rank, link }, mut watch) =
             (self, Some(DeadlockWatch::new(self.context, self.rank)));
         let is_over = || {
-            if let Some(deadlock) = watch.as_mut().and_then(|watch| watch.poll(|| self.may_be_queued())) {
+            if let Some(deadlock) =
+                watch.as_mut().and_then(|watch| watch.poll(|| self.may_be_queued()))
+            {
                 watch = None;
                 self.withdraw(deadlock);
             }
@@ -120,7 +122,8 @@ impl Remote<'_> {
     /// Whether the epoch needs the peer's lock, and has not heard that it has it.
     #[inline]
     pub fn may_be_queued(self) -> bool {
-        self.link.claim.load(Relaxed) != Claim::NONE && !self.link.flags.load().contains(Flags::LOCK_HELD)
+        self.link.claim.load(Relaxed) != Claim::NONE
+            && !self.link.flags.load().contains(Flags::LOCK_HELD)
     }
 
     #[cold]
@@ -158,6 +161,7 @@ impl Remote<'_> {
         }
         let since = self.link.flushes();
         self.context.progress.yield_core(thread);
+        thread.pacing.has_waited.set(1);
         let receipt = self
             .context
             .run(thread, |endpoint| Ok(endpoint.flush_since(self.link, since, thread)))?;

@@ -206,7 +206,11 @@ impl Reader {
     pub fn inbox_probe(&self) -> Option<InboxProbe> {
         // SAFETY: this is an inbox, and its mapping stays even once the block is freed. A probe only
         // loads numbers that it does not trust.
-        self.location().exists().then(|| unsafe { Inbox::map(self.location()) })?.ok().map(InboxProbe)
+        self.location()
+            .exists()
+            .then(|| unsafe { Inbox::map(self.location()) })?
+            .ok()
+            .map(InboxProbe)
     }
 
     fn label(&self, number: u32) -> Label {
