@@ -10,9 +10,9 @@ const WRITTEN_BY_HAND: &str = "
     MPIX_Win_create_errhandler_x MPI_Wait MPI_Waitall MPI_Waitany MPI_Waitsome MPI_Test MPI_Testall
     MPI_Testany MPI_Testsome MPI_Request_free MPI_Request_get_status MPI_Request_get_status_all
     MPI_Request_get_status_any MPI_Request_get_status_some MPI_Start MPI_Startall MPIX_Async_start
-    MPI_Comm_spawn MPI_Comm_spawn_multiple MPI_Intercomm_merge MPI_Type_set_attr MPI_Type_free";
-const WRITTEN_BY_HAND_FOR_MPICH: &str = "
-    MPI_Barrier MPI_Recv MPI_Probe MPI_Iprobe MPI_Comm_set_attr MPI_Attr_put MPI_Comm_free";
+    MPI_Comm_spawn MPI_Comm_spawn_multiple MPI_Intercomm_merge MPI_Type_set_attr MPI_Type_free
+    MPI_Barrier MPI_Recv MPI_Probe MPI_Iprobe";
+const WRITTEN_BY_HAND_FOR_MPICH: &str = "MPI_Comm_set_attr MPI_Attr_put MPI_Comm_free";
 /// Functions that any thread may call at any time, or that share nothing with communication.
 const LEFT_ALONE: &str = "
     MPI_Abort MPI_Initialized MPI_Finalized MPI_Is_thread_main MPI_Get_version

@@ -109,7 +109,6 @@ impl Creation {
     }
 
     fn publish_own(&self, engine: raw::Window, hints: Hints, handle: MPI_Win) -> Outcome {
-        #[cfg(not(open_mpi))]
         crate::polling::marks::window_created(self.comm)?;
         match self.source {
             Source::Allocate(out) => out.set(engine.local().base)?,

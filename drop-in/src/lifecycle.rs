@@ -9,11 +9,9 @@ use mpi::ffi::{self, MPI_Comm};
 use crate::failure::{Failure, Outcome, class, contain};
 use crate::host::{self, SUCCESS, check, family, next, output};
 use crate::job::meeting::meet;
-#[cfg(not(open_mpi))]
-use crate::polling;
 use crate::runtime::{HAS_WORLD, USERS, has_world, running, start, stop};
 use crate::threads::{late_frees, level, others};
-use crate::{datatype, groups, lock, requests};
+use crate::{datatype, groups, lock, polling, requests};
 
 /// Counts the world model or a session out, just before the host finalises it.
 fn leave() -> Outcome {
@@ -42,7 +40,6 @@ fn stop_if_unused() -> Outcome {
     let users = lock(&USERS);
     let Some(runtime) = running().filter(|_| *users == 0) else { return Ok(()) };
     stop(runtime)?;
-    #[cfg(not(open_mpi))]
     polling::marks::forget_all()?;
     late_frees::forget_all();
     requests::forget_all();

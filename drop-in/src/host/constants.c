@@ -40,6 +40,7 @@ const MPI_Errhandler FARSIDE_ERRORS_ABORT = MPI_ERRORS_ARE_FATAL;
 
 MPI_Comm_copy_attr_function *const FARSIDE_COMM_NULL_COPY_FN = MPI_COMM_NULL_COPY_FN;
 MPI_Comm_copy_attr_function *const FARSIDE_COMM_DUP_FN = MPI_COMM_DUP_FN;
+MPI_Comm_delete_attr_function *const FARSIDE_COMM_NULL_DELETE_FN = MPI_COMM_NULL_DELETE_FN;
 MPI_Type_copy_attr_function *const FARSIDE_TYPE_NULL_COPY_FN = MPI_TYPE_NULL_COPY_FN;
 MPI_Win_copy_attr_function *const FARSIDE_WIN_NULL_COPY_FN = MPI_WIN_NULL_COPY_FN;
 MPI_Win_delete_attr_function *const FARSIDE_WIN_NULL_DELETE_FN = MPI_WIN_NULL_DELETE_FN;

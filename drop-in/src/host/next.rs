@@ -49,7 +49,6 @@ host_functions! {
     #[cfg(sessions)]
     fn PMPI_Session_finalize(session: *mut MPI_Session) -> c_int;
 
-    #[cfg(not(open_mpi))]
     fn PMPI_Comm_set_attr(comm: MPI_Comm, key: c_int, value: *mut c_void) -> c_int;
     #[cfg(not(open_mpi))]
     fn PMPI_Comm_free(comm: *mut MPI_Comm) -> c_int;
@@ -119,15 +118,11 @@ host_functions! {
         count: c_int, requests: Requests, done: Int, indices: Int, statuses: Statuses,
     ) -> c_int;
 
-    #[cfg(not(open_mpi))]
     fn PMPI_Barrier(comm: MPI_Comm) -> c_int;
-    #[cfg(not(open_mpi))]
     fn PMPI_Recv(
         buffer: *mut c_void, count: c_int, datatype: MPI_Datatype, source: c_int, tag: c_int,
         comm: MPI_Comm, status: Statuses,
     ) -> c_int;
-    #[cfg(not(open_mpi))]
     fn PMPI_Probe(source: c_int, tag: c_int, comm: MPI_Comm, status: Statuses) -> c_int;
-    #[cfg(not(open_mpi))]
     fn PMPI_Iprobe(source: c_int, tag: c_int, comm: MPI_Comm, flag: Int, status: Statuses) -> c_int;
 }

@@ -1,4 +1,4 @@
-//! The program's barriers, receives and probes on hosts of the MPICH family.
+//! The program's barriers, receives and probes, which poll if the host has no hook.
 
 use std::ffi::{c_int, c_void};
 

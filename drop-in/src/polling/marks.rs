@@ -27,8 +27,8 @@ pub fn is_marked(comm: MPI_Comm) -> bool {
 /// Makes the barriers of `comm` poll. Collective, in effect.
 pub fn mark(comm: MPI_Comm) -> Outcome {
     let mut mark = lock(&MARK);
-    let (copy, delete) = (host::COMM_DUP_FN, None);
-    // SAFETY: MPICH's own callback, and its way to give none.
+    let (copy, delete) = (host::COMM_DUP_FN, host::COMM_NULL_DELETE_FN);
+    // SAFETY: the host's own callbacks.
     let create =
         || output(|key| unsafe { ffi::PMPI_Comm_create_keyval(copy, delete, key, null_mut()) });
     let key = mark.map_or_else(create, Ok)?;

@@ -1,11 +1,10 @@
 //! Progress inside the program's own blocking calls, on hosts whose progress loop has no hook.
 //!
-//! MPICH 4.0 and Intel MPI are such hosts. While a window has peers that are served by messages,
-//! barrier, receive, probe and wait become loops that test the host and drive the engine in turn.
+//! MPICH 4.0 and Intel MPI are such hosts, and so is any whose hook is not found at run time. While
+//! a window has peers that are served by messages, barrier, receive, probe and wait become loops
+//! that test the host and drive the engine in turn.
 
-#[cfg(not(open_mpi))]
 mod calls;
-#[cfg(not(open_mpi))]
 pub mod marks;
 
 use std::ffi::c_int;
@@ -29,9 +28,6 @@ pub fn end() {
 
 #[inline(always)]
 fn unhooked() -> Option<&'static Runtime> {
-    if cfg!(open_mpi) {
-        return None;
-    }
     // SAFETY: `begin` stored a static reference.
     unsafe { UNHOOKED.load(Ordering::Acquire).as_ref() }
 }

@@ -43,7 +43,7 @@ pub fn of_plain_init() -> c_int {
 /// Open MPI takes all its locks at any level above `MPI_THREAD_SINGLE`, and at that level is tied
 /// to no thread. So it runs as it would without Farside, and the gate alone orders the calls.
 pub fn for_host(required: c_int) -> c_int {
-    if !cfg!(any(open_mpi, async_hook)) || !family::is_version_of_build() {
+    if !Runtime::host_has_hook() || !family::is_version_of_build() {
         return host::THREAD_MULTIPLE;
     }
     let least = if cfg!(open_mpi) { host::THREAD_SINGLE } else { host::THREAD_SERIALIZED };

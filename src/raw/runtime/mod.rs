@@ -175,6 +175,11 @@ impl Runtime {
         self.progress().other_threads.get_or_init(|| has_other_threads);
     }
 
+    /// Whether the host has a way into its progress loop. May be asked before MPI starts. Local.
+    pub fn host_has_hook() -> bool {
+        hook::is_available()
+    }
+
     /// Whether Farside runs inside the host's progress loop. Fixed from the start. Local.
     pub fn is_hooked(&self) -> bool {
         self.0.hooked

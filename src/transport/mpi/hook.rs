@@ -35,6 +35,11 @@ pub(super) fn poll() -> Option<bool> {
     hooked().map(|hooked| hooked.poll_from_host())
 }
 
+/// Whether the host has the symbols that [`install`] needs. It makes no call to MPI.
+pub fn is_available() -> bool {
+    open_mpi::hook_entry().is_some() || mpich::hook_entry().is_some()
+}
+
 /// Returns whether the host has a hook.
 pub fn install(hooked: Arc<dyn Hooked>) -> bool {
     HOOKED.store(Box::leak(Box::new(hooked)), Release);

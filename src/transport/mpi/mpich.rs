@@ -29,15 +29,18 @@ fn has_global_lock() -> bool {
     is_multithreaded() && (build.contains("ch3") || build.contains("thread-cs=global"))
 }
 
+/// The function that adds a hook, if the host has it and all that a hook needs.
+pub fn hook_entry() -> Option<AsyncStart> {
+    // SAFETY: the type is that of MPICH's header.
+    is_complete().and(unsafe { look_up(c"PMPIX_Async_start") })
+}
+
 /// Returns whether MPICH will call the hook.
 pub fn install_hook() -> bool {
     extern "C" fn poll(_: *mut c_void) -> c_int {
         hook::poll().map_or(MPIX_ASYNC_DONE, |_| MPIX_ASYNC_NOPROGRESS)
     }
-    // SAFETY: the type is that of MPICH's header.
-    unsafe {
-        look_up::<AsyncStart>(c"PMPIX_Async_start")
-            .filter(|_| is_complete().is_some() && !has_global_lock())
-            .is_some_and(|start| start(poll, ptr::null_mut(), MPIX_STREAM_NULL) == 0)
-    }
+    // SAFETY: the callback may be called at any time, by any thread, and has no state.
+    let add = |start: AsyncStart| unsafe { start(poll, ptr::null_mut(), MPIX_STREAM_NULL) } == 0;
+    hook_entry().filter(|_| !has_global_lock()).is_some_and(add)
 }

@@ -8,14 +8,21 @@ use std::sync::LazyLock;
 use super::comm::is_multithreaded;
 use super::{hook, look_up};
 
+type Register = unsafe extern "C" fn(extern "C" fn() -> c_int) -> c_int;
+
+/// The function that adds a hook, if the host has it.
+pub fn hook_entry() -> Option<Register> {
+    // SAFETY: the type is that of Open MPI's header.
+    unsafe { look_up(c"opal_progress_register") }
+}
+
 /// Returns whether Open MPI will call the hook.
 pub fn install_hook() -> bool {
-    type Register = unsafe extern "C" fn(extern "C" fn() -> c_int) -> c_int;
     extern "C" fn poll() -> c_int {
         hook::poll().map_or(0, c_int::from)
     }
-    // SAFETY: the type is that of Open MPI's header.
-    unsafe { look_up::<Register>(c"opal_progress_register").is_some_and(|add| add(poll) == 0) }
+    // SAFETY: the callback may be called at any time, by any thread.
+    hook_entry().is_some_and(|add| unsafe { add(poll) } == 0)
 }
 
 /// Whether a persistent receive may never complete. `MPI_Start` on UCX loses a message that another
