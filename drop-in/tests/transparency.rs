@@ -82,15 +82,30 @@ fn a_profiler_sees_each_call_once_in_either_order() {
     }
 }
 
+/// The program `spawn.c`, unless the bare MPI library cannot spawn.
+fn spawner(workshop: &Workshop) -> Option<PathBuf> {
+    let program = workshop.c("spawn");
+    let can_spawn = Job::new(1, &program).args(["bare"]).run().status.success();
+    if !can_spawn {
+        eprintln!("skipped: this MPI library cannot spawn here");
+    }
+    can_spawn.then_some(program)
+}
+
 #[test]
 fn spawned_processes_get_farside() {
     let workshop = Workshop::new();
-    let program = workshop.c("spawn");
-    if !Job::new(1, &program).args(["bare"]).run().status.success() {
-        return eprintln!("skipped: this MPI library cannot spawn here");
-    }
+    let Some(program) = spawner(&workshop) else { return };
     passes(1, &program, &[]);
     passes(1, &program, &["multiple"]);
+}
+
+#[test]
+fn disconnected_processes_finalise_on_their_own() {
+    let workshop = Workshop::new();
+    let Some(_) = spawner(&workshop) else { return };
+    let file = workshop.folder.join("finalised");
+    passes(2, workshop.c("disconnect"), &[file.to_str().unwrap()]);
 }
 
 #[test]

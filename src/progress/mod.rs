@@ -38,7 +38,7 @@ use crate::trace::event;
 use crate::transport::PollScope;
 
 pub struct Progress {
-    /// The head of a list that only grows. Most programs have one.
+    /// The head of a list that only grows, and keeps retired engines. Most programs have one.
     engines: OnceLock<Arc<Engine>>,
     /// The first failure, or that Farside has shut down.
     failure: OnceLock<Error>,
@@ -157,10 +157,30 @@ impl Progress {
                 Polled::Worked => worked = true,
                 Polled::Idle => {}
                 Polled::Taken => taken = true,
-                Polled::Failed => self.record(engine.failure()),
+                Polled::Failed => self.record_failure_of(engine),
             }
         }
         (worked || !taken).then_some(worked)
+    }
+
+    /// The others go on when an engine has only been retired.
+    #[cold]
+    fn record_failure_of(&self, engine: &Engine) {
+        let error = engine.failure();
+        if error != Error::ShutDown {
+            self.record(error);
+        }
+    }
+
+    /// Halts one engine, which has no window and no frame on its way.
+    pub fn retire(&self, engine: &Engine) -> Result<()> {
+        // A halted engine keeps its flags, so it must first let go of its links and turn inactive.
+        self.wait_quietly(|| {
+            engine.poll(thread::current(), PollScope::Thorough, Sweep::Now);
+            !engine.is_active()
+        })?;
+        engine.halt(&Error::ShutDown);
+        Ok(())
     }
 
     #[cold]

@@ -63,6 +63,7 @@ host_functions! {
         infos: *const MPI_Info, root: c_int, comm: MPI_Comm, children: *mut MPI_Comm, codes: Int,
     ) -> c_int;
     fn PMPI_Intercomm_merge(inter: MPI_Comm, is_high: c_int, merged: *mut MPI_Comm) -> c_int;
+    fn PMPI_Comm_disconnect(comm: *mut MPI_Comm) -> c_int;
     fn PMPI_Group_free(group: *mut MPI_Group) -> c_int;
     fn PMPI_Error_string(code: c_int, text: *mut c_char, len: Int) -> c_int;
     fn PMPI_Errhandler_free(handler: *mut MPI_Errhandler) -> c_int;

@@ -1,6 +1,7 @@
 //! Every process that may share a window needs this library. [`spawn`] gives it to new processes,
-//! and [`meeting`] ends a job in which some lack it.
+//! and [`meeting`] ends a job in which some lack it. [`disconnect`] lets them part again.
 
+mod disconnect;
 pub mod meeting;
 mod spawn;
 

@@ -1,8 +1,10 @@
 //! Start-up, the networks that windows share, and shutdown.
 //!
 //! A process has one [`Runtime`], which any thread may use. It owns a [`Carrier`] for the world, and
-//! one for each communicator that reaches beyond all it has, as after a spawn.
+//! one for each communicator that reaches beyond all it has, as after a spawn. Those are
+//! retired when their processes disconnect.
 
+mod carrier;
 mod shutdown;
 
 use std::sync::Arc;
@@ -13,32 +15,26 @@ use std::time::Duration;
 
 use mpi::ffi::MPI_Comm;
 
+use self::carrier::{Carrier, Lease};
 use super::create::{Team, WindowSpec};
 use super::window::{Process, Window};
 use crate::error::{Error, Result};
 use crate::memory::ProcessPage;
-use crate::progress::{Engine, HostAccess, Progress};
-use crate::protocol::{Ranks, Route, Tags};
+use crate::progress::{HostAccess, Progress};
+use crate::protocol::{Ranks, Route};
 use crate::settings::Settings;
 use crate::stats::Stats;
 use crate::sync::thread::Volume;
 use crate::sync::{AtomicBool, Mutex, asymmetric, thread};
 use crate::trace::event;
-use crate::transport::{self, Comm, CommCache, Network, PollScope, hook};
-
-/// A network and the engine that drives it.
-#[derive(Clone)]
-struct Carrier {
-    network: Arc<Network>,
-    engine: Arc<Engine>,
-}
+use crate::transport::{self, Comm, CommCache, PollScope, hook};
 
 struct Inner {
     process: Process,
     settings: Settings,
-    /// By rising id.
-    carriers: Mutex<Vec<Carrier>>,
-    teams: CommCache<Team>,
+    /// The world's, and then the others by rising id.
+    carriers: Mutex<Vec<Arc<Carrier>>>,
+    teams: CommCache<(Arc<Team>, Arc<Carrier>)>,
     hooked: bool,
     stopped: AtomicBool,
 }
@@ -81,7 +77,7 @@ impl Runtime {
             Ok((settings, progress))
         });
         let settings = prepared.as_ref().map(|prepared| &prepared.0).map_err(Error::clone);
-        let connected = world.map(|world| connect(world, settings)).transpose();
+        let connected = world.map(|world| Carrier::connect(world, settings, true)).transpose();
         let (settings, progress) = prepared?;
         let connected = connected.inspect_err(|_| {
             progress.fail(Error::ShutDown);
@@ -114,11 +110,16 @@ impl Runtime {
         progress.check()?;
         progress.release_closed(false);
         // SAFETY: the caller's promise.
-        let parts = unsafe {
-            self.team(Comm::new(comm)).and_then(|team| team.agree_on_window(progress, spec))
-        };
-        let window = parts
-            .and_then(|parts| Window::assemble(parts, self.0.process.clone(), Some(self.clone())))
+        let team = self.team(unsafe { Comm::new(comm) });
+        let window = team
+            .and_then(|(team, lease)| {
+                // SAFETY: the caller's promise.
+                let parts = unsafe { team.agree_on_window(progress, spec) }?;
+                let mut window =
+                    Window::assemble(parts, self.0.process.clone(), Some(self.clone()))?;
+                lease.into_iter().for_each(|lease| window.keep_until_closed(Box::new(lease)));
+                Ok(window)
+            })
             .inspect_err(|error| event!(ERROR, %error, "cannot create a window"))?;
         let (flavor, bytes, mapped) =
             (window.flavor(), window.local().bytes, window.has_mapped_peers());
@@ -126,41 +127,53 @@ impl Runtime {
         Ok(window)
     }
 
-    /// Collective the first time for each communicator.
-    fn team(&self, comm: Comm) -> Result<Arc<Team>> {
+    /// The team of `comm`, and a lease on its carrier unless that is the world's. Collective the
+    /// first time for each communicator, and again once that carrier is retired.
+    fn team(&self, comm: Comm) -> Result<(Arc<Team>, Option<Lease>)> {
         static SERIAL: AtomicU64 = AtomicU64::new(0);
-        if let Some(team) = self.0.teams.get(comm)? {
-            return Ok(team);
+        if let Some((team, carrier)) = self.0.teams.get(comm)?.as_deref() {
+            let lease = (!carrier.is_world).then(|| carrier.lease()).flatten();
+            if carrier.is_world || lease.is_some() {
+                return Ok((team.clone(), lease));
+            }
         }
         if comm.is_inter()? {
             return Err(Error::Argument("a window cannot be made on an intercommunicator".into()));
         }
         let carriers = self.0.carriers.lock().clone();
-        let covering = |carrier: Carrier| {
-            comm.ranks_in(carrier.network.comm).map(|found| Some(carrier).zip(found)).transpose()
+        let covering = |carrier: Arc<Carrier>| {
+            let lease = carrier.lease()?;
+            let found = comm.ranks_in(carrier.network.comm).transpose()?;
+            Some(found.map(|addresses| (carrier, lease, addresses)))
         };
         let known = carriers.into_iter().find_map(covering).transpose()?;
         // A rank may not have all the networks that another has.
         let (rank, id) =
-            (comm.rank()?, known.as_ref().map_or(0, |(carrier, _)| carrier.network.id));
+            (comm.rank()?, known.as_ref().map_or(0, |(carrier, ..)| carrier.network.id));
         let serial = if rank == 0 { SERIAL.fetch_add(1, Relaxed) } else { 0 };
         let [ones, zeros, serial] = comm.bitwise_or([id, !id, serial])?;
-        let (Carrier { network, engine }, addresses) = match known.filter(|_| ones & zeros == 0) {
+        let (carrier, lease, addresses) = match known.filter(|_| ones & zeros == 0) {
             Some(known) => known,
-            None => (self.add_carrier(comm)?, (0..comm.size()? as u32).collect()),
+            None => {
+                let (carrier, lease) = self.add_carrier(comm)?;
+                (carrier, lease, (0..comm.size()? as u32).collect())
+            }
         };
-        let team = Arc::new(Team::new(engine, Ranks::new(&addresses), rank, network.host, serial));
-        self.0.teams.set(comm, team.clone())?;
-        Ok(team)
+        let (engine, host) = (carrier.engine.clone(), carrier.network.host);
+        let team = Arc::new(Team::new(engine, Ranks::new(&addresses), rank, host, serial));
+        let lease = (!carrier.is_world).then_some(lease);
+        self.0.teams.set(comm, Arc::new((team.clone(), carrier)))?;
+        Ok((team, lease))
     }
 
-    fn add_carrier(&self, comm: Comm) -> Result<Carrier> {
-        let carrier = connect(comm, Ok(&self.0.settings))?;
+    fn add_carrier(&self, comm: Comm) -> Result<(Arc<Carrier>, Lease)> {
+        let carrier = Carrier::connect(comm, Ok(&self.0.settings), false)?;
+        let lease = carrier.lease().expect("no other thread knows it yet");
         self.progress().add(carrier.engine.clone());
         let mut carriers = self.0.carriers.lock();
         carriers.push(carrier.clone());
-        carriers.sort_by_key(|carrier| carrier.network.id);
-        Ok(carrier)
+        carriers.sort_by_key(|carrier| (!carrier.is_world, carrier.network.id));
+        Ok((carrier, lease))
     }
 
     /// Has the background thread ask `access` before it calls the host. Call this before the first
@@ -244,10 +257,4 @@ impl Runtime {
 pub unsafe fn abort(world: Option<MPI_Comm>, message: &str) -> ! {
     // SAFETY: the caller's promise.
     transport::abort(world.map(|world| unsafe { Comm::new(world) }), &format!("farside: {message}"))
-}
-
-fn connect(comm: Comm, settings: Result<&Settings>) -> Result<Carrier> {
-    let (network, transport) = Network::connect(comm, settings)?;
-    let engine = Engine::new(Box::new(transport), network.routing.clone(), Tags::new(Tags::EACH));
-    Ok(Carrier { network: Arc::new(network), engine: Arc::new(engine) })
 }

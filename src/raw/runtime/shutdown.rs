@@ -1,17 +1,24 @@
 //! Shutting down: ranks serve each other until all have come and no frame is on its way.
+//! Processes that disconnect do the same for the carriers between them.
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+
+use mpi::ffi::MPI_Comm;
 
 use super::{Carrier, Runtime};
 use crate::error::{Error, Result};
 use crate::protocol::Route;
 use crate::raw::diagnose::finalizing_watch;
 use crate::sync::thread;
-use crate::transport::{self, PollScope, hook};
+use crate::transport::{self, Comm, PollScope, hook};
 
 const STRANDED: &str = "ending the job, because this rank finalises MPI while another waits for it \
     to synchronise on a window. If an error made it return early, pass that to `Farside::abort`, or \
     use `farside::run`";
+const FINALIZING: &str = "finalising waits for the other ranks to finalise too; if this one has \
+    returned early, they may be waiting for it";
+const DISCONNECTING: &str = "disconnecting waits for the other processes to disconnect too";
 
 impl Runtime {
     /// Collective, and to be called while MPI still works; later calls do nothing.
@@ -32,10 +39,15 @@ impl Runtime {
         let progress = self.progress();
         progress.begin_closing();
         let carriers = self.0.carriers.lock().clone();
-        if let Err(error) = progress
-            .check()
-            .and_then(|()| carriers.iter().try_for_each(|carrier| self.drain(carrier, &watch)))
-        {
+        let strands_a_peer = finalizing_watch(progress);
+        let watch = || {
+            watch();
+            if strands_a_peer() {
+                self.abort(STRANDED);
+            }
+        };
+        let drain = |carrier: &Arc<Carrier>| self.drain(carrier, watch, FINALIZING);
+        if let Err(error) = progress.check().and_then(|()| carriers.iter().try_for_each(drain)) {
             self.abort(&error.to_string());
         }
         hook::remove();
@@ -46,41 +58,79 @@ impl Runtime {
             progress.print(&self.stats().to_string());
         }
         self.0.carriers.lock().clear();
-        for Carrier { network, engine } in carriers {
+        for carrier in carriers {
             // SAFETY: the engines have halted, and creating a window now fails before it uses a
             // network.
-            unsafe { network.disconnect() }?;
-            engine.release();
+            unsafe { carrier.disconnect() }?;
         }
         self.0.teams.retire()
     }
 
+    /// Ends what Farside keeps between the processes of `comm` beyond the world, so that they need
+    /// not shut down together. What a window still uses stays. Collective: call it just before
+    /// `MPI_Comm_disconnect`.
+    ///
+    /// # Safety
+    /// `comm` must be a valid communicator, of either kind.
+    pub unsafe fn disconnect(&self, comm: MPI_Comm) -> Result<()> {
+        // SAFETY: the caller's promise.
+        let comm = unsafe { Comm::new(comm) };
+        let carriers = self.0.carriers.lock().clone();
+        for carrier in carriers.iter().filter(|carrier| !carrier.is_world) {
+            let _retiring = carrier.retiring.lock();
+            // Every process of such a carrier makes this call, and so comes here.
+            if carrier.lease().is_some() && comm.includes(carrier.network.comm)? {
+                self.retire_if_unused(carrier)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Collective over the carrier's processes.
+    fn retire_if_unused(&self, carrier: &Arc<Carrier>) -> Result<()> {
+        // All must have come before creations are held up, or one might be waiting for a creation.
+        self.sum(carrier, [0], || (), DISCONNECTING)?;
+        self.progress().release_closed(true);
+        let mut leases = carrier.leases.lock();
+        let is_used = leases.as_ref().is_some_and(|lease| Arc::strong_count(lease) > 1);
+        if self.sum(carrier, [is_used.into()], || (), DISCONNECTING)? != [0] {
+            return Ok(());
+        }
+        *leases = None;
+        drop(leases);
+        self.0.carriers.lock().retain(|other| !Arc::ptr_eq(other, carrier));
+        self.drain(carrier, || (), DISCONNECTING)?;
+        self.progress().retire(&carrier.engine)?;
+        // SAFETY: the engine has halted, and the network is used only with a lease.
+        unsafe { carrier.disconnect() }
+    }
+
+    /// Collective: the sums over a carrier's processes. Serves peers and calls `watch` meanwhile.
+    fn sum<const N: usize>(
+        &self,
+        carrier: &Carrier,
+        own: [u64; N],
+        watch: impl Fn(),
+        stall: &str,
+    ) -> Result<[u64; N]> {
+        carrier.network.comm.sum(own, |done| {
+            let watched = || {
+                watch();
+                done()
+            };
+            self.progress().wait(Route::Mpi, watched, || stall.to_owned())
+        })
+    }
+
     /// Waits until no frame is on its way: the totals sent and received agree, twice in a row.
-    fn drain(&self, Carrier { network, engine }: &Carrier, watch: impl Fn()) -> Result<()> {
-        let stall = || {
-            "finalising waits for the other ranks to finalise too; if this one has returned early, \
-             they may be waiting for it"
-                .to_owned()
-        };
-        let strands_a_peer = finalizing_watch(self.progress());
+    fn drain(&self, carrier: &Carrier, watch: impl Fn(), stall: &str) -> Result<()> {
+        let engine = &carrier.engine;
         let mut before = None;
         loop {
             self.progress().poll(thread::current(), PollScope::Thorough);
             let traffic = engine.traffic();
             let own = [traffic.frames_sent, traffic.frames_received, u64::from(!traffic.is_idle)];
-            let totals @ [sent, received, busy] = network.comm.sum(own, |done| {
-                self.progress().wait(
-                    Route::Mpi,
-                    || {
-                        watch();
-                        if strands_a_peer() {
-                            self.abort(STRANDED);
-                        }
-                        done()
-                    },
-                    stall,
-                )
-            })?;
+            let totals @ [sent, received, busy] = self.sum(carrier, own, &watch, stall)?;
             if before.replace(totals) == Some(totals) && sent == received {
                 if busy == 0 {
                     return Ok(());

@@ -49,6 +49,13 @@ pub(super) fn is_multithreaded() -> bool {
     unsafe { output(|level| checked!(PMPI_Query_thread(level))) == Ok(ffi::RSMPI_THREAD_MULTIPLE) }
 }
 
+/// One of a communicator's groups. Only an intercommunicator has a remote one.
+#[derive(Clone, Copy)]
+enum Side {
+    Local,
+    Remote,
+}
+
 /// A valid communicator, not owned.
 #[derive(Clone, Copy)]
 pub struct Comm(pub(super) MPI_Comm);
@@ -80,10 +87,13 @@ impl Comm {
         unsafe { output(|flag| checked!(PMPI_Comm_test_inter(self.0, flag))).map(|flag| flag != 0) }
     }
 
-    fn with_group<R>(self, using: impl FnOnce(MPI_Group) -> Result<R>) -> Result<R> {
+    fn with_group<R>(self, side: Side, using: impl FnOnce(MPI_Group) -> Result<R>) -> Result<R> {
         // SAFETY: the group is made here, and freed once.
         unsafe {
-            let mut group = output(|group| checked!(PMPI_Comm_group(self.0, group)))?;
+            let mut group = output(|group| match side {
+                Side::Local => checked!(PMPI_Comm_group(self.0, group)),
+                Side::Remote => checked!(PMPI_Comm_remote_group(self.0, group)),
+            })?;
             let result = using(group);
             checked!(PMPI_Group_free(&mut group)).and(result)
         }
@@ -93,7 +103,7 @@ impl Comm {
     /// it runs none of the program's attribute callbacks.
     pub fn private_copy(self) -> Result<Self> {
         // SAFETY: valid handles and a place for the result.
-        self.with_group(|group| unsafe {
+        self.with_group(Side::Local, |group| unsafe {
             let copy = output(|copy| checked!(PMPI_Comm_create(self.0, group, copy)))?;
             checked!(PMPI_Comm_set_errhandler(copy, ffi::RSMPI_ERRORS_RETURN))?;
             Ok(Self(copy))
@@ -121,11 +131,23 @@ impl Comm {
 
     /// The rank in `other` of each rank here, if `other` has them all.
     pub fn ranks_in(self, other: Self) -> Result<Option<Vec<u32>>> {
+        Ok(self.translate(other, Side::Local)?.into_iter().collect())
+    }
+
+    /// Whether every process of the intracommunicator `part` is in one of this one's groups.
+    pub fn includes(self, part: Self) -> Result<bool> {
+        let local = part.translate(self, Side::Local)?;
+        let remote = if self.is_inter()? { part.translate(self, Side::Remote)? } else { vec![] };
+        Ok(local.iter().chain(&remote).flatten().count() == local.len())
+    }
+
+    /// For each rank here, its rank in a group of `other`.
+    fn translate(self, other: Self, side: Side) -> Result<Vec<Option<u32>>> {
         let ranks: Vec<c_int> = (0..self.size()? as c_int).collect();
         let mut found = vec![0; ranks.len()];
-        self.with_group(|ours| {
+        self.with_group(Side::Local, |ours| {
             // SAFETY: valid groups, and two arrays of the stated length.
-            other.with_group(|theirs| unsafe {
+            other.with_group(side, |theirs| unsafe {
                 let count = ranks.len() as c_int;
                 checked!(PMPI_Group_translate_ranks(
                     ours,
@@ -137,8 +159,8 @@ impl Comm {
             })
         })?;
         // SAFETY: a constant.
-        let is_missing = found.contains(unsafe { &ffi::RSMPI_UNDEFINED });
-        Ok((!is_missing).then(|| bytemuck::cast_vec(found)))
+        let undefined = unsafe { ffi::RSMPI_UNDEFINED };
+        Ok(found.into_iter().map(|rank| (rank != undefined).then_some(rank as u32)).collect())
     }
 
     /// Collective: every rank's value, by rank.
