@@ -211,9 +211,9 @@ impl<C: Deref<Target = WindowContext>> Drop for DeadlockWatch<C> {
 
 /// The waits for locks that a program drives by testing requests, by target and epoch.
 #[derive(Default)]
-pub(in crate::raw) struct TestedWaits(
-    Mutex<FxHashMap<(u32, u32), DeadlockWatch<Arc<WindowContext>>>>,
-);
+pub(in crate::raw) struct TestedWaits(Mutex<FxHashMap<(u32, u32), OwnedWatch>>);
+
+type OwnedWatch = DeadlockWatch<Arc<WindowContext>>;
 
 impl TestedWaits {
     /// [`DeadlockWatch::poll`] for the lock of `target` in the epoch of that `generation`. Waits
