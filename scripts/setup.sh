@@ -10,6 +10,8 @@ die() {
 
 has() { command -v "$1" >/dev/null; }
 
+version() { sed -n 's/^version = "\(.*\)"$/\1/p' "$root/Cargo.toml"; }
+
 is_debian() { has apt-get && has dpkg-query; }
 
 # Installs those of the named Debian packages that are missing.

@@ -6,9 +6,11 @@ mod wrappers;
 use std::path::PathBuf;
 use std::{env, fs};
 
-/// Each `cfg` of the crate, with a name whose declaration in `mpi.h` turns it on.
-const FEATURES: [(&str, &str); 8] = [
+/// Each `cfg` of the crate, with the words in `mpi.h` that turn it on. The first three are ABIs.
+const FEATURES: [(&str, &str); 10] = [
     ("open_mpi", "ompi_mpi_comm_world"),
+    ("mpich", "typedef int MPI_Comm;"),
+    ("standard_abi", "struct MPI_ABI_Comm"),
     ("large_counts", "PMPI_Put_c"),
     ("sessions", "PMPI_Session_init"),
     ("status_arrays", "PMPI_Request_get_status_all"),
@@ -44,5 +46,5 @@ fn main() {
     for folder in &host.lib_paths {
         println!("cargo::rustc-link-arg-cdylib=-Wl,-rpath,{}", folder.display());
     }
-    println!("cargo::rustc-link-arg-cdylib=-Wl,-soname,libfarside_mpi.so,-Bsymbolic-functions");
+    println!("cargo::rustc-link-arg-cdylib=-Wl,-soname,libfarside_mpi.so,-Bsymbolic");
 }

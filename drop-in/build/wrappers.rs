@@ -12,11 +12,12 @@ const WRITTEN_BY_HAND: &str = "
     MPI_Request_get_status_any MPI_Request_get_status_some MPI_Start MPI_Startall MPIX_Async_start
     MPI_Comm_spawn MPI_Comm_spawn_multiple MPI_Intercomm_merge MPI_Type_set_attr MPI_Type_free
     MPI_Barrier MPI_Recv MPI_Probe MPI_Iprobe MPI_Comm_disconnect";
-const WRITTEN_BY_HAND_FOR_MPICH: &str = "MPI_Comm_set_attr MPI_Attr_put MPI_Comm_free";
+const WRITTEN_BY_HAND_UNLESS_OPEN_MPI: &str = "MPI_Comm_set_attr MPI_Attr_put MPI_Comm_free";
 /// Functions that any thread may call at any time, or that share nothing with communication.
 const LEFT_ALONE: &str = "
     MPI_Abort MPI_Initialized MPI_Finalized MPI_Is_thread_main MPI_Get_version
-    MPI_Get_library_version MPI_Pcontrol MPI_Wtime MPI_Wtick MPI_Aint_add MPI_Aint_diff";
+    MPI_Get_library_version MPI_Pcontrol MPI_Wtime MPI_Wtick MPI_Aint_add MPI_Aint_diff
+    MPI_Abi_get_version MPIX_Request_is_complete";
 
 /// A function of the header, with each type as its words, such as `["MPI_Request", "*"]`.
 struct Function<'a> {
@@ -32,7 +33,16 @@ pub fn generate(header: &str) -> String {
     let functions: BTreeMap<_, _> =
         code.split(';').filter_map(Function::parse).map(|found| (found.name, found)).collect();
     let wanted = functions.values().filter(|function| function.needs_wrapper(is_open_mpi));
-    wanted.map(Function::wrapper).collect()
+    let mut wrappers = BTreeMap::new();
+    for function in wanted {
+        // Open MPI 4 has the persistent collectives of Open MPI 5 as extensions.
+        let is_extension = is_open_mpi && function.is_persistent_collective();
+        let older_name = is_extension.then(|| function.name.replace("MPI_", "MPIX_"));
+        for name in older_name.into_iter().chain([function.name.into()]) {
+            wrappers.insert(name.clone(), function.wrapper(&name));
+        }
+    }
+    wrappers.into_values().collect()
 }
 
 impl<'a> Function<'a> {
@@ -56,7 +66,7 @@ impl<'a> Function<'a> {
             self.result == "MPI_Win" || self.parameters.iter().any(|words| words[0] == "MPI_Win");
         let is_written = has_window
             || is_in(WRITTEN_BY_HAND)
-            || (!is_open_mpi && is_in(WRITTEN_BY_HAND_FOR_MPICH));
+            || (!is_open_mpi && is_in(WRITTEN_BY_HAND_UNLESS_OPEN_MPI));
         let is_harmless =
             is_in(LEFT_ALONE) || self.name.starts_with("MPI_T_") || self.name.ends_with("_f2c");
         !is_written && !is_harmless
@@ -68,7 +78,14 @@ impl<'a> Function<'a> {
         self.parameters.iter().rposition(fits).map(|index| format!("a{index}"))
     }
 
-    fn wrapper(&self) -> String {
+    fn is_persistent_collective(&self) -> bool {
+        let is_partitioned = matches!(self.name, "MPI_Psend_init" | "MPI_Precv_init");
+        self.name.ends_with("_init")
+            && self.parameter("MPI_Info", false).is_some()
+            && !is_partitioned
+    }
+
+    fn wrapper(&self, name: &str) -> String {
         let declare = |(index, words): (_, &Vec<_>)| format!("a{index}: {}", rust_type(words));
         let parameters: Vec<_> = self.parameters.iter().enumerate().map(declare).collect();
         let reduction = self.parameter("MPI_Op", false).zip(self.parameter("MPI_Request", true));
@@ -76,8 +93,7 @@ impl<'a> Function<'a> {
         let reduction =
             reduction.map(|(op, request)| format!(", reduces({op}, {request}, {is_persistent})"));
         format!(
-            "wrapper!({}({}) -> {}{});\n",
-            self.name,
+            "wrapper!({name}({}) -> {}{});\n",
             parameters.join(", "),
             rust_type(&[self.result]),
             reduction.unwrap_or_default()

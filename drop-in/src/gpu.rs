@@ -9,7 +9,7 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use crate::failure::{Failure, Outcome, class};
-use crate::host::family::loaded_libraries;
+use crate::host::library::loaded_libraries;
 
 /// The runtimes whose memory Farside cannot recognise.
 const OTHER_RUNTIMES: [&str; 2] = ["/libamdhip64.so", "/libze_loader.so"];

@@ -10,6 +10,7 @@ use farside::raw::Memory;
 use mpi::ffi::{self, MPI_Comm, MPI_Info, MPI_Win};
 
 use crate::failure::{Failure, Outcome, class};
+use crate::host::errhandlers::errors_return;
 use crate::host::{self, check, info, next, output};
 use crate::{gpu, settings};
 
@@ -89,7 +90,7 @@ fn is_one_host(comm: MPI_Comm) -> Outcome<bool> {
     let mut near = host::COMM_NULL;
     // SAFETY: `comm` is the caller's, and `near` is made and freed here.
     unsafe {
-        let shared = ffi::RSMPI_COMM_TYPE_SHARED;
+        let shared = host::COMM_TYPE_SHARED;
         check(ffi::PMPI_Comm_split_type(comm, shared, 0, host::INFO_NULL, &mut near))?;
         let [all, here] = [comm, near].map(|comm| output(|size| ffi::PMPI_Comm_size(comm, size)));
         check(ffi::PMPI_Comm_free(&mut near))?;
@@ -117,7 +118,7 @@ pub fn adopt(win: MPI_Win, reason: Reason) -> Outcome<c_int> {
     let mut model = null_mut();
     // SAFETY: the host's own window, whose attribute is null or points to an integer.
     unsafe {
-        check(next::PMPI_Win_set_errhandler(win, host::ERRORS_RETURN))?;
+        check(next::PMPI_Win_set_errhandler(win, errors_return()))?;
         // MPICH's windows are always unified, and its call would come back to this library.
         if cfg!(open_mpi) {
             check(next::PMPI_Win_get_attr(win, host::WIN_MODEL, &mut model, &mut 0))?;

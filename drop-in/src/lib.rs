@@ -9,6 +9,9 @@
 //! of windows; `datatype` and `groups` translate the host's objects; `host_windows`, `polling`,
 //! `runtime`, `reporting` and `job` look after the process; `window`, `requests`, `operations`,
 //! `creation` and `fortran` are the one-sided interface; `lifecycle` starts and ends them all.
+//! `check` uses that interface as a program does, for `farside --check`.
+//!
+//! A build serves one ABI. A distribution has one for each, and the chooser in front of them.
 //!
 //! # Safety
 //!
@@ -23,6 +26,7 @@ mod export;
 
 mod allocation;
 mod arguments;
+mod check;
 mod creation;
 mod datatype;
 mod failure;

@@ -64,7 +64,7 @@ fn is_fatal(comm: MPI_Comm) -> bool {
         if ffi::PMPI_Comm_get_errhandler(comm, &mut handler) != SUCCESS {
             return true;
         }
-        let fatal = handler == host::ERRORS_ARE_FATAL || handler == host::ERRORS_ABORT;
+        let fatal = host::errhandlers::is_fatal(handler);
         next::PMPI_Errhandler_free(&mut handler);
         fatal
     }

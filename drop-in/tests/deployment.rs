@@ -5,22 +5,24 @@
 
 mod support;
 
-use std::collections::HashSet;
 use std::fs;
 use std::path::Path;
 use std::process::Command;
 
-use support::{Job, LIBRARY, Workshop, output_of, preload, preloaded, source, tool};
+use support::{
+    BUILT, Job, LIBRARY, Workshop, assert_replaces_the_host, output_of, preload, preloaded,
+};
 
 #[test]
 fn an_installation_preloads_and_links_wherever_it_is_moved() {
     let workshop = Workshop::new();
     let (first, prefix) = (workshop.folder.join("first"), workshop.folder.join("moved"));
     let script = Path::new(env!("CARGO_MANIFEST_DIR")).join("../scripts/install");
-    output_of(Command::new(script).arg(&first).arg(&*LIBRARY));
+    output_of(Command::new(script).arg(&first).arg(&*BUILT));
     fs::rename(first, &prefix).unwrap();
     let program = workshop.c("progress");
     Job::new(2, prefix.join("bin/farside")).args([&program]).succeeds().says("passed");
+    Job::new(2, prefix.join("bin/farside")).args(["--check"]).succeeds().says("passed");
 
     // Relative, so that the flags hold no space from the checkout's path.
     let mut pkg_config = Command::new("pkg-config");
@@ -40,28 +42,7 @@ fn an_installation_preloads_and_links_wherever_it_is_moved() {
 
 #[test]
 fn every_function_of_the_host_that_takes_a_window_or_may_communicate_is_replaced() {
-    let mut compiler = Command::new(tool("MPICC", "mpicc"));
-    let header = output_of(compiler.arg("-E").arg(source("check.h")));
-    let symbols = output_of(Command::new("nm").args(["-D", "--defined-only"]).arg(&*LIBRARY));
-    let defined: HashSet<_> = symbols.split_whitespace().collect();
-
-    let is_word = |letter: char| letter.is_alphanumeric() || letter == '_';
-    let mut found = 0;
-    for declaration in header.split(';').filter(|text| !text.contains("typedef")) {
-        let words: Vec<_> = declaration.split(|letter| !is_word(letter)).collect();
-        let is_profiled = |word: &&&str| word.starts_with("PMPI_") || word.starts_with("PMPIX_");
-        let handles = ["MPI_Win", "MPI_Comm", "MPI_Request", "MPI_File", "MPI_Datatype"];
-        let Some(name) = words.iter().find(is_profiled) else { continue };
-        let is_harmless =
-            name.starts_with("PMPI_T_") || name.ends_with("_f2c") || *name == "PMPI_Abort";
-        if words.contains(&"MPI_Win")
-            || (!is_harmless && handles.iter().any(|it| words.contains(it)))
-        {
-            assert!(defined.contains(name) && defined.contains(&name[1..]), "{name} is missing");
-            found += 1;
-        }
-    }
-    assert!(found > 250, "the header declares only {found} such functions");
+    assert_replaces_the_host(&LIBRARY);
 }
 
 #[test]

@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 
 use super::Datatype;
 use crate::failure::{Failure, Outcome, class};
-use crate::host::{self, check};
+use crate::host::{self, constructors};
 
 /// The constructor of a datatype.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -66,24 +66,14 @@ pub struct Contents {
 
 /// A combiner, and how many integers, addresses, large counts and types it was given.
 fn envelope(handle: MPI_Datatype) -> Outcome<(Combiner, [usize; 4])> {
-    let mut code = 0;
-    let mut lengths = [0; 4];
-    let [integers, addresses, _large, types] = &mut lengths;
-    #[cfg(large_counts)]
-    // SAFETY: `handle` is a live type.
-    check(unsafe {
-        ffi::PMPI_Type_get_envelope_c(handle, integers, addresses, _large, types, &mut code)
-    })?;
-    #[cfg(not(large_counts))]
-    // SAFETY: `handle` is a live type.
-    check(unsafe { ffi::PMPI_Type_get_envelope(handle, integers, addresses, types, &mut code) })?;
+    let (code, lengths) = constructors::envelope(handle)?;
     let Some(position) = host::COMBINERS.iter().position(|&known| known == code) else {
         return Err(Failure::new(
             class::TYPE,
             format!("a datatype has the unknown combiner {code}"),
         ));
     };
-    Ok((COMBINERS[position], lengths.map(|length| length as usize)))
+    Ok((COMBINERS[position], lengths))
 }
 
 impl Contents {
@@ -96,15 +86,7 @@ impl Contents {
         let mut addresses: List<MPI_Aint> = filled(0, lengths[1]);
         let mut large: List<MPI_Count> = filled(0, lengths[2]);
         let mut types = filled(host::DATATYPE_NULL, lengths[3]);
-        let [ni, na, _nl, nt] = lengths.map(|length| length as _);
-        let (i, a, _l) = (integers.as_mut_ptr(), addresses.as_mut_ptr(), large.as_mut_ptr());
-        let t = types.as_mut_ptr();
-        #[cfg(large_counts)]
-        // SAFETY: each array has the length given.
-        check(unsafe { ffi::PMPI_Type_get_contents_c(handle, ni, na, _nl, nt, i, a, _l, t) })?;
-        #[cfg(not(large_counts))]
-        // SAFETY: each array has the length given.
-        check(unsafe { ffi::PMPI_Type_get_contents(handle, ni, na, nt, i, a, t) })?;
+        constructors::contents(handle, &mut integers, &mut addresses, &mut large, &mut types)?;
 
         // Addresses and large counts follow the integers in every signature but these two.
         let split = match combiner {

@@ -6,6 +6,10 @@
 #include <stdint.h>
 #if defined(OPEN_MPI)
 #include <mpi-ext.h>
+/* The header may be of a later release than the host, or of a fuller build. These are null then. */
+#pragma weak ompi_mpi_errors_abort
+#pragma weak ompi_mpi_instance_null
+#pragma weak ompi_mpi_short_float
 #endif
 
 #define CONSTANT(type, name) const type FARSIDE_##name = MPI_##name;
@@ -45,13 +49,13 @@ MPI_Type_copy_attr_function *const FARSIDE_TYPE_NULL_COPY_FN = MPI_TYPE_NULL_COP
 MPI_Win_copy_attr_function *const FARSIDE_WIN_NULL_COPY_FN = MPI_WIN_NULL_COPY_FN;
 MPI_Win_delete_attr_function *const FARSIDE_WIN_NULL_DELETE_FN = MPI_WIN_NULL_DELETE_FN;
 
-/* What the host says of itself in MPI_Get_library_version, if it is the release of this header. */
-#define TEXT(number) #number
-#define RELEASE(major, minor) "Open MPI v" TEXT(major) "." TEXT(minor) "."
+/* The major and minor number of this header's release. */
 #if defined(OPEN_MPI)
-const char FARSIDE_RELEASE[] = RELEASE(OMPI_MAJOR_VERSION, OMPI_MINOR_VERSION);
+const unsigned FARSIDE_RELEASE[2] = {OMPI_MAJOR_VERSION, OMPI_MINOR_VERSION};
+#elif defined(MPICH_NUMVERSION)
+const unsigned FARSIDE_RELEASE[2] = {MPICH_NUMVERSION / 10000000, MPICH_NUMVERSION / 100000 % 100};
 #else
-const char FARSIDE_RELEASE[] = MPICH_VERSION;
+const unsigned FARSIDE_RELEASE[2] = {0, 0};
 #endif
 
 /* In the order of `OPS` in operations/op.rs. */

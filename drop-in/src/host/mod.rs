@@ -1,7 +1,11 @@
 //! The host MPI library: its constants, its handles, and its own versions of wrapped functions.
 
+pub mod constructors;
+pub mod errhandlers;
 pub mod family;
 pub mod info;
+pub mod library;
+pub mod loading;
 pub mod next;
 pub mod profiler;
 
@@ -24,6 +28,7 @@ constants!("FARSIDE_" KEYVAL_INVALID WIN_BASE WIN_SIZE WIN_DISP_UNIT WIN_MODEL W
 constants!("FARSIDE_" WIN_CREATE_FLAVOR WIN_FLAVOR_CREATE WIN_FLAVOR_ALLOCATE: c_int);
 constants!("FARSIDE_" WIN_FLAVOR_SHARED WIN_FLAVOR_DYNAMIC: c_int);
 constants!("FARSIDE_" ORDER_C DISTRIBUTE_CYCLIC DISTRIBUTE_NONE DISTRIBUTE_DFLT_DARG: c_int);
+constants!("FARSIDE_" RELEASE: [u32; 2]);
 constants!("FARSIDE_" COMBINERS: [c_int; 17]);
 constants!("FARSIDE_" OPS: [ffi::MPI_Op; 14]);
 constants!("FARSIDE_" PAIRS: [[ffi::MPI_Datatype; 3]; 9]);
@@ -37,7 +42,7 @@ constants!("FARSIDE_" WIN_NULL_COPY_FN: ffi::MPI_Win_copy_attr_function);
 constants!("FARSIDE_" WIN_NULL_DELETE_FN: ffi::MPI_Win_delete_attr_function);
 #[cfg(sessions)]
 constants!("FARSIDE_" SESSION_NULL: ffi::MPI_Session);
-constants!("RSMPI_" UNDEFINED: c_int);
+constants!("RSMPI_" UNDEFINED COMM_TYPE_SHARED: c_int);
 constants!("RSMPI_" THREAD_SINGLE THREAD_FUNNELED THREAD_SERIALIZED THREAD_MULTIPLE: c_int);
 constants!("RSMPI_" COMM_WORLD COMM_SELF COMM_NULL: ffi::MPI_Comm);
 constants!("RSMPI_" ERRORS_ARE_FATAL ERRORS_RETURN: ffi::MPI_Errhandler);
@@ -50,7 +55,7 @@ constants!("RSMPI_" WIN_NULL: ffi::MPI_Win);
 
 pub const SUCCESS: c_int = 0;
 
-/// A handle of the host: an integer in MPICH and a pointer in Open MPI.
+/// A handle of the host: an integer in the MPICH ABI, and a pointer in the others.
 pub trait Handle: Copy {
     /// The handle as a number, which is not zero for a valid one.
     fn bits(self) -> usize;
@@ -79,9 +84,9 @@ macro_rules! handles {
         impl Handle for ffi::$type {
             #[inline(always)]
             fn bits(self) -> usize {
-                #[cfg(not(open_mpi))]
+                #[cfg(mpich)]
                 return self.0 as u32 as usize;
-                #[cfg(open_mpi)]
+                #[cfg(not(mpich))]
                 return self.0 as usize;
             }
 

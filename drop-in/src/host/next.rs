@@ -20,7 +20,7 @@ macro_rules! host_functions {
 
 /// The next definition of `name`, which ends with a zero.
 pub fn find(name: &str) -> *mut c_void {
-    let address = super::profiler::look_up(name);
+    let address = super::loading::look_up(name);
     if address.is_null() {
         super::give_up(&format!(
             "no library after libfarside_mpi.so defines {}: build it with the \

@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 use mpi::ffi::{self, MPI_Comm};
 
 use crate::failure::{Failure, Outcome, class, contain};
+use crate::host::errhandlers::errors_return;
 use crate::host::{self, SUCCESS, check, next, output};
 use crate::settings;
 
@@ -24,7 +25,7 @@ pub fn meet(comm: MPI_Comm, here: bool) -> Outcome<bool> {
     // SAFETY: `comm` is valid, and gets its own handler back.
     unsafe {
         let mut usual = output(|handler| ffi::PMPI_Comm_get_errhandler(comm, handler))?;
-        check(ffi::PMPI_Comm_set_errhandler(comm, host::ERRORS_RETURN))?;
+        check(ffi::PMPI_Comm_set_errhandler(comm, errors_return()))?;
         // It fails if it has matched a nonblocking collective of a process without Farside.
         let anywhere = reduce(comm, here, limit).map_err(|failure| {
             let cause = format!(

@@ -10,7 +10,7 @@ use std::ptr::null;
 use mpi::ffi::{self, MPI_Comm, MPI_Info};
 
 use crate::failure::{Outcome, contain};
-use crate::host::{self, check, info, next, output, profiler};
+use crate::host::{self, check, info, loading, next, output};
 
 const ENV: &CStr = c"/usr/bin/env";
 /// The info key of the folders in which to look for the command.
@@ -84,9 +84,8 @@ fn find(name: &OsStr, info: MPI_Info) -> Outcome<Option<PathBuf>> {
 
 /// The variables that give a process Farside as this one has it, each as `NAME=value`.
 fn variables() -> impl Iterator<Item = OsString> {
-    let found = profiler::library_of(variables as _).expect("this function is in a library");
-    // SAFETY: the loader keeps the path of a library for as long as that is loaded.
-    let library = Path::new(os_str(unsafe { CStr::from_ptr(found.dli_fname) }));
+    let library = loading::path();
+    let library = Path::new(os_str(&library));
     let library = std::path::absolute(library).unwrap_or_else(|_| library.into());
     let (folder, name) = (library.parent().unwrap_or(&library), library.file_name());
     let list = |variable| {

@@ -11,7 +11,7 @@
 
 mod atomics;
 mod calls;
-#[cfg(intel_mpi)]
+#[cfg(not(open_mpi))]
 mod notifications;
 mod op;
 mod sides;

@@ -38,12 +38,12 @@ pub fn of_plain_init() -> c_int {
 /// The lowest level at which the host can run a program that needs `required`.
 ///
 /// Without a hook, only the background thread can serve peers while the program is in the host.
-/// Another version of the host may have functions that have no wrapper, and so miss the gate.
+/// A later release of the host may have functions that have no wrapper, and so miss the gate.
 ///
 /// Open MPI takes all its locks at any level above `MPI_THREAD_SINGLE`, and at that level is tied
 /// to no thread. So it runs as it would without Farside, and the gate alone orders the calls.
 pub fn for_host(required: c_int) -> c_int {
-    if !Runtime::host_has_hook() || !family::is_version_of_build() {
+    if !Runtime::host_has_hook() || !family::is_wrapped_whole() {
         return host::THREAD_MULTIPLE;
     }
     let least = if cfg!(open_mpi) { host::THREAD_SINGLE } else { host::THREAD_SERIALIZED };

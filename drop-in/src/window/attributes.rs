@@ -28,6 +28,7 @@ pub enum Language {
 #[derive(Clone, Copy)]
 pub enum Deleter {
     C(ffi::MPI_Win_delete_attr_function, *mut c_void),
+    #[cfg_attr(standard_abi, expect(dead_code, reason = "no bindings make one"))]
     Fortran(fortran::Deleter),
 }
 
@@ -59,7 +60,7 @@ pub fn create_key(deleter: Deleter) -> Outcome<c_int> {
 }
 
 /// Changes the callback of a key, if that is one of ours.
-#[cfg(not(open_mpi))]
+#[cfg(mpich)]
 pub fn change_deleter(key: c_int, change: impl FnOnce(&mut Deleter)) {
     if let Some(key) = lock(&KEYS).get(&key) {
         change(&mut lock(&key.deleter));
@@ -133,7 +134,7 @@ impl Predefined {
         ];
         let is_fortran = language == Language::Fortran;
         // MPICH's Fortran names for these keys are one higher.
-        let matches = |known| key == known || cfg!(not(open_mpi)) && is_fortran && key == known + 1;
+        let matches = |known| key == known || cfg!(mpich) && is_fortran && key == known + 1;
         let (_, (in_c, in_fortran)) = attributes.into_iter().find(|&(known, _)| matches(known))?;
         Some(if is_fortran { in_fortran } else { in_c })
     }

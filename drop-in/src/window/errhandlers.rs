@@ -11,6 +11,7 @@ use mpi::ffi::{self, MPI_Errhandler, MPI_Win};
 use super::Window;
 use crate::arguments::{Out, null_argument};
 use crate::failure::{Failure, Outcome, class};
+use crate::host::errhandlers::{errors_return, is_fatal};
 use crate::host::{self, Handle, SUCCESS, next, output};
 use crate::lock;
 use crate::reporting::serve_without_window;
@@ -62,9 +63,9 @@ fn take_back(handle: MPI_Errhandler) -> Option<Arc<Errhandler>> {
 }
 
 fn find(handle: MPI_Errhandler) -> Outcome<Arc<Errhandler>> {
-    let action = if handle == host::ERRORS_RETURN {
+    let action = if handle == errors_return() {
         Action::Return
-    } else if handle == host::ERRORS_ARE_FATAL || handle == host::ERRORS_ABORT {
+    } else if is_fatal(handle) {
         Action::Abort
     } else {
         let lent = lock(&LENT).get(&handle.bits()).and_then(|lent| lent.last().cloned());

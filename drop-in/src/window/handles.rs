@@ -27,15 +27,11 @@ struct Vacant {
     first_unused: usize,
 }
 
-/// The handle of slot 0, and the logarithm of the step to the next. In Open MPI ours are the slots'
-/// addresses, and in MPICH what its own windows would have.
+/// The handle of slot 0, and the logarithm of the step to the next. Where handles are pointers,
+/// ours are the slots' addresses. In MPICH they are what its own windows would have.
 #[inline(always)]
 fn numbering() -> (usize, u32) {
-    if cfg!(open_mpi) {
-        (SLOTS.as_ptr().addr(), size_of::<usize>().ilog2())
-    } else {
-        (0xa000_0000, 0)
-    }
+    if cfg!(mpich) { (0xa000_0000, 0) } else { (SLOTS.as_ptr().addr(), size_of::<usize>().ilog2()) }
 }
 
 fn handle_of(slot: usize) -> MPI_Win {
@@ -108,29 +104,36 @@ pub fn release(handle: MPI_Win) -> Option<Arc<Window>> {
     (!window.is_null()).then(|| unsafe { Arc::from_raw(window) })
 }
 
-/// The Fortran handle. Open MPI's `MPI_WIN_NULL` is 0 there, and MPICH's are those of C.
+/// The integers for `MPI_WIN_NULL` and for slot 0, where handles are pointers. The standard ABI
+/// keeps those below 4,096 for predefined handles.
+const NULL_INTEGER: usize = if cfg!(standard_abi) { 0x110 } else { 0 };
+const FIRST_INTEGER: usize = if cfg!(standard_abi) { 4096 } else { 1 };
+
+/// The Fortran handle. MPICH's are those of C.
 pub fn to_fortran(handle: MPI_Win) -> c_int {
     match slot_of(handle) {
-        _ if cfg!(not(open_mpi)) => handle.bits() as c_int,
-        slot @ ..LIMIT => slot as c_int + 1,
-        _ if handle == crate::host::WIN_NULL => 0,
+        _ if cfg!(mpich) => handle.bits() as c_int,
+        slot @ ..LIMIT => (FIRST_INTEGER + slot) as c_int,
+        _ if handle == crate::host::WIN_NULL => NULL_INTEGER as c_int,
         _ => -1,
     }
 }
 
 pub fn from_fortran(handle: c_int) -> MPI_Win {
     match handle as u32 as usize {
-        bits if cfg!(not(open_mpi)) => MPI_Win::from_bits(bits),
-        0 => crate::host::WIN_NULL,
-        number => handle_of(LIMIT.min(number - 1)),
+        bits if cfg!(mpich) => MPI_Win::from_bits(bits),
+        NULL_INTEGER => crate::host::WIN_NULL,
+        number => handle_of(LIMIT.min(number.wrapping_sub(FIRST_INTEGER))),
     }
 }
 
 export! {
+    #[cfg(not(standard_abi))]
     fn MPI_Win_c2f(win: MPI_Win) -> c_int {
         to_fortran(win)
     }
 
+    #[cfg(not(standard_abi))]
     fn MPI_Win_f2c(win: c_int) -> MPI_Win {
         from_fortran(win)
     }

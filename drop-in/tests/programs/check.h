@@ -38,7 +38,7 @@ static inline int end(void) {
 
 /* The value of a window's hint, or "". */
 static inline const char *hint(MPI_Win win, const char *key) {
-    static _Thread_local char value[64];
+    static __thread char value[64];
     MPI_Info info;
     int found;
     MPI_Win_get_info(win, &info);

@@ -7,6 +7,7 @@
 #[path = "../../../tests/launch/mod.rs"]
 pub mod launch;
 
+use std::collections::HashSet;
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -15,8 +16,12 @@ use std::{env, fs};
 
 pub use launch::Job;
 
+/// The library under test: `$DROP_IN`, such as that of a distribution, or else [`BUILT`].
+pub static LIBRARY: LazyLock<PathBuf> =
+    LazyLock::new(|| env::var_os("DROP_IN").map_or_else(|| BUILT.clone(), PathBuf::from));
+
 /// Cargo does not build a C library for a package's tests, so they ask for it.
-pub static LIBRARY: LazyLock<PathBuf> = LazyLock::new(|| {
+pub static BUILT: LazyLock<PathBuf> = LazyLock::new(|| {
     let test = env::current_exe().unwrap();
     let profile = test.ancestors().nth(2).unwrap();
     let name = profile.file_name().filter(|name| *name != "debug").unwrap_or("dev".as_ref());
@@ -104,7 +109,7 @@ impl Workshop {
         texts
     }
 
-    fn compile(
+    pub fn compile(
         &self,
         compiler: OsString,
         file: &str,
@@ -154,4 +159,32 @@ pub fn passes(ranks: usize, program: impl AsRef<OsStr>, arguments: &[&str]) {
         let job = preloaded(ranks, &program).args(arguments);
         job.env("FARSIDE_SHARED_MEMORY", shared_memory).succeeds().says("passed");
     }
+}
+
+/// Panics unless `library` defines every function of the host that takes a window or may
+/// communicate.
+pub fn assert_replaces_the_host(library: &Path) {
+    let mut compiler = Command::new(tool("MPICC", "mpicc"));
+    let header = output_of(compiler.arg("-E").arg(source("extensions.h")));
+    let symbols = output_of(Command::new("nm").args(["-D", "--defined-only"]).arg(library));
+    let defined: HashSet<_> = symbols.split_whitespace().collect();
+
+    let is_word = |letter: char| letter.is_alphanumeric() || letter == '_';
+    let mut found = 0;
+    for declaration in header.split(';').filter(|text| !text.contains("typedef")) {
+        let words: Vec<_> = declaration.split(|letter| !is_word(letter)).collect();
+        let is_profiled = |word: &&&str| word.starts_with("PMPI_") || word.starts_with("PMPIX_");
+        let handles = ["MPI_Win", "MPI_Comm", "MPI_Request", "MPI_File", "MPI_Datatype"];
+        let Some(name) = words.iter().find(is_profiled) else { continue };
+        let is_harmless = name.starts_with("PMPI_T_")
+            || name.ends_with("_f2c")
+            || ["PMPI_Abort", "PMPIX_Request_is_complete"].contains(name);
+        if words.contains(&"MPI_Win")
+            || (!is_harmless && handles.iter().any(|it| words.contains(it)))
+        {
+            assert!(defined.contains(name) && defined.contains(&name[1..]), "{name} is missing");
+            found += 1;
+        }
+    }
+    assert!(found > 250, "the header declares only {found} such functions");
 }

@@ -1,0 +1,8 @@
+# The interface is MPI's, so a later version serves wherever an earlier one did.
+set(PACKAGE_VERSION "@VERSION@")
+if(NOT PACKAGE_VERSION VERSION_LESS PACKAGE_FIND_VERSION)
+  set(PACKAGE_VERSION_COMPATIBLE TRUE)
+endif()
+if(PACKAGE_VERSION VERSION_EQUAL PACKAGE_FIND_VERSION)
+  set(PACKAGE_VERSION_EXACT TRUE)
+endif()
