@@ -3,7 +3,7 @@
 
 use loom::thread::{JoinHandle, yield_now};
 
-use super::{Inbox, InboxProbe, Position, Reader};
+use super::{CallBox, Inbox, InboxProbe, Position, Reader};
 use crate::loom_models::{model, spawn};
 use crate::memory::{Block, Source};
 
@@ -52,7 +52,8 @@ fn delivers(preemptions: usize, lengths: &'static [&'static [usize]]) {
             (1..).zip(lengths).map(|(from, lengths)| start_writer(inbox, from, lengths)).collect();
         let mut read = vec![0; lengths.len()];
         for _ in lengths.concat() {
-            while InboxProbe(inbox).shows_nothing() {
+            let probe = InboxProbe { inbox, calls: CallBox::leaked() };
+            while probe.shows_nothing() {
                 yield_now();
             }
             let (label, number) = reader.next_if(|_| true).expect("a frame was in sight");

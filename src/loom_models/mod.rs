@@ -1,6 +1,6 @@
 //! Small concurrent programs on the shipped code, each run by loom in every order that matters.
 //!
-//! `epoch_queue.rs` and `inbox.rs` are declared by the private modules that they test.
+//! `calls.rs`, `epoch_queue.rs` and `inbox.rs` are declared by the private modules that they test.
 
 mod handles;
 mod locks;

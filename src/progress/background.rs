@@ -114,6 +114,7 @@ impl Progress {
     #[cfg(all(test, not(loom)))]
     pub fn stand_in_for_thread(&self) {
         self.poll_all(thread::current(), PollScope::Quick, Sweep::Now);
+        self.sweep_pipelines(thread::current(), false);
         self.release_closed(true);
     }
 
@@ -144,6 +145,7 @@ impl Progress {
             let sweep = if now - swept >= SWEEP_INTERVAL { Sweep::Now } else { Sweep::Never };
             if sweep == Sweep::Now {
                 swept = now;
+                self.sweep_pipelines(thread, false);
                 self.release_closed(true);
             }
             let worked = self.poll_in_background(thread, sweep) == Some(true);
@@ -156,7 +158,9 @@ impl Progress {
                 || self.engines().any(|engine| engine.is_urgent());
             nap = if is_busy && !is_attended { SHORTEST_NAP } else { LONGEST_NAP.min(nap * 2) };
             (polls, rested) = (self.polls(), Instant::now());
-            background.rest(rings, nap, || self.is_active() || !self.closed.is_empty());
+            background.rest(rings, nap, || {
+                self.is_active() || !self.closed.is_empty() || !self.pipelines.lock().is_empty()
+            });
         }
     }
 

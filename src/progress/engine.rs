@@ -22,7 +22,7 @@ use crate::protocol::{
 use crate::sync::thread::Tally;
 use crate::sync::{AtomicBool, OnceLock, SpinLock, Thread};
 use crate::trace::event;
-use crate::transport::{Completion, InboxProbe, PollScope, Slot, Transport};
+use crate::transport::{CallBox, Completion, InboxProbe, PollScope, Slot, Transport};
 
 /// Polls between two looks for operations that nobody flushes.
 const SWEEP_POLLS: u64 = 1024;
@@ -51,6 +51,7 @@ struct Note {
 struct State {
     endpoint: Endpoint,
     transport: Box<dyn Transport>,
+    calls: Option<&'static CallBox>,
     completions: Queue<Completion>,
     /// Links that may have operations, each with its last request when it was last swept.
     listed: VecDeque<(Arc<Link>, Option<u64>)>,
@@ -105,6 +106,7 @@ impl Engine {
         let inbox_probe = transport.inbox_probe();
         let state = State {
             endpoint,
+            calls: transport.call_box(),
             transport,
             completions: Queue::default(),
             listed: VecDeque::new(),
@@ -173,6 +175,21 @@ impl Engine {
         result
     }
 
+    /// Lets `bypass` use the transport if the link is [settled](Endpoint::settle). `None` if the
+    /// engine has failed.
+    #[inline(always)]
+    pub(super) fn if_settled<R: Default>(
+        &self,
+        link: &Link,
+        bypass: impl FnOnce(&mut dyn Transport) -> R,
+    ) -> Option<R> {
+        self.state.with(|State { endpoint, transport, failure, .. }| {
+            let run =
+                || if endpoint.settle(link) { bypass(&mut **transport) } else { R::default() };
+            failure.is_none().then(run)
+        })
+    }
+
     /// Polls and drains the queue, unless the engine is taken.
     #[inline(always)]
     pub(super) fn poll(&self, thread: &'static Thread, scope: PollScope, sweep: Sweep) -> Polled {
@@ -193,10 +210,10 @@ impl Engine {
     #[inline(never)]
     fn poll_locked(&self, thread: &'static Thread, scope: PollScope, sweeps: bool) -> Polled {
         let poll = |state: &mut State| {
+            let mut worked = state.answer_call()?;
             self.polls.add(1);
             let report = &mut |completion| state.completions.push_mut(completion);
             state.transport.poll(scope, state.endpoint.pool(), report)?;
-            let mut worked = false;
             while let Some(completion) = state.completions.pop_mut() {
                 state.handle(completion, scope, &self.mpi_requests)?;
                 worked = true;
@@ -306,6 +323,13 @@ impl Engine {
 }
 
 impl State {
+    #[inline(always)]
+    fn answer_call(&mut self) -> Result<bool> {
+        let Some(calls) = self.calls else { return Ok(false) };
+        // SAFETY: the box is this engine's, whose lock is held.
+        unsafe { calls.answer(|window, record| self.endpoint.handle_call(window, record)) }
+    }
+
     #[inline(always)]
     fn handle(
         &mut self,

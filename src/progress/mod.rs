@@ -4,16 +4,19 @@
 //! |---|---|---|
 //! | [`Progress`] | Process | Any thread |
 //! | [`Engine`] | Network | Any thread; its endpoint and transport one at a time, under its lock |
+//! | [`Pipeline`] | Window | One thread fills it, and any may drain it |
 //! | [`Background`] | Process | Any thread may wake it |
 //!
 //! Engines are polled by threads that `wait`, by calls that a program may be polling with
 //! (`pacing`), from the host's progress loop, and by the `background` thread.
 
 mod background;
+mod choice;
 mod closed;
 mod contention;
 mod engine;
 mod pacing;
+mod pipeline;
 pub mod queue;
 mod wait;
 
@@ -23,19 +26,21 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 use std::time::{Duration, Instant};
 
 pub use background::{Background, HostAccess};
+pub use choice::{Choice, IMPOSSIBLE};
 pub use closed::Closed;
 pub use contention::Contention;
 pub use engine::Engine;
+pub use pipeline::{DeferredWord, Pipeline};
 
 use self::closed::ClosedWindows;
 use self::engine::{Polled, Sweep};
 use crate::error::{Error, Result};
 use crate::memory::Doorbell;
-use crate::protocol::Endpoint;
+use crate::protocol::{Endpoint, Link, LongBuffer};
 use crate::sync::thread::Tally;
-use crate::sync::{AtomicBool, OnceLock, Thread, thread};
+use crate::sync::{AtomicBool, Mutex, OnceLock, Thread, thread};
 use crate::trace::event;
-use crate::transport::PollScope;
+use crate::transport::{Call, CallRequest, PollScope};
 
 pub struct Progress {
     /// The head of a list that only grows, and keeps retired engines. Most programs have one.
@@ -46,6 +51,8 @@ pub struct Progress {
     closing: AtomicBool,
     pub background: Background,
     closed: ClosedWindows,
+    /// Those that may be on.
+    pipelines: Mutex<Vec<Arc<Pipeline>>>,
     /// How this process calls itself in what it prints.
     pub name: String,
     pub stall_after: Option<Duration>,
@@ -64,13 +71,14 @@ impl Progress {
         stall_after: Option<Duration>,
         pause: Option<fn()>,
     ) -> Self {
-        let (engines, failure, closing, closed) = Default::default();
+        let (engines, failure, closing, closed, pipelines) = Default::default();
         Self {
             engines,
             failure,
             closing,
             background: Background::new(doorbell),
             closed,
+            pipelines,
             name,
             stall_after,
             other_threads: Default::default(),
@@ -123,6 +131,32 @@ impl Progress {
             Some(None) => Err(self.wait_for_shutdown()),
             None => Err(self.fail(engine.failure())),
         }
+    }
+
+    /// Does a put or get at `address` in the link's peer without a frame, if that overtakes nothing
+    /// and the transport can. Returns whether it did.
+    pub fn copy_directly(
+        &self,
+        engine: &Engine,
+        link: &Link,
+        buffer: LongBuffer,
+        address: usize,
+    ) -> Result<bool> {
+        let copied = engine
+            .if_settled(link, |transport| transport.copy_directly(link.address, buffer, address));
+        copied.ok_or_else(|| self.fail(engine.failure()))
+    }
+
+    /// Starts a call to the link's peer, on the same conditions.
+    #[inline]
+    pub fn call(
+        &self,
+        engine: &Engine,
+        link: &Link,
+        request: &CallRequest<'_>,
+    ) -> Result<Option<Call>> {
+        let call = engine.if_settled(link, |transport| transport.call(link.address, request));
+        call.ok_or_else(|| self.fail(engine.failure()))
     }
 
     /// Failing any sooner would let the caller free buffers that an engine may still fill.
@@ -196,6 +230,7 @@ impl Progress {
         self.record(error);
         let first = self.failure.get().expect("just recorded");
         self.engines().for_each(|engine| engine.halt(first));
+        self.sweep_pipelines(thread::current(), true);
         first.clone()
     }
 

@@ -10,7 +10,7 @@ use super::budget::{LaneBudget, Lender};
 use super::locks::{Locks, Wait};
 use super::origin::{Account, Channel, Sending};
 use super::output::{Output, Outputs, Pool, Transfer};
-use super::target::{Context, TargetState};
+use super::target::{Calls, Context, TargetState};
 use super::wire::{self, HEADER, Message, damaged};
 use super::{
     Address, BarrierKind, Claim, Dispatch, Link, LocalWindow, LongTransfer, Receipt, Route,
@@ -157,6 +157,7 @@ pub struct Endpoint {
     notes: FxHashMap<(WindowId, Address), Vec<u8>>,
     /// The windows and creations that expect messages, by their slowest route.
     users: [usize; 2],
+    calls: Calls,
 }
 
 impl Endpoint {
@@ -164,7 +165,7 @@ impl Endpoint {
         let (windows, early, contended, notes, accounts, lender, locks) = Default::default();
         let out = Outputs::new(routing.spare_bytes());
         let process = Process { routing, lanes, tags, accounts, lender, locks, out };
-        Self { process, windows, early, contended, notes, users: [0; 2] }
+        Self { process, windows, early, contended, notes, users: [0; 2], calls: Calls::default() }
     }
 
     /// The next thing for the transport to do.
@@ -396,6 +397,24 @@ impl Endpoint {
     ) -> Receipt {
         self.on_channel(link, |channel, sending| channel.send(dispatch, thread, sending))
             .unwrap_or_default()
+    }
+
+    /// See [`Channel::settle`].
+    #[inline]
+    pub fn settle(&mut self, link: &Link) -> bool {
+        let window = self.windows.get_mut(link.window).filter(|window| window.life == Life::Open);
+        window.is_some_and(|window| {
+            let channel = window.channels.get_mut(link.address);
+            channel.is_some_and(|channel| channel.settle(window.target.fences()))
+        })
+    }
+
+    /// Serves the record of a call, whose origin has found its channel settled. Returns the reply,
+    /// or `None` if the record is not exposed: a frame will then say so.
+    #[inline(always)]
+    pub fn handle_call(&mut self, id: WindowId, record: &[u8]) -> Result<Option<&[u8]>> {
+        let Some(window) = self.windows.get_mut(id) else { return Ok(None) };
+        self.calls.serve(&window.local, record)
     }
 
     /// See [`Channel::try_push`].

@@ -29,6 +29,9 @@ pub struct LocalWindow {
     pub neighbours: Vec<Neighbour>,
     /// Whether they have mapped each other's memory.
     pub is_mapped: bool,
+    /// If they have not: the ranks of this node, each with the address of its memory in its own
+    /// process, by rising rank.
+    pub node_bases: Vec<(u32, usize)>,
     /// Whether some rank is on another node.
     pub has_mpi_peers: bool,
     /// This rank's position in `neighbours`, and its entry there.

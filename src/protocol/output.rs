@@ -49,8 +49,10 @@ pub(super) fn memory_of<T>(list: &Vec<T>) -> usize {
 #[derive(Default)]
 pub struct Pool {
     spare: Vec<Vec<u8>>,
+    /// Those of copies. They are kept apart, as lanes would take them and make them too long.
+    spare_copies: Vec<Vec<u8>>,
     spare_sinks: Vec<Vec<Sink<'static>>>,
-    /// How many more bytes those two may hold.
+    /// How many more bytes those three may hold.
     room: usize,
     /// The bytes of the frames that have been put out, and that the transport has not given back.
     unsent: usize,
@@ -69,12 +71,21 @@ impl Pool {
 
     /// A copy of a frame that may be kept for long, and so takes little more than its length.
     pub(super) fn copy(&mut self, frame: &[u8]) -> Vec<u8> {
-        let fits = |spare: &Vec<u8>| spare.capacity() / 2 <= frame.len().max(HEADER * 4);
-        let mut copy = if self.spare.last().is_some_and(fits) { self.take() } else { Vec::new() };
+        let spare = self.spare_copies.pop().unwrap_or_default();
+        self.room += spare.capacity();
+        let fits = spare.capacity() / 2 <= frame.len().max(HEADER * 4);
+        let mut copy = if fits { spare } else { Vec::new() };
         copy.clear();
         copy.reserve_exact(frame.len());
         copy.extend_from_slice(frame);
         copy
+    }
+
+    pub(super) fn give_copy(&mut self, copy: Vec<u8>) {
+        if copy.capacity() <= self.room {
+            self.room -= copy.capacity();
+            self.spare_copies.push(copy);
+        }
     }
 
     #[inline]

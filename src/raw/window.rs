@@ -8,6 +8,7 @@ use super::Runtime;
 use super::context::WindowContext;
 use super::diagnose::{Left, TestedWaits, Watchdog};
 use super::epoch::{DeferredLocks, EpochState};
+use super::operation::Pipelining;
 use super::peer::{Extents, Peers};
 use crate::error::{Error, Result};
 use crate::progress::{Closed, Engine, Progress};
@@ -74,6 +75,7 @@ pub(crate) struct Parts {
 pub struct Window {
     pub(super) peers: Peers,
     pub(super) epochs: EpochState,
+    pub(super) pipelining: Pipelining,
     pub(super) tested_waits: TestedWaits,
     pub(super) context: Arc<WindowContext>,
     /// These two repeat what the context knows, to save the hot paths some loads.
@@ -101,6 +103,7 @@ impl Window {
         Ok(Self {
             peers: Peers::new(context.clone(), extents),
             epochs: EpochState::new(&context.local, flavor == Flavor::Shared, deferred),
+            pipelining: Pipelining::default(),
             tested_waits: TestedWaits::default(),
             progress,
             rank: context.local.own.rank,
@@ -196,6 +199,7 @@ impl Window {
         let local = &self.context.local;
         event!(DEBUG, window = self.name(), "closed");
         self.forget_deferred_locks();
+        self.pipelining.pipeline.turn_off(thread::current());
         if local.has_remote_peers() {
             // After a failure there is nobody to tell, and whoever waits gets the error.
             let _ = self.context.run(thread::current(), |endpoint| endpoint.close(local.id));

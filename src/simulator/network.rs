@@ -3,16 +3,18 @@
 //! Any message may be held up, a long one may overtake frames or fall behind them, and a long send
 //! may complete before its receive does or after it.
 
+use std::cell::RefCell;
+use std::ptr;
 use std::sync::Arc;
 
 use fastrand::Rng;
 
 use crate::error::{Error, Result};
-use crate::memory::{Lease, Sink, Source};
+use crate::memory::{Lease, Run, Sink, Source};
 use crate::protocol::wire::Message;
-use crate::protocol::{Address, Output, Pool, Transfer};
+use crate::protocol::{Address, LongBuffer, Output, Pool, Transfer};
 use crate::sync::Mutex;
-use crate::transport::{Completion, PollScope, Slot, Transport};
+use crate::transport::{Call, CallBox, CallRequest, Completion, PollScope, Slot, Transport};
 
 /// How a process's transport breaks when it is polled.
 #[derive(Clone, Copy)]
@@ -55,10 +57,21 @@ pub struct Network {
     /// One message in eight is held up for as many polls, at most.
     longest_delay: u32,
     mailboxes: Vec<Mailbox>,
+    call_boxes: Vec<&'static CallBox>,
     /// Messages by sender.
     pub sent: Vec<u64>,
     pub frame_bytes_sent: Vec<u64>,
     pub breakage: Option<(Address, Breakage)>,
+}
+
+/// Boxes are never freed, so the runs of a test share them.
+fn call_boxes(count: usize) -> Vec<&'static CallBox> {
+    thread_local!(static BOXES: RefCell<Vec<&'static CallBox>> = const { RefCell::new(Vec::new()) });
+    BOXES.with_borrow_mut(|boxes| {
+        boxes.retain(|calls| calls.is_free());
+        boxes.resize_with(count.max(boxes.len()), CallBox::leaked);
+        boxes[..count].to_vec()
+    })
 }
 
 impl Network {
@@ -68,6 +81,7 @@ impl Network {
             random,
             frame_bytes,
             mailboxes: (0..processes).map(|_| Mailbox::default()).collect(),
+            call_boxes: call_boxes(processes as usize),
             sent: vec![0; processes as usize],
             frame_bytes_sent: vec![0; processes as usize],
             breakage: None,
@@ -207,6 +221,24 @@ impl Transport for SimulatedTransport {
             report(Completion::Transferred(done.swap_remove(index)));
         }
         Ok(())
+    }
+
+    fn call_box(&self) -> Option<&'static CallBox> {
+        Some(self.network.lock().call_boxes[self.address as usize])
+    }
+
+    fn call(&mut self, peer: Address, request: &CallRequest<'_>) -> Option<Call> {
+        self.network.lock().call_boxes[peer as usize].call(request)
+    }
+
+    fn copy_directly(&mut self, _: Address, buffer: LongBuffer, address: usize) -> bool {
+        // SAFETY: simulated processes share their addresses, and the origin has checked the range.
+        let theirs = unsafe { Sink::new(ptr::null(), Run::block(address as isize, buffer.len())) };
+        match buffer {
+            LongBuffer::Put(source) => theirs.copy_from(source),
+            LongBuffer::Get(sink) => sink.copy_from(theirs.as_source()),
+        }
+        true
     }
 
     fn frame(&self, slot: Slot) -> &[u8] {

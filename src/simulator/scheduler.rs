@@ -61,7 +61,7 @@ impl Task {
             }
             records[index]
         });
-        record.pacing.calls_left.set(0);
+        record.forget_counts();
         let stack = STACKS.with_borrow_mut(Vec::pop);
         let stack = stack.unwrap_or_else(|| DefaultStack::new(STACK_BYTES).unwrap());
         let coroutine = Coroutine::with_stack(stack, |yielder: &Yielder<(), ()>, ()| {

@@ -183,6 +183,12 @@ pub fn impersonate(record: Option<&'static Thread>) -> Option<&'static Thread> {
 
 #[cfg(test)]
 impl Thread {
+    /// Makes a run independent of those that have used the record before.
+    pub fn forget_counts(&self) {
+        self.pacing.calls_left.set(0);
+        self.mapped.iter().for_each(|volume| volume.operations.set(0));
+    }
+
     /// A record that belongs to no thread.
     pub fn leaked(index: usize) -> &'static Self {
         Box::leak(Box::new(Self { index, ..Self::default() }))

@@ -167,6 +167,7 @@ impl Blueprint {
                 }),
                 neighbours: hosts[host].clone(),
                 is_mapped: self.is_mapped && !is_dynamic,
+                node_bases: hosts[host].iter().map(|other| (other.rank, other.base)).collect(),
                 has_mpi_peers: hosts[host].len() < self.addresses.len(),
                 place,
                 own,

@@ -11,9 +11,9 @@ mod shared;
 
 pub use self::mpi::{Comm, CommCache, abort, at_finalize, hook};
 pub use self::network::Network;
-pub use self::shared::InboxProbe;
+pub use self::shared::{CALL_BYTES, Call, CallBox, CallRequest, InboxProbe};
 use crate::error::Result;
-use crate::protocol::{Address, Output, Pool, Transfer};
+use crate::protocol::{Address, LongBuffer, Output, Pool, Transfer};
 
 /// Where a received frame lies until it is recycled.
 #[derive(Clone, Copy, Debug)]
@@ -64,6 +64,22 @@ pub trait Transport: Send {
         pool: &mut Pool,
         report: &mut dyn FnMut(Completion),
     ) -> Result<()>;
+
+    /// Where neighbours call this process. Only one engine may answer there.
+    fn call_box(&self) -> Option<&'static CallBox> {
+        None
+    }
+
+    /// Starts a call to a process of this node, unless another is under way there.
+    fn call(&mut self, _peer: Address, _request: &CallRequest<'_>) -> Option<Call> {
+        None
+    }
+
+    /// Does a put or get at `address` in a process of this node, without its help. Returns whether
+    /// that could be done. A put never lands once the peer's transport has halted.
+    fn copy_directly(&mut self, _peer: Address, _buffer: LongBuffer, _address: usize) -> bool {
+        false
+    }
 
     /// A look at the inbox that needs no lock, if there is an inbox.
     fn inbox_probe(&self) -> Option<InboxProbe> {

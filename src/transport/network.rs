@@ -8,7 +8,9 @@ use bytemuck::{Pod, Zeroable};
 use super::Transport;
 use super::mpi::{Comm, Messages, Posted};
 use super::router::Router;
-use super::shared::{Arrivals, Inbox, Neighbours, RING_BYTES, Reader};
+use super::shared::{
+    Arrivals, CallBox, Inbox, Neighbour, Neighbours, ProcessName, RING_BYTES, Reader,
+};
 use crate::error::{Error, Result};
 use crate::memory::ProcessPage;
 use crate::memory::heap::Location;
@@ -35,7 +37,9 @@ struct Resident {
     address: u64,
     /// Nowhere if the rank shares no memory.
     inbox: Location,
+    calls: Location,
     process_page: Location,
+    process: ProcessName,
 }
 
 pub struct Network {
@@ -52,7 +56,7 @@ struct Node {
     host: Address,
     /// The processes that share memory with this one, itself included, in order.
     addresses: Vec<Address>,
-    inbox: Option<Reader>,
+    inbox: Option<(Reader, &'static CallBox)>,
     neighbours: Neighbours,
 }
 
@@ -63,21 +67,26 @@ impl Node {
         let own = Resident {
             address: address.into(),
             inbox: reader.as_ref().map_or_else(Location::default, Reader::location),
+            calls: reader.as_ref().and_then(|_| CallBox::allocate().ok()).unwrap_or_default(),
             process_page: ProcessPage::own().1,
+            process: ProcessName::own(),
         };
         let mut residents = host.all_gather(own)?;
         let first = residents[0].address as Address;
-        let sharing =
-            |resident: &Resident| resident.inbox.exists() && resident.process_page.exists();
+        let sharing = |resident: &Resident| {
+            [resident.inbox, resident.calls, resident.process_page].iter().all(Location::exists)
+        };
         residents.retain(|other| other.address != own.address && sharing(other) && sharing(&own));
-        // SAFETY: the locations are those of inboxes and process pages, and inboxes live until every
-        // process has shut down.
+        // SAFETY: each location is that of its kind, and inboxes live until every process has shut
+        // down.
         let map = |other: &Resident| unsafe {
-            Ok((
-                other.address as Address,
-                Inbox::map(other.inbox)?,
-                &*ProcessPage::map(other.process_page)?.doorbell,
-            ))
+            Ok(Neighbour {
+                address: other.address as Address,
+                inbox: Inbox::map(other.inbox)?,
+                calls: CallBox::map(other.calls)?,
+                doorbell: &ProcessPage::map(other.process_page)?.doorbell,
+                process: other.process,
+            })
         };
         let mapped = residents.iter().map(map).collect::<std::io::Result<Vec<_>>>();
         let mapped =
@@ -85,9 +94,11 @@ impl Node {
         let [some_failed] = host.bitwise_or([mapped.is_err().into()])?;
         let neighbours = mapped.ok().filter(|_| some_failed == 0).unwrap_or_default();
         let mut addresses: Vec<_> =
-            neighbours.iter().map(|other| other.0).chain([address]).collect();
+            neighbours.iter().map(|other| other.address).chain([address]).collect();
         addresses.sort_unstable();
-        let inbox = reader.filter(|_| !neighbours.is_empty());
+        // SAFETY: it is this process's own box.
+        let calls = || unsafe { CallBox::map(own.calls) }.expect("it is mapped already");
+        let inbox = reader.filter(|_| !neighbours.is_empty()).map(|reader| (reader, calls()));
         Ok(Self { host: first, addresses, inbox, neighbours: Neighbours::new(address, neighbours) })
     }
 }
@@ -145,7 +156,8 @@ impl Network {
         let mut router = Router {
             messages: Messages::new(comm, frame_bytes),
             posted: posted?,
-            inbox: node.inbox,
+            calls: node.inbox.as_ref().map(|(_, calls)| *calls),
+            inbox: node.inbox.map(|(reader, _)| reader),
             arrivals: Arrivals::default(),
             neighbours: node.neighbours,
             expects_mpi: false,

@@ -1,10 +1,10 @@
 //! The transport of a real job.
 
 use super::mpi::{Messages, Posted};
-use super::shared::{Arrivals, InboxProbe, Neighbours, Parcel, Reader};
+use super::shared::{Arrivals, Call, CallBox, CallRequest, InboxProbe, Neighbours, Parcel, Reader};
 use super::{Completion, PollScope, Slot, Transport, abort};
 use crate::error::Result;
-use crate::protocol::{Output, Pool, Tags};
+use crate::protocol::{Address, LongBuffer, Output, Pool, Tags};
 
 /// Entries read from the inbox in one poll.
 const INBOX_BATCH: usize = 8;
@@ -16,6 +16,7 @@ pub struct Router {
     pub messages: Messages,
     pub posted: Posted,
     pub inbox: Option<Reader>,
+    pub calls: Option<&'static CallBox>,
     pub arrivals: Arrivals,
     pub neighbours: Neighbours,
     /// Otherwise only a thorough poll looks for frames from the host MPI.
@@ -93,8 +94,20 @@ impl Transport for Router {
         if self.messages.is_idle() { Ok(()) } else { self.messages.poll(scope, pool, report) }
     }
 
+    fn call_box(&self) -> Option<&'static CallBox> {
+        self.calls
+    }
+
+    fn call(&mut self, peer: Address, request: &CallRequest<'_>) -> Option<Call> {
+        self.neighbours.call(peer, request)
+    }
+
+    fn copy_directly(&mut self, peer: Address, buffer: LongBuffer, address: usize) -> bool {
+        self.neighbours.copy_directly(peer, buffer, address)
+    }
+
     fn inbox_probe(&self) -> Option<InboxProbe> {
-        self.inbox.as_ref()?.inbox_probe()
+        self.inbox.as_ref()?.inbox_probe(self.calls?)
     }
 
     fn frame(&self, slot: Slot) -> &[u8] {
@@ -129,6 +142,7 @@ impl Transport for Router {
             let message = format!("farside: cannot stop the transfers in progress: {error}");
             abort(Some(self.messages.comm), &message);
         }
+        self.inbox.iter().for_each(Reader::halt_kernel_writers);
         // Their leases go with them.
         self.arrivals = Arrivals::default();
         self.neighbours.drop_backlogs();

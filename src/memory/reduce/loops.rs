@@ -125,20 +125,11 @@ unsafe fn combine_long_block<R: Registers, T: Pod>(
 ) {
     for at in (0..len).step_by(STEP) {
         for ahead in (AHEAD..AHEAD + STEP).step_by(LINE) {
-            prefetch(to.wrapping_add(at + ahead));
-            prefetch(from.wrapping_add(at + ahead));
+            racy::prefetch(to.addr() + at + ahead, false);
+            racy::prefetch(from.addr() + at + ahead, false);
         }
         // SAFETY: the step lies within the block.
         unsafe { combine_block::<R, T>(to.add(at), from.add(at), STEP.min(len - at), combine) }
-    }
-}
-
-#[inline(always)]
-fn prefetch(_line: *const u8) {
-    #[cfg(target_arch = "x86_64")]
-    // SAFETY: a prefetch never faults, and every x86-64 CPU has it.
-    unsafe {
-        std::arch::x86_64::_mm_prefetch(_line.cast(), std::arch::x86_64::_MM_HINT_T0);
     }
 }
 

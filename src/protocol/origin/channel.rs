@@ -68,16 +68,28 @@ pub enum LongBuffer {
     Get(Sink<'static>),
 }
 
-impl LongTransfer {
-    fn len(&self) -> usize {
-        match self.buffer {
-            LongBuffer::Put(source) => source.bytes(),
-            LongBuffer::Get(sink) => sink.bytes(),
+impl LongBuffer {
+    #[inline]
+    pub fn len(&self) -> usize {
+        match self {
+            Self::Put(source) => source.bytes(),
+            Self::Get(sink) => sink.bytes(),
         }
     }
 
+    #[inline]
+    pub fn is_get(&self) -> bool {
+        matches!(self, Self::Get(_))
+    }
+}
+
+impl LongTransfer {
+    fn len(&self) -> usize {
+        self.buffer.len()
+    }
+
     fn is_get(&self) -> bool {
-        matches!(self.buffer, LongBuffer::Get(_))
+        self.buffer.is_get()
     }
 
     fn split_off(&mut self, len: usize) -> Self {
@@ -210,6 +222,17 @@ impl Channel {
         self.replies.is_empty()
     }
 
+    /// Whether everything issued is complete, and the target would serve a new request at once. If
+    /// so, flushes need no lock until the next operation.
+    #[inline]
+    pub fn settle(&self, stamp: u32) -> bool {
+        self.has_nothing_unanswered()
+            && self.sent_stamp == stamp
+            // After a withdrawal the target refuses requests.
+            && self.deadlock.is_empty()
+            && self.link.flags.try_settle()
+    }
+
     /// Whether this process has asked for the target's lock, and has not begun to release it.
     pub fn wants_lock(&self) -> bool {
         self.wants_lock
@@ -253,6 +276,8 @@ impl Channel {
             let batch = last.unwrap_or_else(|| sending.out.empty_batch());
             let envelope = Envelope { closing, signal, wants_reply, ..Envelope::default() };
             self.queue_records(batch, envelope, sending);
+        } else {
+            self.settle(sending.stamp);
         }
         let acknowledged =
             if acknowledge == Acknowledge::Operations { self.last_operation } else { self.queued };
@@ -346,6 +371,7 @@ impl Channel {
     #[inline(always)]
     fn next_head(&mut self, mut envelope: Envelope, has_operation: bool, stamp: u32) -> Head {
         self.queued += 1;
+        self.link.flags.unsettle();
         (envelope.opening, envelope.stamp) = (self.link.flags.take_opening(), stamp);
         self.wants_lock |= matches!(envelope.opening, Some(Opening::Lock(_)));
         if envelope.closing == Some(Closing::Unlock) {

@@ -24,6 +24,9 @@ bitflags::bitflags! {
         const LOCK_HELD = 1 << 12;
         /// The link has a refusal to report.
         const FAULTED = 1 << 13;
+        /// An operation or a request may be incomplete.
+        const UNSETTLED = 1 << 14;
+        const OPENINGS = Self::WANTS_SHARED.bits() | Self::WANTS_EXCLUSIVE.bits() | Self::WANTS_POST.bits();
     }
 }
 
@@ -101,7 +104,25 @@ impl AtomicFlags {
     /// Returns true if the link was not listed: the caller must then tell the engine.
     #[inline(always)]
     pub fn mark_lane(&self, lane: usize) -> bool {
-        !self.insert(Flags::from_bits_retain(1 << lane) | Flags::LISTED).contains(Flags::LISTED)
+        let marks = Flags::from_bits_retain(1 << lane) | Flags::LISTED | Flags::UNSETTLED;
+        !self.insert(marks).contains(Flags::LISTED)
+    }
+
+    #[inline]
+    pub fn unsettle(&self) {
+        if !self.load().contains(Flags::UNSETTLED) {
+            self.insert(Flags::UNSETTLED);
+        }
+    }
+
+    /// Clears `UNSETTLED`, unless a lane is marked or an opening is wanted.
+    #[inline]
+    pub fn try_settle(&self) -> bool {
+        let flags = self.load();
+        let settled = (flags - Flags::UNSETTLED).bits();
+        !flags.intersects(Flags::LANES | Flags::OPENINGS)
+            && (flags.bits() == settled
+                || self.0.compare_exchange(flags.bits(), settled, AcqRel, Acquire).is_ok())
     }
 
     #[inline(always)]
@@ -124,12 +145,12 @@ impl AtomicFlags {
 
     #[inline(always)]
     pub fn wants_opening(&self) -> bool {
-        OPENINGS.iter().any(|entry| self.load().contains(entry.0))
+        self.load().intersects(Flags::OPENINGS)
     }
 
     #[inline(always)]
     pub fn take_opening(&self) -> Option<Opening> {
-        let taken = self.take(OPENINGS.iter().map(|entry| entry.0).collect());
+        let taken = self.take(Flags::OPENINGS);
         OPENINGS.iter().find(|entry| taken.contains(entry.0)).map(|entry| entry.1)
     }
 }

@@ -428,6 +428,20 @@ impl Link {
         !self.has_returned(self.last_loan())
     }
 
+    /// Whether no operation or opening waits to be sent, and none to be confirmed. Without the
+    /// engine's lock this is only a hint.
+    #[inline]
+    pub fn seems_idle(&self) -> bool {
+        !self.flags.load().intersects(Flags::LANES | Flags::OPENINGS)
+            && self.acknowledged.load(Relaxed) == self.sent.load(Relaxed)
+    }
+
+    /// Whether a flush has nothing to send, to wait for or to report.
+    #[inline]
+    pub fn is_complete(&self) -> bool {
+        !self.flags.load().intersects(Flags::UNSETTLED | Flags::OPENINGS | Flags::FAULTED)
+    }
+
     /// Whether a local flush has nothing to wait for, and nothing to report.
     #[inline]
     pub fn is_locally_complete(&self) -> bool {

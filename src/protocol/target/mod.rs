@@ -13,6 +13,7 @@ mod serve;
 use std::collections::VecDeque;
 
 use self::origin::{Lock, OriginState};
+pub use self::serve::Calls;
 use super::budget::{LaneBudget, Lender};
 use super::output::{Outputs, Transfer};
 use super::wire::{Body, Envelope};

@@ -168,7 +168,7 @@ impl OriginState {
             }
             context.lender.waiting -= bytes_held(&frame, body);
             self.run(envelope, body, context)?;
-            context.out.pool.give(frame);
+            context.out.pool.give_copy(frame);
         }
         Ok(())
     }

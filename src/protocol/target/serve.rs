@@ -5,13 +5,14 @@ use std::num::NonZeroU32;
 use crate::error::Result;
 use crate::memory::{Run, Sink, Source, Update, View};
 use crate::protocol::LocalWindow;
-use crate::protocol::wire::{Action, Fault, Guard, HEADER, Record, damaged};
+use crate::protocol::wire::{Action, Fault, Guard, HEADER, MAX_BLOCK, Record, damaged};
 use crate::sync::thread;
 
 /// From so many words in a record, it pays to take the gate from this rank's own threads.
 const MANY_WORDS: usize = 64;
 
 /// What serving a request leaves to send back.
+#[derive(Default)]
 pub struct Response {
     /// A reply frame in the making.
     pub reply: Vec<u8>,
@@ -51,6 +52,22 @@ impl Refusals {
     #[inline]
     pub fn include(&self, guard: Guard) -> bool {
         self.all || guard.is_some_and(|guard| self.guards.contains(&guard))
+    }
+}
+
+/// The buffers with which calls are served.
+#[derive(Default)]
+pub struct Calls(Response);
+
+impl Calls {
+    /// The reply to `record`, unless that is refused.
+    #[inline(always)]
+    pub fn serve(&mut self, local: &LocalWindow, record: &[u8]) -> Result<Option<&[u8]>> {
+        let response = &mut self.0;
+        response.reply.resize(HEADER, 0);
+        response.faults.clear();
+        serve(local, record, HEADER + MAX_BLOCK, &mut Refusals::default(), response)?;
+        Ok(response.faults.is_empty().then(|| &response.reply[HEADER..]))
     }
 }
 

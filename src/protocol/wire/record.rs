@@ -13,6 +13,7 @@ const HEAD: usize = 12;
 /// A head with a guard and a stride.
 const LONGEST_HEAD: usize = HEAD + 4 + 12;
 const ITEM_OFFSET: usize = 4;
+pub const LONE_HEAD: usize = HEAD + ITEM_OFFSET;
 /// The most that a frame with one item holds besides its payload.
 pub const OVERHEAD: usize = HEADER + LONGEST_HEAD + ITEM_OFFSET;
 /// The longest block of an item.
@@ -193,6 +194,16 @@ pub fn open_record(
     start..frame.len()
 }
 
+/// What comes before the payload, in a record that has one item of one block.
+#[inline(always)]
+pub fn lone_head(action: Action, run: Run) -> [u8; LONE_HEAD] {
+    let (mut head, items) = ([0; LONE_HEAD], (ITEM_OFFSET + action.payload(run.len)) as u32);
+    head[..8].copy_from_slice(&action.key(run.into()).to_le_bytes());
+    head[8..HEAD].copy_from_slice(&items.to_ne_bytes());
+    head[HEAD..].copy_from_slice(&item_offset(run));
+    head
+}
+
 /// What an item starts with; its payload follows.
 #[inline(always)]
 pub fn item_offset(run: Run) -> [u8; ITEM_OFFSET] {
@@ -248,7 +259,9 @@ impl<'a> Record<'a> {
             }
         };
         let item = ITEM_OFFSET + action.payload(run.len * run.count);
-        if !well_formed || run.len == 0 || run.count == 0 || !items.is_multiple_of(item) {
+        // Most records of a lone operation have one item, and a division takes long.
+        let is_whole = items == item || items.is_multiple_of(item);
+        if !well_formed || run.len == 0 || run.count == 0 || !is_whole {
             return damaged("a record's sizes disagree");
         }
         Ok(Self { action, run, guard, list, items: take_bytes(records, items)? })

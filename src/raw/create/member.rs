@@ -57,6 +57,8 @@ pub struct WindowSpec {
 pub(super) struct Member {
     pub serial: u64,
     pub extent: Extent,
+    /// The address of the memory in the rank's own process.
+    pub base: usize,
     pub element: u64,
     /// Zero, or one more than an index into `FAILURES`.
     pub failure: u8,
@@ -126,7 +128,7 @@ pub(super) fn prepare(spec: WindowSpec, team: &Team, member: &mut Member) -> Res
         return Err(Error::Argument("the displacement unit must be at least 1".into()));
     }
     member.extent = Extent { bytes, unit: if flavor == Flavor::Dynamic { 1 } else { unit } };
-    member.flavor = flavor as u8;
+    (member.flavor, member.base) = (flavor as u8, base.expose_provenance());
     let mut hasher = DefaultHasher::new();
     // Two crates may give one name to types of different sizes.
     (element, if element.is_empty() { 0 } else { unit }).hash(&mut hasher);

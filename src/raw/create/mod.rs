@@ -63,6 +63,10 @@ impl Team {
             (WindowId::new(self.ranks.address(0), summary.serial()), prepared?);
         summary.check(id, &own, prepared.element)?;
 
+        let bases = self.node.iter().zip(&members).map(|(&rank, member)| (rank, member.base));
+        let has_bases = prepared.flavor != Flavor::Shared
+            && (group.sharing != Sharing::Memory || summary.some_node_is_apart());
+        let node_bases = if has_bases { bases.collect() } else { Vec::new() };
         let wants_groups = summary.some_node_is_mapped() || self.ranks.len() > FEW_RANKS;
         let groups = if prepared.flavor == Flavor::Shared {
             if !summary.is_one_host() {
@@ -81,9 +85,10 @@ impl Team {
             self.by_ranks.clone()
         };
         let flavor = prepared.flavor;
+        // SAFETY: the caller's promise.
+        let local = unsafe { self.make_local_window(id, &own, prepared, group, groups) };
         Ok(Parts {
-            // SAFETY: the caller's promise.
-            local: Arc::new(unsafe { self.make_local_window(id, &own, prepared, group, groups) }),
+            local: Arc::new(LocalWindow { node_bases, ..local }),
             extents: if flavor == Flavor::Dynamic {
                 Extents::Dynamic
             } else {
@@ -139,6 +144,7 @@ impl Team {
             groups,
             neighbours,
             is_mapped: sharing == Sharing::Memory,
+            node_bases: Vec::new(),
             has_mpi_peers: !self.is_one_node() && prepared.flavor != Flavor::Shared,
             place,
             own,

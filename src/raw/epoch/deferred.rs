@@ -77,7 +77,7 @@ impl DeferredLocks {
         if link.flags.load().contains(Flags::LOCK_HELD) {
             return Ok(());
         }
-        let remote = Remote { context, rank: *rank, link };
+        let remote = Remote { context, rank: *rank, link, direct: None };
         remote.send("lock", thread, Dispatch::FLUSH, Until::Remote)?;
         // A refused access is for the next call on that peer to report.
         if link.was_withdrawn() { remote.check_refusal() } else { Ok(()) }

@@ -39,6 +39,7 @@ impl Window {
     /// ranks. Collective.
     pub fn fence(&self, hints: FenceHints) -> Result<()> {
         let thread = thread::current();
+        self.drain_pipeline(thread);
         self.progress.check()?;
         let accessed = match self.epochs.change(thread, |epochs| epochs.fence(hints.no_precede)) {
             Ok(accessed) => accessed,
@@ -161,6 +162,7 @@ impl Window {
     /// Completes operations as a fence does, but leaves the fence epoch open. Collective.
     #[inline]
     pub(crate) fn step(&self) -> Result<()> {
+        self.drain_pipeline(thread::current());
         self.progress.check()?;
         let flushed = if self.peers.has_remote() { self.flush_all() } else { Ok(()) };
         self.meet("fence step", BarrierKind::Step, thread::current()).and(flushed)

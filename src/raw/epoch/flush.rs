@@ -45,11 +45,15 @@ impl Window {
     /// takes no call, and returns whether it did; see [`try_word`](Self::try_word). Local.
     #[inline(always)]
     pub fn try_flush(&self, rank: i32, local: bool) -> bool {
-        if let Some(Peer { access, reach, .. }) = self.peers.get(rank)
+        if let Some(peer @ Peer { access, reach, .. }) = self.peers.get(rank)
             && access.is_open()
             && match reach {
-                Reach::Mapped(_) => !self.peers.have_written(),
-                Reach::Remote(link) => local && link.is_locally_complete(),
+                Reach::Mapped(_) => !self.peers.have_written() && !self.pipelining.pipeline.is_on(),
+                Reach::Remote(link) if local => link.is_locally_complete(),
+                Reach::Remote(link) => {
+                    self.peers.remote_by(peer, link).learn_from_flush();
+                    link.is_complete() && !self.peers.have_written()
+                }
             }
             && let Some(thread) = thread::registered()
             && Progress::try_count_call(thread)
@@ -63,6 +67,7 @@ impl Window {
     /// Completes the thread's loads and stores, and serves peers, as the program may be polling.
     #[inline(always)]
     pub(super) fn complete_mapped(&self, thread: &'static Thread, until: Until) -> Result<()> {
+        self.drain_pipeline(thread);
         fence_mapped(thread, until);
         if self.peers.have_written() {
             self.serve_inbox(thread);
@@ -128,7 +133,10 @@ impl Window {
         let is_local = matches!(until, Until::Local);
         let is_due = |target: &&AccessedRank| {
             let remote = self.peers.remote(self.peers.touched(target.rank));
-            remote.is_some_and(|remote| !(is_local && remote.link.is_locally_complete()))
+            remote.is_some_and(|remote| match is_local {
+                true => !remote.link.is_locally_complete(),
+                false => !remote.link.is_complete(),
+            })
         };
         let due: SmallVec<[AccessedRank; 16]> = (self.epochs.open)
             .with(thread, |epochs| epochs.accessed().iter().filter(is_due).copied().collect());
@@ -151,7 +159,9 @@ impl Window {
     /// A memory barrier that also drives the engine. Local, and allowed anywhere.
     #[inline]
     pub fn sync(&self) -> Result<()> {
-        let polled = self.progress.poll_and_pace(thread::current());
+        let thread = thread::current();
+        self.drain_pipeline(thread);
+        let polled = self.progress.poll_and_pace(thread);
         fence(SeqCst);
         polled
     }

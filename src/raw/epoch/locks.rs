@@ -82,6 +82,7 @@ impl Window {
 
     #[inline(always)]
     fn unlock_mapped(&self, peer: &Peer, thread: &'static Thread) -> Result<()> {
+        self.drain_pipeline(thread);
         // Released before another thread can lock the rank again.
         let unlocked = self.epochs.change(
             thread,
@@ -168,6 +169,7 @@ impl Window {
 
     #[inline(always)]
     fn release_all(&self, thread: &'static Thread) -> Result<()> {
+        self.drain_pipeline(thread);
         let accessed = match self.epochs.change(thread, |epochs| epochs.unlock_all()) {
             Ok(accessed) => accessed,
             Err(reason) => return self.wrong_epoch("unlock_all", None, reason),

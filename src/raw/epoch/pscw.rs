@@ -65,6 +65,7 @@ impl Window {
     /// Closes the epoch of [`start`](Self::start); its operations are complete at this end. Local.
     pub fn complete(&self) -> Result<()> {
         let (local, thread) = (self.local_window(), thread::current());
+        self.drain_pipeline(thread);
         let started = |epochs: &mut Epochs| epochs.started().map(Group::from_slice);
         let targets = self
             .epochs

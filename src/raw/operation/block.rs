@@ -2,10 +2,12 @@
 
 use std::ptr;
 
-use crate::memory::{Run, Sink, Source, Update};
-use crate::protocol::Item;
+use crate::memory::{Gate, Run, Sink, Source, Update};
+use crate::progress::DeferredWord;
 use crate::protocol::wire::Action;
+use crate::protocol::{Item, LongBuffer, WindowId};
 use crate::sync::Thread;
+use crate::transport::CallRequest;
 
 /// The buffers of an operation on `len` bytes. Those that its action has no use for are ignored.
 #[derive(Clone, Copy)]
@@ -83,6 +85,41 @@ impl Spans {
                 Some(Update::Swap { expected: self.expected, new: self.input, old: self.output })
             }
             _ => action.kernel().map(|kernel| Update::Combine { kernel, operand: self.input, old }),
+        }
+    }
+
+    /// The operation as a word of the pipeline, if it can be one.
+    ///
+    /// # Safety
+    /// As for [`DeferredWord::new`].
+    #[inline(always)]
+    pub unsafe fn deferred(
+        self,
+        action: Action,
+        gate: &Gate,
+        target: Sink<'_>,
+    ) -> Option<DeferredWord> {
+        // SAFETY: the caller's promise.
+        unsafe { DeferredWord::new(action, (gate, target), self.input, self.output) }
+    }
+
+    #[inline(always)]
+    pub fn call_request(self, window: WindowId, action: Action, run: Run) -> CallRequest<'static> {
+        CallRequest { window, action, run, expected: self.expected, input: self.input }
+    }
+
+    #[inline(always)]
+    pub fn output(self, action: Action) -> Option<Sink<'static>> {
+        action.fetches().then_some(self.output)
+    }
+
+    /// The buffer of a put or a get.
+    #[inline(always)]
+    pub fn whole(self, action: Action) -> Option<LongBuffer> {
+        match action {
+            Action::Put => Some(LongBuffer::Put(self.input)),
+            Action::Get => Some(LongBuffer::Get(self.output)),
+            _ => None,
         }
     }
 

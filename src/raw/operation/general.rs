@@ -4,13 +4,14 @@
 //! and for all others.
 
 use super::block::{Contiguous, Spans};
+use super::misses::ends_period;
 use super::sides::{Operation, Walks, remainder};
 use super::stores::{self, ATOMIC_STRETCH};
 use super::{Routes, pieces};
 use crate::error::{Error, Result};
 use crate::memory::{MAX_SWAP_BYTES, Measure, Run, Shape};
 use crate::protocol::wire::Action;
-use crate::raw::peer::{Reach, Remote};
+use crate::raw::peer::Reach;
 use crate::raw::{Flavor, Window};
 use crate::sync::thread;
 
@@ -105,7 +106,16 @@ impl Window {
         let is_dynamic = self.flavor() == Flavor::Dynamic;
         let longest_block = match &peer.reach {
             Reach::Mapped(_) => ATOMIC_STRETCH,
-            Reach::Remote(link) => link.uncut().max(MAX_SWAP_BYTES),
+            Reach::Remote(link) => {
+                let remote = self.peers.remote_by(peer, link);
+                if let Some(spans) = block
+                    && remote.try_directly(thread, action, Run::block(offset, total), spans)?
+                {
+                    thread.sent.count(total);
+                    return Ok(());
+                }
+                link.uncut().max(MAX_SWAP_BYTES)
+            }
         };
         if block.is_some() && total > longest_block {
             // SAFETY: the caller's promise.
@@ -113,6 +123,11 @@ impl Window {
         }
         match &peer.reach {
             Reach::Mapped(mapped) => {
+                let volume = &thread.mapped[usize::from(action.writes())];
+                self.drain_pipeline(thread);
+                if ends_period(volume) {
+                    self.end_period(thread);
+                }
                 let _attached = match is_dynamic {
                     true => Some(self.check_own_regions(target.shape, offset)?),
                     false => None,
@@ -135,10 +150,10 @@ impl Window {
                         stores::apply(mapped, users, thread, action, walks);
                     }
                 }
-                thread.mapped[usize::from(action.writes())].count(total);
+                volume.count(total);
             }
             Reach::Remote(link) => {
-                let remote = Remote { context: &self.context, rank: peer.rank, link };
+                let remote = self.peers.remote_by(peer, link);
                 if let Some(spans) = block {
                     remote.issue(
                         thread,

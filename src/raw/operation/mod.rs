@@ -1,12 +1,14 @@
 //! The operations (MPI 4.1, section 12.3), their requests, and signals.
 //!
-//! They keep no state of their own, and any thread may issue them. An operation takes the path
+//! Any thread may issue them, and their only state is what `direct` and `misses` have timed. An operation takes the path
 //! for a `word` if it can. Otherwise the `general` path checks it whole, and hands it to `stores`
 //! for a mapped peer or to `pieces` for a remote one.
 
 mod block;
+mod direct;
 mod dynamic;
 mod general;
+mod misses;
 mod pieces;
 mod request;
 mod sides;
@@ -17,6 +19,8 @@ mod word;
 use std::ptr;
 
 use self::block::Contiguous;
+pub(super) use self::direct::Direct;
+pub(super) use self::misses::Pipelining;
 pub use self::request::Request;
 use self::sides::Operation;
 pub use self::sides::{Input, Output, Target};

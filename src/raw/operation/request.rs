@@ -37,6 +37,9 @@ impl Window {
 
     #[inline]
     fn request_until(&self, rank: i32, loan: impl FnOnce(&Link) -> u64) -> Option<Request> {
+        if self.pipelining.pipeline.is_on() {
+            self.drain_pipeline(thread::current());
+        }
         let peer = self.peers.get(rank)?;
         let (generation, link) = (peer.access.generation(), self.peers.remote(peer)?.link);
         let loan = loan(link);

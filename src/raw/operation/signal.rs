@@ -24,6 +24,7 @@ impl Window {
     pub fn signal(&self, rank: i32, signal: usize) -> Result<()> {
         self.check_signal(signal)?;
         let peer = self.access(rank)?;
+        self.drain_pipeline(thread::current());
         if let Some(mapped) = peer.mapped() {
             mapped.control.header.signals[signal].fetch_add(1, Release);
         }

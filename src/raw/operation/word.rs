@@ -8,6 +8,7 @@
 
 use super::Routes;
 use super::block::Contiguous;
+use super::misses::ends_period;
 use crate::memory::Run;
 use crate::protocol::wire::Action;
 use crate::raw::Window;
@@ -75,6 +76,21 @@ impl Window {
                 // SAFETY: the peer has checked the range.
                 let target = unsafe { mapped.block(offset, len) };
                 let (gate, process_page) = (&mapped.control.header.gate, mapped.process_page);
+                let volume = &thread.mapped[usize::from(action.writes())];
+                let pipeline = &self.pipelining.pipeline;
+                if ends_period(volume) {
+                    return false;
+                }
+                if pipeline.is_on() {
+                    // SAFETY: the caller lends its buffer until a call that drains the pipeline.
+                    let word = unsafe { spans.deferred(action, gate, target) };
+                    let is_taken = routes == Routes::Any
+                        && word.is_some_and(|word| pipeline.push(thread, word));
+                    if is_taken {
+                        volume.count(len);
+                    }
+                    return is_taken;
+                }
                 // Code that may meet a remote peer makes no call, which would cost it registers.
                 let may_call = routes == Routes::Mapped;
                 match spans.update(action) {
@@ -83,7 +99,7 @@ impl Window {
                         if gate.try_word(process_page, thread, target, update, may_call) => {}
                     Some(_) => return false,
                 }
-                thread.mapped[usize::from(action.writes())].count(len);
+                volume.count(len);
                 true
             }
             Reach::Remote(link) => {

@@ -14,6 +14,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 pub(super) use self::mapped::Mapped;
 pub(super) use self::remote::{Remote, Sent, Until};
 use super::context::WindowContext;
+use super::operation::Direct;
 use crate::error::{Error, Result};
 use crate::protocol::wire::Extent;
 use crate::protocol::{Access, Link};
@@ -46,6 +47,7 @@ pub(super) struct Peer {
     /// How many displacements a word of 4 bytes, and of 8, may have with no further check.
     word_displacements: [AtomicUsize; 2],
     pub reach: Reach,
+    direct: Option<Box<Direct>>,
 }
 
 impl Peer {
@@ -139,9 +141,15 @@ impl Peers {
     #[inline]
     pub fn remote<'a>(&'a self, peer: &'a Peer) -> Option<Remote<'a>> {
         match &peer.reach {
-            Reach::Remote(link) => Some(Remote { context: &self.context, rank: peer.rank, link }),
+            Reach::Remote(link) => Some(self.remote_by(peer, link)),
             Reach::Mapped(_) => None,
         }
+    }
+
+    /// [`remote`](Self::remote) for a caller that has the peer's link.
+    #[inline]
+    pub fn remote_by<'a>(&'a self, peer: &'a Peer, link: &'a Arc<Link>) -> Remote<'a> {
+        Remote { context: &self.context, rank: peer.rank, link, direct: peer.direct.as_deref() }
     }
 
     pub fn check_rank(&self, rank: i32) -> Result<u32> {
@@ -166,7 +174,12 @@ impl Peers {
                 }
             };
             let (access, bytes, unit, word_displacements) = Default::default();
-            let peer = Peer { rank, access, bytes, unit, word_displacements, reach };
+            let base = local.node_bases.binary_search_by_key(&rank, |&(rank, _)| rank).ok();
+            let direct = base.filter(|_| place.is_none()).map(|index| {
+                let is_fixed = !matches!(self.extents, Extents::Dynamic);
+                Box::new(Direct::new(is_fixed.then_some(local.node_bases[index].1)))
+            });
+            let peer = Peer { rank, access, bytes, unit, word_displacements, reach, direct };
             peer.set_extent(match (&self.extents, place) {
                 (Extents::Dynamic, _) => Extent { bytes: isize::MAX as usize, unit: 1 },
                 (_, Some(place)) => local.neighbours[place].extent,

@@ -13,6 +13,7 @@ use crate::protocol::{
 };
 use crate::raw::context::WindowContext;
 use crate::raw::diagnose::DeadlockWatch;
+use crate::raw::operation::Direct;
 use crate::sync::{Thread, thread};
 use crate::transport::PollScope;
 
@@ -22,6 +23,7 @@ pub(in crate::raw) struct Remote<'a> {
     pub context: &'a WindowContext,
     pub rank: u32,
     pub link: &'a Arc<Link>,
+    pub direct: Option<&'a Direct>,
 }
 
 /// How far a sender waits.
@@ -102,10 +104,18 @@ impl Remote<'_> {
     /// deadlock, the lock may be withdrawn, and the link then has a refusal to report.
     #[inline]
     pub fn wait(self, call: &str, mut done: impl FnMut() -> bool) -> Result<()> {
-        if done() {
-            return Ok(());
+        let thread = thread::current();
+        let before = thread.waiting_nanos.get();
+        if !done() {
+            self.wait_and_watch(call, done)?;
         }
-        let (Self { context, rank, link }, mut watch) =
+        self.learn_from_wait(thread, thread.waiting_nanos.get() - before);
+        Ok(())
+    }
+
+    #[inline]
+    fn wait_and_watch(self, call: &str, mut done: impl FnMut() -> bool) -> Result<()> {
+        let (Self { context, rank, link, .. }, mut watch) =
             (self, Some(DeadlockWatch::new(self.context, self.rank)));
         let is_over = || {
             if let Some(deadlock) =

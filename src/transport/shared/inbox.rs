@@ -12,16 +12,17 @@
 #[path = "../../loom_models/inbox.rs"]
 mod loom_models;
 
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::{cell, io, ptr, slice};
 
 use crossbeam_utils::CachePadded;
 
+use super::CallBox;
 use crate::error::Result;
 use crate::memory::heap::{self, Location};
 use crate::memory::{Block, Source};
 use crate::protocol::Address;
-use crate::sync::{AtomicU32, AtomicU64, IS_MODELLED, UnsafeCell};
+use crate::sync::{AtomicU32, AtomicU64, Backoff, IS_MODELLED, UnsafeCell};
 
 const SLOTS: u32 = if IS_MODELLED { 2 } else { 1024 };
 pub const RING_BYTES: u32 = if IS_MODELLED { 2 * LINE } else { 512 << 10 };
@@ -96,6 +97,9 @@ struct Reading {
 pub struct Inbox {
     reserved: CachePadded<AtomicU64>,
     reader: CachePadded<Reading>,
+    /// Twice the neighbours that are writing to the owner's memory by the kernel, plus one once the
+    /// owner has halted.
+    kernel_writers: CachePadded<AtomicU32>,
     slots: [Slot; SLOTS as usize],
     ring: cell::UnsafeCell<[u8; RING_BYTES as usize]>,
 }
@@ -135,6 +139,13 @@ impl Inbox {
         self.reader.begun.load(Relaxed) != consumed.slots
     }
 
+    /// Runs `write` on the owner's memory unless that has halted, and may have freed it.
+    pub fn unless_halted(&self, write: impl FnOnce() -> bool) -> bool {
+        let is_done = self.kernel_writers.fetch_add(2, Acquire).is_multiple_of(2) && write();
+        self.kernel_writers.fetch_sub(2, SeqCst);
+        is_done
+    }
+
     /// Appends a block of under 64 KiB, and returns the slots used with it; or `None` if there is
     /// no room. `consumed` is the writer's last reading, which saves most new ones.
     #[inline(always)]
@@ -168,15 +179,18 @@ impl Inbox {
     }
 }
 
-/// Lets any thread of the owner see whether there is something to read.
+/// Lets any thread of the owner see whether there is a frame to read or a call to answer.
 #[derive(Clone, Copy)]
-pub struct InboxProbe(&'static Inbox);
+pub struct InboxProbe {
+    inbox: &'static Inbox,
+    calls: &'static CallBox,
+}
 
 impl InboxProbe {
     #[inline(always)]
     pub fn shows_nothing(self) -> bool {
-        let next = Position::from_word(self.0.reader.consumed.load(Relaxed)).slots;
-        self.0.slot(next).stamp.load(Relaxed) != next.wrapping_add(1)
+        let next = Position::from_word(self.inbox.reader.consumed.load(Relaxed)).slots;
+        self.inbox.slot(next).stamp.load(Relaxed) != next.wrapping_add(1) && !self.calls.is_asked()
     }
 }
 
@@ -202,15 +216,24 @@ impl Reader {
         unsafe { &*self.block.as_ptr().cast() }
     }
 
+    /// Afterwards no neighbour writes to this process's memory by the kernel.
+    pub fn halt_kernel_writers(&self) {
+        let (writers, backoff) = (&self.inbox().kernel_writers, Backoff::new());
+        writers.fetch_or(1, Relaxed);
+        while writers.load(Acquire) != 1 {
+            backoff.snooze();
+        }
+    }
+
     /// `None` if no neighbour can reach the inbox.
-    pub fn inbox_probe(&self) -> Option<InboxProbe> {
+    pub fn inbox_probe(&self, calls: &'static CallBox) -> Option<InboxProbe> {
         // SAFETY: this is an inbox, and its mapping stays even once the block is freed. A probe only
         // loads numbers that it does not trust.
         self.location()
             .exists()
             .then(|| unsafe { Inbox::map(self.location()) })?
             .ok()
-            .map(InboxProbe)
+            .map(|inbox| InboxProbe { inbox, calls })
     }
 
     fn label(&self, number: u32) -> Label {

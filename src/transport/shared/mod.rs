@@ -5,11 +5,15 @@
 //! through an [`InboxProbe`].
 
 mod arrivals;
+mod calls;
 mod inbox;
+mod kernel;
 mod neighbours;
 #[cfg(all(test, not(loom)))]
 mod tests;
 
 pub use arrivals::Arrivals;
+pub use calls::{CALL_BYTES, Call, CallBox, CallRequest};
 pub use inbox::{Inbox, InboxProbe, RING_BYTES, Reader};
-pub use neighbours::{Neighbours, Parcel};
+pub use kernel::ProcessName;
+pub use neighbours::{Neighbour, Neighbours, Parcel};

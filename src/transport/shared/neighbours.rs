@@ -3,9 +3,11 @@
 use std::collections::VecDeque;
 use std::mem;
 
+use super::calls::{Call, CallBox, CallRequest};
 use super::inbox::{Inbox, Position};
+use super::kernel::ProcessName;
 use crate::memory::{Doorbell, Lease, Source};
-use crate::protocol::{Address, Pool, Tags, Transfer};
+use crate::protocol::{Address, LongBuffer, Pool, Tags, Transfer};
 use crate::recent_map::RecentMap;
 use crate::transport::Completion;
 
@@ -18,9 +20,23 @@ pub enum Parcel {
     Transfer(Transfer, Lease<Source<'static>>, usize),
 }
 
+/// What this process has mapped of a neighbour, and its name to the kernel.
+#[derive(Clone, Copy)]
+pub struct Neighbour {
+    pub address: Address,
+    pub inbox: &'static Inbox,
+    pub calls: &'static CallBox,
+    pub doorbell: &'static Doorbell,
+    pub process: ProcessName,
+}
+
 struct Outbox {
     inbox: &'static Inbox,
+    calls: &'static CallBox,
     doorbell: &'static Doorbell,
+    process: ProcessName,
+    /// Whether the kernel copies to and from it, once that has been tried.
+    is_reachable: Option<bool>,
     consumed: Position,
     /// What found the inbox full. The credits of links bound it.
     backlog: VecDeque<Parcel>,
@@ -75,6 +91,7 @@ impl Outbox {
         self.consumed = self.inbox.consumed();
         let read = self.consumed.slots;
         if self.backlog.is_empty()
+            && !self.calls.is_asked()
             && self.unread.is_none_or(|last| read.wrapping_sub(last) as i32 >= 0)
         {
             (self.unread, self.stood_at) = (None, None);
@@ -104,15 +121,15 @@ pub struct Neighbours {
 }
 
 impl Neighbours {
-    pub fn new(
-        own: Address,
-        neighbours: impl IntoIterator<Item = (Address, &'static Inbox, &'static Doorbell)>,
-    ) -> Self {
+    pub fn new(own: Address, neighbours: impl IntoIterator<Item = Neighbour>) -> Self {
         let mut outboxes = RecentMap::default();
-        for (address, inbox, doorbell) in neighbours {
+        for Neighbour { address, inbox, calls, doorbell, process } in neighbours {
             let outbox = Outbox {
                 inbox,
+                calls,
                 doorbell,
+                process,
+                is_reachable: None,
                 consumed: Position::default(),
                 backlog: VecDeque::new(),
                 unread: None,
@@ -150,6 +167,28 @@ impl Neighbours {
             outbox.backlog.push_back(rest);
             self.blocked.push(to);
         }
+    }
+
+    #[inline]
+    pub fn call(&mut self, peer: Address, request: &CallRequest<'_>) -> Option<Call> {
+        let outbox = self.outboxes.get_mut(peer).expect("a neighbour");
+        let call = outbox.calls.call(request)?;
+        // A neighbour that leaves it unanswered is woken, as for a frame.
+        outbox.stood_at = None;
+        if outbox.unread.is_none() {
+            outbox.unread = Some(outbox.consumed.slots);
+            self.watched.push(peer);
+        }
+        Some(call)
+    }
+
+    /// See [`Transport::copy_directly`](crate::transport::Transport::copy_directly).
+    pub fn copy_directly(&mut self, peer: Address, buffer: LongBuffer, address: usize) -> bool {
+        let Outbox { inbox, process, is_reachable, .. } =
+            self.outboxes.get_mut(peer).expect("a neighbour");
+        let copy = || process.copy(buffer, address);
+        *is_reachable.get_or_insert_with(|| process.is_reachable())
+            && if buffer.is_get() { copy() } else { inbox.unless_halted(copy) }
     }
 
     /// Writes what has room by now, and reports the transfers that are written.

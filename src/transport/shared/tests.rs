@@ -77,3 +77,11 @@ fn a_full_inbox_refuses_a_frame_until_one_is_recycled() {
         assert_eq!(fill(), 1);
     }
 }
+
+#[test]
+fn no_neighbour_writes_by_the_kernel_once_the_owner_has_halted() {
+    let reader = Reader::new().unwrap();
+    assert!(inbox_of(&reader).unless_halted(|| true));
+    reader.halt_kernel_writers();
+    assert!(!inbox_of(&reader).unless_halted(|| unreachable!()));
+}

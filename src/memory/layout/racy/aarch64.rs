@@ -102,3 +102,19 @@ integer!(u8, 1, "b", "{0:w}");
 integer!(u16, 2, "h", "{0:w}");
 integer!(u32, 4, "", "{0:w}");
 integer!(u64, 8, "", "{0:x}");
+
+/// Has the CPU start to fetch the line at `address`, which may be anything.
+#[inline(always)]
+pub fn prefetch(address: usize, to_write: bool) {
+    // SAFETY: a prefetch never faults.
+    unsafe {
+        match to_write {
+            true => {
+                asm!("prfm pstl1keep, [{}]", in(reg) address, options(nostack, preserves_flags, nomem))
+            }
+            false => {
+                asm!("prfm pldl1keep, [{}]", in(reg) address, options(nostack, preserves_flags, nomem))
+            }
+        }
+    }
+}

@@ -33,6 +33,7 @@ use std::mem::MaybeUninit;
 use bytemuck::Pod;
 
 pub(in crate::memory) use self::machine::Baseline;
+pub use self::machine::prefetch;
 #[cfg(target_arch = "x86_64")]
 pub(in crate::memory) use self::machine::{Avx2, Avx512};
 

@@ -64,3 +64,6 @@ macro_rules! integers {
 }
 
 integers!(u8: AtomicU8, u16: AtomicU16, u32: AtomicU32, u64: AtomicU64);
+
+/// Rust has no portable prefetch.
+pub fn prefetch(_address: usize, _to_write: bool) {}

@@ -149,3 +149,19 @@ integer!(u8, reg_byte, "{0}", "al");
 integer!(u16, reg, "{0:x}", "ax");
 integer!(u32, reg, "{0:e}", "eax");
 integer!(u64, reg, "{0:r}", "rax");
+
+/// Has the CPU start to fetch the line at `address`, which may be anything.
+#[inline(always)]
+pub fn prefetch(address: usize, to_write: bool) {
+    // SAFETY: a prefetch never faults. CPUs without the first take it for no operation.
+    unsafe {
+        match to_write {
+            true => {
+                asm!("prefetchw [{}]", in(reg) address, options(nostack, preserves_flags, nomem))
+            }
+            false => {
+                asm!("prefetcht0 [{}]", in(reg) address, options(nostack, preserves_flags, nomem))
+            }
+        }
+    }
+}

@@ -1,0 +1,115 @@
+//! Choosing among a few ways to do something, by which has been fastest.
+
+use crate::sync::thread::Tally;
+
+/// The timed turns of each way. The first pays for the change, and another may be interrupted, so
+/// the quickest counts.
+const TIMED: u64 = if cfg!(test) { 1 } else { 3 };
+/// The turns that the winner gets, times its lead over the slowest, before all are timed again.
+const RUN: u64 = if cfg!(test) { 2 } else { 128 };
+const LONGEST_RUN: u64 = 32 * RUN;
+
+/// The cost of a way that cannot be taken.
+pub const IMPOSSIBLE: u64 = u64::MAX;
+
+/// Ways are numbered from zero. Threads that use a choice at the same time may undo each other's
+/// counts; only a guess rests on them.
+pub struct Choice<const WAYS: usize> {
+    /// The turns timed in this round, one way after the other.
+    timed: Tally,
+    /// The least cost of each way in this round, in any unit.
+    least: [Tally; WAYS],
+    winner: Tally,
+    /// What is left of the winner's turns.
+    left: Tally,
+}
+
+impl<const WAYS: usize> Default for Choice<WAYS> {
+    fn default() -> Self {
+        let (timed, winner, left) = Default::default();
+        Self { timed, least: std::array::from_fn(|_| Tally::default()), winner, left }
+    }
+}
+
+impl<const WAYS: usize> Choice<WAYS> {
+    /// The way for the next turn, and whether to [`record`](Self::record) its cost.
+    #[inline]
+    pub fn next(&self) -> (usize, bool) {
+        let Some(left) = self.left.get().checked_sub(1) else { return (self.timed_way(), true) };
+        self.left.set(left);
+        (self.winner.get() as usize, false)
+    }
+
+    fn timed_way(&self) -> usize {
+        (self.timed.get() / TIMED) as usize
+    }
+
+    /// Takes the cost of a turn of `way`, if that is the one being timed.
+    pub fn record(&self, way: usize, cost: u64) {
+        let (timed, least) = (self.timed.get(), &self.least[way]);
+        if way != self.timed_way() {
+            return;
+        }
+        least.set(if timed.is_multiple_of(TIMED) { cost } else { cost.min(least.get()) }.max(1));
+        self.timed.set((timed + 1) % (WAYS as u64 * TIMED));
+        if self.timed.get() == 0 {
+            // The simulator has only ties. They go to the later way, so that it meets those.
+            let winner = (0..WAYS).rev().min_by_key(|&way| self.least[way].get()).unwrap_or(0);
+            let possible = self.least.iter().map(Tally::get).filter(|&cost| cost != IMPOSSIBLE);
+            let lead =
+                RUN.saturating_mul(possible.max().unwrap_or(0)) / self.least[winner].get().max(1);
+            self.winner.set(winner as u64);
+            self.left.set(lead.clamp(RUN, LONGEST_RUN));
+        }
+    }
+
+    /// Passes over the way that is being timed, as if it had cost so much.
+    pub fn skip(&self, way: usize, cost: u64) {
+        (0..TIMED).for_each(|_| self.record(way, cost));
+    }
+
+    /// Ends the winner's run sooner if a turn of it has cost much more than another way would have.
+    pub fn doubt(&self, cost: u64) {
+        let others = (0..WAYS).filter(|&way| way as u64 != self.winner.get());
+        if others.into_iter().any(|way| cost / 2 > self.least[way].get()) {
+            self.left.set(self.left.get() / 2);
+        }
+    }
+
+    /// Ends the winner's run now.
+    pub fn reconsider(&self) {
+        self.left.set(0);
+    }
+}
+
+#[cfg(all(test, not(loom)))]
+mod tests {
+    use super::*;
+
+    /// How many of 1,000 turns go each way, if they cost so much.
+    fn shares(choice: &Choice<3>, costs: [u64; 3]) -> [u32; 3] {
+        let mut shares = [0; 3];
+        for _ in 0..1000 {
+            match choice.next() {
+                (way, true) if costs[way] == IMPOSSIBLE => choice.skip(way, IMPOSSIBLE),
+                (way, is_timed) => {
+                    if is_timed {
+                        choice.record(way, costs[way])
+                    } else {
+                        choice.doubt(costs[way])
+                    }
+                    shares[way] += 1;
+                }
+            }
+        }
+        shares
+    }
+
+    #[test]
+    fn the_fastest_way_gets_nearly_all_turns_until_another_is_faster() {
+        let choice = Choice::default();
+        assert!(shares(&choice, [10, 200, 300])[0] > 900);
+        assert!(shares(&choice, [4000, 200, 300])[1] > 900);
+        assert!(shares(&choice, [4000, IMPOSSIBLE, 100])[2] > 900);
+    }
+}

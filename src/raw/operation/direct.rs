@@ -1,0 +1,178 @@
+//! Operations on a neighbour's own memory that are complete when their call returns.
+//!
+//! While a link is idle, an operation on one block has up to three ways:
+//!
+//! | Way | For | Fastest |
+//! |---|---|---|
+//! | A frame | Any | In bursts, and for long ones between cores that share a cache |
+//! | A call, which the target answers in place | Short ones | Alone, while the target polls |
+//! | A copy by the kernel | Puts and gets | While the target computes, and between far cores |
+//!
+//! Which of these holds changes while a program runs, so all are timed now and then.
+
+use super::block::Spans;
+use crate::error::Result;
+use crate::memory::Run;
+use crate::progress::{Choice, IMPOSSIBLE};
+use crate::protocol::Route;
+use crate::protocol::wire::Action;
+use crate::raw::peer::Remote;
+use crate::sync::Thread;
+use crate::sync::thread::Tally;
+use crate::transport::CALL_BYTES;
+
+const FRAME: usize = 0;
+const CALL: usize = 1;
+const KERNEL: usize = 2;
+
+/// Longer copies would hold up the engine, and their operations should return at once.
+const LONGEST_COPY: usize = 4 << 20;
+/// Lengths within a factor of four share a choice: up to 256 bytes, and so on up to the longest.
+const CLASSES: usize = 8;
+/// Roughly the bytes that take as long as a round trip. It makes the lengths of a class comparable.
+const TRIP_BYTES: u64 = 8 << 10;
+/// After so many short operations with no wait between them, the next may be part of a burst.
+const LONE_IN_A_ROW: u64 = 4;
+
+/// What an origin has learnt about a neighbour.
+#[derive(Default)]
+pub(in crate::raw) struct Direct {
+    /// The window's address in the neighbour, unless it is dynamic.
+    base: Option<usize>,
+    /// For puts, gets and atomics.
+    choices: [[Choice<3>; CLASSES]; 3],
+    in_a_row: Tally,
+    sent: SentTurn,
+}
+
+/// The last turn that went in a frame, until a wait has completed it.
+#[derive(Default)]
+struct SentTurn {
+    /// One more than the index of its thread, or zero.
+    thread: Tally,
+    kind: Tally,
+    len: Tally,
+    /// One more than the time of its call if it is timed, or zero.
+    started: Tally,
+    /// The thread's operations before it.
+    operations: Tally,
+}
+
+impl Direct {
+    pub fn new(base: Option<usize>) -> Self {
+        Self { base, ..Self::default() }
+    }
+
+    #[inline]
+    fn choice(&self, kind: usize, len: usize) -> &Choice<3> {
+        let class = (usize::BITS - ((len - 1) >> 8).leading_zeros()).div_ceil(2);
+        &self.choices[kind][class as usize]
+    }
+}
+
+fn cost(nanos: u64, len: usize) -> u64 {
+    (nanos << 20) / (len as u64 + TRIP_BYTES)
+}
+
+impl Remote<'_> {
+    /// Does an operation on the block `run` without a frame, if the link is idle and that is the
+    /// fastest way. Returns whether it did.
+    #[inline(always)]
+    pub(super) fn try_directly(
+        self,
+        thread: &'static Thread,
+        action: Action,
+        run: Run,
+        spans: Spans,
+    ) -> Result<bool> {
+        let Some(direct) = self.direct.filter(|_| self.link.seems_idle()) else { return Ok(false) };
+        let (buffer, len) = (spans.whole(action), run.len);
+        let may_call = action.payload(len).max(len) <= CALL_BYTES;
+        let copy = buffer.zip(direct.base).filter(|_| len <= LONGEST_COPY);
+        if !may_call && copy.is_none() {
+            return Ok(false);
+        }
+        let kind = buffer.map_or(2, |buffer| usize::from(buffer.is_get()));
+        let (choice, context) = (direct.choice(kind, len), self.context);
+        let (way, is_timed) = choice.next();
+        let (started, waited) = (is_timed.then(|| self.nanos()), thread.waiting_nanos.get());
+        let is_burst = may_call && !is_timed && direct.in_a_row.get() >= LONE_IN_A_ROW;
+        let is_done = match (way, copy) {
+            (FRAME, _) => false,
+            _ if is_burst => false,
+            (CALL, _) if may_call => self.call(action, run, spans)?,
+            (KERNEL, Some((buffer, base))) => {
+                let address = base.wrapping_add_signed(run.offset);
+                context.progress.copy_directly(&context.engine, self.link, buffer, address)?
+            }
+            _ => false,
+        };
+        if is_done {
+            direct.in_a_row.add(1);
+            match started {
+                Some(started) => choice.record(way, cost(self.nanos() - started, len)),
+                None if thread.waiting_nanos.get() == waited => {}
+                None => choice.doubt(cost(thread.waiting_nanos.get() - waited, len)),
+            }
+        } else if way == FRAME || is_burst {
+            let sent = &direct.sent;
+            sent.thread.set(thread.index as u64 + 1);
+            sent.kind.set(kind as u64);
+            sent.len.set(len as u64);
+            sent.started.set(started.map_or(0, |started| started + 1));
+            sent.operations.set(thread.sent.operations());
+        } else if is_timed {
+            choice.skip(way, IMPOSSIBLE);
+        }
+        Ok(is_done)
+    }
+
+    #[inline(always)]
+    fn call(self, action: Action, run: Run, spans: Spans) -> Result<bool> {
+        let Self { context, link, rank, .. } = self;
+        let request = spans.call_request(link.window, action, run);
+        let Some(call) = context.progress.call(&context.engine, link, &request)? else {
+            return Ok(false);
+        };
+        let stall = || context.stalled_on_rank("an operation", rank);
+        context.progress.wait(Route::Inbox, || call.is_over(), stall)?;
+        Ok(call.finish(spans.output(action)))
+    }
+
+    /// Notes a flush that had nothing to wait for.
+    #[inline(always)]
+    pub(in crate::raw) fn learn_from_flush(self) {
+        self.direct.inspect(|direct| direct.in_a_row.set(0));
+    }
+
+    /// Learns from a wait, which has spent `waited` nanoseconds by the clock.
+    #[inline]
+    pub(in crate::raw) fn learn_from_wait(self, thread: &Thread, waited: u64) {
+        let Some(direct @ Direct { sent, .. }) = self.direct else { return };
+        let was_burst = direct.in_a_row.get() >= LONE_IN_A_ROW;
+        if !self.link.seems_idle() {
+            return;
+        }
+        direct.in_a_row.set(0);
+        if sent.thread.get() != thread.index as u64 + 1 {
+            return;
+        }
+        sent.thread.set(0);
+        // A burst shares its round trip.
+        let operations = thread.sent.operations().saturating_sub(sent.operations.get()).max(1);
+        let len = sent.len.get() as usize;
+        let choice = direct.choice(sent.kind.get() as usize, len);
+        match sent.started.get().checked_sub(1) {
+            Some(started) => {
+                choice.record(FRAME, cost(self.nanos().saturating_sub(started), len) / operations);
+            }
+            None if was_burst && operations > 1 => choice.reconsider(),
+            None if waited > 0 => choice.doubt(cost(waited, len) / operations),
+            None => {}
+        }
+    }
+
+    fn nanos(self) -> u64 {
+        self.context.progress.elapsed().as_nanos() as u64
+    }
+}
