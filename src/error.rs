@@ -45,26 +45,45 @@ pub enum Error {
         size: i32,
     },
     /// An access reaches outside the target's memory.
-    #[error("{window}: bytes {range:?} are outside the {size} bytes of rank {rank}")]
+    #[error(
+        "{window}: {unit} {range:?} are outside the {size} {unit} of rank {rank}",
+        unit = unit(*in_elements)
+    )]
     Range {
         /// The window's name.
         window: String,
         /// The target.
         rank: i32,
-        /// The bytes that the access spans, from the start of the target's memory.
+        /// What the access spans, from the start of the target's memory.
         range: Range<i128>,
-        /// The length of the target's memory in bytes.
+        /// The length of the target's memory.
         size: usize,
+        /// Whether these count elements, as in the safe API, or bytes, as in [`raw`](crate::raw).
+        in_elements: bool,
     },
-    /// An access names addresses that the target does not expose.
-    #[error("{window}: addresses {range:#x?} are not attached at rank {rank}")]
+    /// An index or patch reaches outside an array or grid.
+    #[error("{window}: elements {range:?} are outside the {len} of dimension {dimension}")]
+    Index {
+        /// The name of the array or grid.
+        window: String,
+        /// Zero in an array.
+        dimension: usize,
+        /// The indices asked for.
+        range: Range<u128>,
+        /// The length of that dimension.
+        len: usize,
+    },
+    /// An access names memory that the target does not expose.
+    #[error("{window}: {} are not attached at rank {rank}", places(range, *in_elements))]
     Unattached {
         /// The window's name.
         window: String,
         /// The target.
         rank: i32,
-        /// The addresses that the access spans.
+        /// The offsets or addresses that the access spans.
         range: Range<i128>,
+        /// Whether these count elements, as in the safe API, or bytes, as in [`raw`](crate::raw).
+        in_elements: bool,
     },
     /// A region to attach overlaps one that is attached.
     #[error("{window}: addresses {range:#x?} overlap a region that is already attached")]
@@ -109,16 +128,21 @@ pub enum Error {
         window: String,
     },
     /// The two sides of an operation hold different amounts of data.
-    #[error("{window}: the local buffer has {local} bytes, but the access to rank {rank} {target}")]
+    #[error(
+        "{window}: the local buffer has {local} {}, but the access to rank {rank} {target}",
+        unit(*in_elements)
+    )]
     Length {
         /// The window's name.
         window: String,
         /// The target.
         rank: i32,
-        /// Bytes on the origin's side.
+        /// The length of the origin's side.
         local: usize,
-        /// Bytes on the target's side.
+        /// The length of the target's side.
         target: usize,
+        /// Whether these count elements, as in the safe API, or bytes, as in [`raw`](crate::raw).
+        in_elements: bool,
     },
     /// MPI does not define the operation on the element type.
     #[error("{op:?} is not defined on {element:?}")]
@@ -179,4 +203,36 @@ pub enum Error {
     /// MPI has been finalised.
     #[error("Farside has shut down, because MPI was finalised")]
     ShutDown,
+}
+
+fn unit(in_elements: bool) -> &'static str {
+    if in_elements { "elements" } else { "bytes" }
+}
+
+fn places(range: &Range<i128>, in_elements: bool) -> String {
+    if in_elements { format!("offsets {range:?}") } else { format!("addresses {range:#x?}") }
+}
+
+impl Error {
+    /// The same error, counted in elements of so many `bytes`.
+    pub(crate) fn counted_in(mut self, bytes: usize) -> Self {
+        let divide = |range: &mut Range<i128>| {
+            *range = range.start / bytes as i128..range.end / bytes as i128;
+        };
+        match &mut self {
+            Self::Range { range, size, in_elements: counted @ false, .. } => {
+                divide(range);
+                (*size, *counted) = (*size / bytes, true);
+            }
+            Self::Unattached { range, in_elements: counted @ false, .. } => {
+                divide(range);
+                *counted = true;
+            }
+            Self::Length { local, target, in_elements: counted @ false, .. } => {
+                (*local, *target, *counted) = (*local / bytes, *target / bytes, true);
+            }
+            _ => {}
+        }
+        self
+    }
 }

@@ -1,23 +1,27 @@
 //! Fast, thread-safe MPI one-sided communication (RMA) on top of any MPI library.
 //!
-//! Each rank puts some memory into a [`Window`]. Any rank can then read, write and atomically
-//! update the memory of any other, which does not have to take part.
+//! An [`Array`] or a [`Grid`] is spread over the ranks, and any of them can read, write and atomically
+//! update all of it while its owners do something else. A [`Mailbox`] carries values to the rank that
+//! should handle them. All are built on MPI's [`Window`]s, which you can use too.
 //!
 //! ```
+//! use farside::{Distribution, Op};
+//!
 //! farside::run(|farside| {
-//!     let window = farside.allocate::<i32>(&farside.world(), 1)?;
-//!     let (rank, size) = (window.rank(), window.size());
-//!     window.fence(|epoch| epoch.write_value(rank, (rank + 1) % size, 0))?;
-//!     let received = window.with_local(|mine| mine[0])?;
-//!     assert_eq!(received, (rank + size - 1) % size);
+//!     let counts = farside.array::<u64>(&farside.world(), 1000, Distribution::Block)?;
+//!     counts.scatter_op(&[7, 500, 7], &[1], Op::Sum)?;
+//!     counts.sync()?;
+//!     assert_eq!(counts.get(7)?, 2 * counts.size() as u64);
 //!     Ok(())
 //! });
 //! ```
 //!
 //! | To | See |
 //! |---|---|
-//! | start, and create windows | [`run`], [`initialize`], [`Farside`], [`Settings`] |
-//! | open an epoch alone | [`Window::lock`], [`Window::lock_all`] |
+//! | start, and create all of these | [`run`], [`initialize`], [`Farside`], [`Settings`] |
+//! | reach elements by a global index | [`Array`], [`Grid`] |
+//! | run your own code at their owner | [`Mailbox`] |
+//! | open an epoch alone | [`Window::lock`], [`Window::lock_all`], [`OwnedEpoch`] |
 //! | open one with the targets | [`Window::fence`], [`Window::access`], [`Window::expose`] |
 //! | move data | [`Epoch`], [`Layout`], [`Request`] |
 //! | use this rank's own elements | [`Window::with_local`] |
@@ -28,6 +32,7 @@
 //! rank of the window or communicator must make it, and in the same order; each says whether it
 //! is. Communicators are those of rsmpi, which is re-exported as [`mpi`].
 
+mod collections;
 mod element;
 mod error;
 #[cfg(all(test, loom))]
@@ -49,17 +54,20 @@ mod transport;
 mod window;
 
 pub use bytemuck;
+pub use collections::{Array, Distribution, Grid, GridSpec, Mailbox, Outbox, Patch, Senders};
 pub use error::{Error, Result};
 pub use memory::Op;
 pub use mpi;
+#[cfg(feature = "ndarray")]
+pub use ndarray;
 pub use num_complex::Complex;
 pub use raw::SIGNALS;
 pub use settings::Settings;
 pub use stats::Stats;
 pub use sync::LockKind;
 pub use window::{
-    Buffer, BufferMut, DynamicWindow, Epoch, Exposure, Farside, Layout, Number, OwnedWindow,
-    Request, Segment, Steps, ValueIndex, Window, initialize, initialize_with, run,
+    Buffer, BufferMut, DynamicWindow, Epoch, Exposure, Farside, Layout, Number, OwnedEpoch,
+    OwnedWindow, Request, Segment, Steps, ValueIndex, Window, initialize, initialize_with, run,
 };
 
 #[cfg(doctest)]

@@ -11,12 +11,13 @@ use super::locks::{Locks, Wait};
 use super::origin::{Account, Channel, Sending};
 use super::output::{Output, Outputs, Pool, Transfer};
 use super::target::{Calls, Context, TargetState};
-use super::wire::{self, HEADER, Message, damaged};
+use super::wire::{self, Bulk, HEADER, Message, damaged};
 use super::{
     Address, BarrierKind, Claim, Dispatch, Link, LocalWindow, LongTransfer, Receipt, Route,
     Routing, Tags, WindowId,
 };
 use crate::error::Result;
+use crate::memory::Sink;
 use crate::recent_map::RecentMap;
 use crate::sync::Thread;
 
@@ -430,6 +431,18 @@ impl Endpoint {
         thread: &'static Thread,
     ) -> Receipt {
         self.on_channel(link, |channel, sending| channel.flush_since(since, thread, sending))
+            .unwrap_or_default()
+    }
+
+    /// See [`Channel::send_bulk`].
+    pub fn send_bulk(
+        &mut self,
+        link: &Arc<Link>,
+        record: Bulk<'_>,
+        old: Option<Sink<'static>>,
+        thread: &'static Thread,
+    ) -> Receipt {
+        self.on_channel(link, |channel, sending| channel.send_bulk(record, old, thread, sending))
             .unwrap_or_default()
     }
 

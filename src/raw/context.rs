@@ -1,7 +1,8 @@
 //! What every part of a window needs: its name, its engine, and this rank's side of it.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 use crate::error::{Error, Result};
 use crate::progress::{Engine, Progress};
@@ -15,12 +16,15 @@ pub(super) struct WindowContext {
     pub local: Arc<LocalWindow>,
     /// Whether the window belongs to the safe API, whose epochs are the closures of threads.
     pub is_scoped: AtomicBool,
+    /// The size of the elements that errors count in, or zero if they count bytes.
+    pub element_bytes: AtomicUsize,
     name: Mutex<Option<String>>,
 }
 
 impl WindowContext {
     pub fn new(progress: Arc<Progress>, engine: Arc<Engine>, local: Arc<LocalWindow>) -> Self {
-        Self { progress, engine, local, is_scoped: false.into(), name: Mutex::default() }
+        let (is_scoped, element_bytes, name) = Default::default();
+        Self { progress, engine, local, is_scoped, element_bytes, name }
     }
 
     pub fn name(&self) -> String {
@@ -45,7 +49,10 @@ impl WindowContext {
     #[cold]
     #[inline(never)]
     pub fn refuse<T>(&self, error: impl FnOnce(String) -> Error) -> Result<T> {
-        let error = error(self.name());
+        let error = match self.element_bytes.load(Relaxed) {
+            0 => error(self.name()),
+            bytes => error(self.name()).counted_in(bytes),
+        };
         event!(WARN, %error, "refused");
         Err(error)
     }

@@ -39,4 +39,5 @@ pub(crate) use {create::Team, peer::Extents, window::Parts, window::Process};
 
 pub use crate::memory::{Block, Element, Kernel, Layout, Run, SIGNALS, Shape};
 pub use crate::progress::HostAccess;
+pub(crate) use crate::protocol::{BarrierKind, wire::Action, wire::IndexedOperation};
 pub use crate::sync::LockKind;

@@ -243,6 +243,28 @@ impl Window {
         self.epochs.keep_fences();
     }
 
+    /// From now on errors count in elements of so many `bytes`.
+    pub(crate) fn count_in_elements(&mut self, bytes: usize) {
+        self.context.element_bytes.store(bytes, Relaxed);
+    }
+
+    /// A [`barrier`](Self::barrier) that only the same `kind` matches on the other ranks.
+    pub(crate) fn barrier_of(&self, call: &str, kind: BarrierKind) -> Result<()> {
+        self.progress.check()?;
+        self.meet(call, kind, thread::current())
+    }
+
+    /// Drives the engine until `done`, for which `call` depends on `what`.
+    pub(crate) fn wait_until(
+        &self,
+        call: &str,
+        what: &str,
+        done: impl FnMut() -> bool,
+    ) -> Result<()> {
+        let route = self.local_window().slowest_route();
+        self.progress.wait(route, done, || self.context.stalled(call, what))
+    }
+
     /// Drives the engine until `done`, which depends on other threads of this process.
     pub(crate) fn wait_for_threads(&self, call: &str, done: impl FnMut() -> bool) -> Result<()> {
         let stall = || self.context.stalled(call, "another thread of this rank to leave its epoch");

@@ -9,8 +9,10 @@
 //! | `generator`, `accesses`, `model` | Make up a `program`, with the results that it must have |
 //! | `random`, `interpreter` | Run it on the machine, and check it |
 //! | `costs`, `scale`, `deadlocks`, `failures`, `scenarios` | Fixed programs |
+//! | `collections` | Random programs on arrays, grids and mailboxes |
 
 mod accesses;
+mod collections;
 mod costs;
 mod deadlocks;
 mod failures;

@@ -107,7 +107,7 @@ impl<'env, T: Number> Epoch<'env, T> {
         op: Op,
     ) -> Result<()> {
         if op != Op::NoOp {
-            same_len::<T>(self.raw, rank, data.len(), old.len())?;
+            same_len(self.raw, rank, data.len(), old.len())?;
         }
         let old = output(old);
         let at = self.target(rank, offset, old.shape)?;
@@ -191,6 +191,6 @@ impl<'env, T: Pod> Epoch<'env, T> {
 }
 
 #[inline]
-pub(super) fn kernel<T: Number>(op: Op) -> Result<Kernel> {
+pub(crate) fn kernel<T: Number>(op: Op) -> Result<Kernel> {
     Kernel::new(op, T::ELEMENT)
 }

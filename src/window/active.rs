@@ -1,6 +1,6 @@
 //! Epochs in which the target takes part (MPI 4.1, sections 12.5.1 and 12.5.2).
 
-use std::fmt;
+use std::fmt::{self, Display};
 use std::sync::Mutex;
 
 use bytemuck::Pod;
@@ -9,8 +9,8 @@ use mpi::Rank;
 use super::open_epochs::EpochKind;
 use super::unwind::{or_abort, refuse_collective, watched};
 use super::{Epoch, Window, locked};
-use crate::Result;
 use crate::raw::{self, FenceHints, Left};
+use crate::{Error, Result};
 
 const OPENING: FenceHints = FenceHints { no_precede: true, no_succeed: false };
 const CLOSING: FenceHints = FenceHints { no_precede: false, no_succeed: true };
@@ -30,22 +30,22 @@ impl<T: Pod> Window<T> {
     /// # Ok::<(), farside::Error>(())
     /// ```
     #[inline]
-    pub fn fence<'env, R>(
+    pub fn fence<'env, R, E: From<Error> + Display>(
         &'env self,
-        body: impl FnOnce(&Epoch<'env, T>) -> Result<R>,
-    ) -> Result<R> {
+        body: impl FnOnce(&Epoch<'env, T>) -> Result<R, E>,
+    ) -> Result<R, E> {
         self.between_fences(Left::Epoch, || body(&Epoch::new(self, None)))
     }
 
     /// `left` is what an error from `body` leaves.
     #[inline]
-    pub(super) fn between_fences<R>(
+    pub(super) fn between_fences<R, E: From<Error> + Display>(
         &self,
         left: Left,
-        body: impl FnOnce() -> Result<R>,
-    ) -> Result<R> {
+        body: impl FnOnce() -> Result<R, E>,
+    ) -> Result<R, E> {
         let (raw, mut watchdog) = (&self.raw, None);
-        refuse_collective(raw.runtime());
+        refuse_collective(|| raw.runtime());
         let body = || watched(raw, left, &mut watchdog, or_abort(raw, "a fence epoch", body));
         self.epoch_queue.scope(
             raw,
@@ -75,11 +75,11 @@ impl<T: Pod> Window<T> {
     /// assert_eq!(window.with_local(|mine| mine[0])?, previous);
     /// # Ok::<(), farside::Error>(())
     /// ```
-    pub fn access<'env, R>(
+    pub fn access<'env, R, E: From<Error>>(
         &'env self,
         targets: &[Rank],
-        body: impl FnOnce(&Epoch<'env, T>) -> Result<R>,
-    ) -> Result<R> {
+        body: impl FnOnce(&Epoch<'env, T>) -> Result<R, E>,
+    ) -> Result<R, E> {
         let raw = &self.raw;
         let body = || or_abort(raw, "an access epoch", || body(&Epoch::new(self, None)));
         self.epoch_queue.scope(
@@ -94,11 +94,11 @@ impl<T: Pod> Window<T> {
     /// Opens this rank's elements to `origins`, runs `body`, and waits until each origin has
     /// finished its [`access`](Self::access) (`MPI_Win_post` and `MPI_Win_wait`). Not collective.
     /// A panic in `body` ends the job.
-    pub fn expose<R>(
+    pub fn expose<R, E: From<Error> + Display>(
         &self,
         origins: &[Rank],
-        body: impl FnOnce(&Exposure<'_>) -> Result<R>,
-    ) -> Result<R> {
+        body: impl FnOnce(&Exposure<'_>) -> Result<R, E>,
+    ) -> Result<R, E> {
         let (raw, mut watchdog) = (&self.raw, None);
         let exposure = Exposure { raw, finished: Mutex::new(false) };
         let body = || {

@@ -1,5 +1,6 @@
 //! What creating any window takes, and allocated windows (MPI 4.1, sections 12.2.2 and 12.2.3).
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 use std::sync::{Condvar, Mutex};
 use std::thread::{self, ThreadId};
 
@@ -10,6 +11,7 @@ use scopeguard::guard;
 use super::unwind::refuse_collective;
 use super::{Farside, Window, bytes_of, locked};
 use crate::raw::{Memory, WindowSpec};
+use crate::transport::Comm;
 use crate::{Error, Result};
 
 impl Farside {
@@ -46,6 +48,30 @@ impl Farside {
         unsafe { self.create(comm, memory) }
     }
 
+    /// Allocates the window of a collection `C`, aligned to at least `align`. Fails unless all ranks
+    /// name the same `C` and give the same `arguments`.
+    pub(crate) fn allocate_for<C, T: Pod>(
+        &self,
+        comm: &impl Communicator,
+        len: Result<usize>,
+        align: usize,
+        arguments: impl Hash,
+    ) -> Result<Window<T>> {
+        let (align, name) = (align.max(align_of::<T>()), std::any::type_name::<C>());
+        let memory = len.and_then(bytes_of::<T>).map(|bytes| Memory::Allocate { bytes, align });
+        refuse_collective(|| &self.runtime);
+        let _reserved = reserve_communicator(comm.as_raw().0 as usize);
+        // SAFETY: the window owns its memory.
+        let window = unsafe { self.create_reserved(comm, memory, name) }?;
+        let hash = BuildHasherDefault::<DefaultHasher>::new().hash_one(arguments);
+        // SAFETY: rsmpi's communicators are valid.
+        let [ones, zeros] = unsafe { Comm::new(comm.as_raw()) }.bitwise_or([hash, !hash])?;
+        if ones & zeros != 0 {
+            return Err(Error::Argument(format!("the ranks differ in their arguments for {name}")));
+        }
+        Ok(window)
+    }
+
     /// # Safety
     ///
     /// Existing memory holds elements of `T`, and is the window's alone until that has closed.
@@ -54,17 +80,31 @@ impl Farside {
         comm: &impl Communicator,
         memory: Result<Memory>,
     ) -> Result<Window<T>> {
-        refuse_collective(&self.runtime);
+        refuse_collective(|| &self.runtime);
+        let _reserved = reserve_communicator(comm.as_raw().0 as usize);
+        // SAFETY: the caller's promise.
+        unsafe { self.create_reserved(comm, memory, std::any::type_name::<T>()) }
+    }
+
+    /// `name` is what all ranks must have in common.
+    ///
+    /// # Safety
+    ///
+    /// As for `create`, and the communicator is reserved.
+    unsafe fn create_reserved<T: Pod>(
+        &self,
+        comm: &impl Communicator,
+        memory: Result<Memory>,
+        name: &'static str,
+    ) -> Result<Window<T>> {
         let (unit, element) = (size_of::<T>(), std::any::type_name::<T>());
         let spec = if unit == 0 {
             Err(Error::Argument(format!("a window cannot hold {element}, whose size is zero")))
         } else {
-            memory.map(|memory| WindowSpec { memory, unit, element })
+            memory.map(|memory| WindowSpec { memory, unit, element: name })
         };
-        let comm = comm.as_raw();
-        let _reserved = reserve_communicator(comm.0 as usize);
         // SAFETY: rsmpi's communicators are valid, and the caller answers for the memory.
-        unsafe { Ok(Window::from_raw(self.runtime.create_window(comm, spec)?)) }
+        unsafe { Ok(Window::from_raw(self.runtime.create_window(comm.as_raw(), spec)?)) }
     }
 }
 

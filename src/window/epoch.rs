@@ -44,7 +44,7 @@ pub struct Epoch<'env, T> {
 impl<'env, T: Pod> Epoch<'env, T> {
     /// The caller completes the epoch's operations locally before `'env` ends.
     #[inline(always)]
-    pub(super) fn new(window: &'env Window<T>, only: Option<Rank>) -> Self {
+    pub(crate) fn new(window: &'env Window<T>, only: Option<Rank>) -> Self {
         Self { raw: &window.raw, scale: window.scale, only, borrows: PhantomData }
     }
 
@@ -126,10 +126,10 @@ impl<'env, T: Pod> Epoch<'env, T> {
     /// # Ok::<(), farside::Error>(())
     /// ```
     #[inline(always)]
-    pub fn batch<'batch, R>(
+    pub fn batch<'batch, R, E: From<Error>>(
         &'batch self,
-        body: impl FnOnce(&Epoch<'batch, T>) -> Result<R>,
-    ) -> Result<R> {
+        body: impl FnOnce(&Epoch<'batch, T>) -> Result<R, E>,
+    ) -> Result<R, E> {
         then_close(
             || body(&self.part(self.only)),
             #[inline(always)]
@@ -141,11 +141,11 @@ impl<'env, T: Pod> Epoch<'env, T> {
     /// [`flush_local`](Self::flush_local). It costs less, and does not wait for what other threads
     /// have issued to other ranks. Not collective.
     #[inline(always)]
-    pub fn batch_on<'batch, R>(
+    pub fn batch_on<'batch, R, E: From<Error>>(
         &'batch self,
         rank: Rank,
-        body: impl FnOnce(&Epoch<'batch, T>) -> Result<R>,
-    ) -> Result<R> {
+        body: impl FnOnce(&Epoch<'batch, T>) -> Result<R, E>,
+    ) -> Result<R, E> {
         self.check(rank)?;
         then_close(
             || body(&self.part(Some(rank))),
@@ -276,15 +276,9 @@ pub(super) fn output<T>(buffer: &mut [T]) -> Output<'static> {
 
 /// Fails unless both sides of an operation hold the same number of elements.
 #[inline]
-pub(super) fn same_len<T>(
-    raw: &raw::Window,
-    rank: Rank,
-    local: usize,
-    target: usize,
-) -> Result<()> {
+pub(super) fn same_len(raw: &raw::Window, rank: Rank, local: usize, target: usize) -> Result<()> {
     if local == target {
         return Ok(());
     }
-    let (local, target) = (local * size_of::<T>(), target * size_of::<T>());
-    raw.refuse(|window| Error::Length { window, rank, local, target })
+    raw.refuse(|window| Error::Length { window, rank, local, target, in_elements: true })
 }

@@ -19,7 +19,7 @@ use scopeguard::{defer, guard};
 use super::open_epochs::{self, EpochKind, OpenEpoch};
 use super::unwind::then_close;
 use crate::memory::Doorbell;
-use crate::sync::{AtomicBool, Instant, Mutex};
+use crate::sync::{AtomicBool, AtomicUsize, Instant, Mutex};
 use crate::{Error, Result, raw};
 
 /// Enough to outlast a short epoch on a mapped rank.
@@ -87,6 +87,8 @@ pub(super) struct EpochQueue {
     changed: Doorbell,
     /// Whether any thread waits. Only fairness and promptness depend on it.
     has_waiters: AtomicBool,
+    /// The open `lock_all` epochs that belong to no thread.
+    owned: AtomicUsize,
 }
 
 /// Whether an epoch was refused because of another that is open.
@@ -97,19 +99,15 @@ fn is_in_the_way(error: &Error) -> bool {
 impl EpochQueue {
     /// Calls `open` until no other epoch is in its way, then `body`, and then `close`.
     #[inline(always)]
-    pub fn scope<R>(
+    pub fn scope<R, E: From<Error>>(
         &self,
         window: &raw::Window,
         kind: EpochKind,
         open: impl Fn() -> Result<()> + Copy,
-        body: impl FnOnce() -> Result<R>,
+        body: impl FnOnce() -> Result<R, E>,
         close: impl Fn() -> Result<()> + Copy,
-    ) -> Result<R> {
-        if self.has_waiters.load(Relaxed) {
-            self.wait_and_open(window, kind, open)?;
-        } else if let Err(error) = open() {
-            self.after_refusal(window, kind, error, open)?;
-        }
+    ) -> Result<R, E> {
+        self.open(window, kind, open)?;
         let _closed = guard(
             OpenEpoch::new(self.address(), kind),
             #[inline(always)]
@@ -121,6 +119,39 @@ impl EpochQueue {
             },
         );
         then_close(body, close)
+    }
+
+    /// Opens a `lock_all` epoch that belongs to no thread, until [`close_owned`](Self::close_owned).
+    pub fn open_owned(
+        &self,
+        window: &raw::Window,
+        open: impl Fn() -> Result<()> + Copy,
+    ) -> Result<()> {
+        self.open(window, EpochKind::LockAll, open)?;
+        self.owned.fetch_add(1, Relaxed);
+        Ok(())
+    }
+
+    pub fn close_owned(&self, close: impl FnOnce() -> Result<()>) -> Result<()> {
+        self.owned.fetch_sub(1, Relaxed);
+        defer!(self.wake_waiters());
+        close()
+    }
+
+    #[inline(always)]
+    fn open(
+        &self,
+        window: &raw::Window,
+        kind: EpochKind,
+        open: impl Fn() -> Result<()> + Copy,
+    ) -> Result<()> {
+        if self.has_waiters.load(Relaxed) {
+            self.wait_and_open(window, kind, open)
+        } else if let Err(error) = open() {
+            self.after_refusal(window, kind, error, open)
+        } else {
+            Ok(())
+        }
     }
 
     #[cold]
@@ -146,9 +177,11 @@ impl EpochQueue {
         let conflicts = |other| kind.conflicts(other, window.rank());
         let obstacles = open_epochs::of_this_thread()
             .filter(|&(address, own)| address == self.address() && conflicts(own));
+        let refuse = |reason| {
+            window.refuse(|window| Error::WrongEpoch { window, call: kind.call(), reason })
+        };
         if let Some((_, own)) = obstacles.last() {
-            let (call, reason) = (kind.call(), own.obstacle());
-            return window.refuse(|window| Error::WrongEpoch { window, call, reason });
+            return refuse(own.obstacle());
         }
         let me = self.edit_waiters(|waiters| {
             let number = waiters.last().map_or(0, |last| last.number + 1);
@@ -166,7 +199,10 @@ impl EpochQueue {
         let (mut tries, mut opened) = (0, None);
         let is_over = || {
             let rings = self.changed.rings();
-            if goes_first || !is_held_up() {
+            if conflicts(EpochKind::LockAll) && self.owned.load(Relaxed) > 0 {
+                // The caller itself may be what keeps that epoch.
+                opened = Some(refuse("an owned epoch is open"));
+            } else if goes_first || !is_held_up() {
                 opened = Some(open()).filter(|opened| !opened.as_ref().is_err_and(is_in_the_way));
             }
             tries += 1_u64;

@@ -164,7 +164,7 @@ impl<'env, T: Pod> Epoch<'env, T> {
                 ))
             });
         }
-        same_len::<T>(self.raw, rank, local.len, target.len)?;
+        same_len(self.raw, rank, local.len, target.len)?;
         Ok(local.shape())
     }
 }

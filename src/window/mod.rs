@@ -24,6 +24,7 @@ mod notify;
 mod number;
 mod open_epochs;
 mod owned;
+mod owned_epoch;
 mod passive;
 mod request;
 mod segment;
@@ -39,6 +40,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use bytemuck::Pod;
 use mpi::Rank;
 
+pub(crate) use self::accumulate::kernel;
 pub use self::active::Exposure;
 pub use self::dynamic::DynamicWindow;
 pub use self::epoch::Epoch;
@@ -46,10 +48,13 @@ use self::epoch_queue::EpochQueue;
 pub use self::layout::Layout;
 pub use self::number::{Number, ValueIndex};
 pub use self::owned::OwnedWindow;
+pub use self::owned_epoch::OwnedEpoch;
+pub(crate) use self::request::Pending;
 pub use self::request::{Buffer, BufferMut, Request};
 pub use self::segment::Segment;
 pub use self::start::{Farside, initialize, initialize_with, run};
 pub use self::steps::Steps;
+pub(crate) use self::unwind::{or_abort, refuse_collective, watched};
 use crate::raw;
 use crate::sync::Biased;
 use crate::{Error, Result};
@@ -60,9 +65,12 @@ use crate::{Error, Result};
 ///
 /// | Epoch | Who takes part |
 /// |---|---|
-/// | [`lock`](Self::lock), [`lock_all`](Self::lock_all) | the origin alone |
+/// | [`lock`](Self::lock), [`lock_all`](Self::lock_all), [`OwnedEpoch`] | the origin alone |
 /// | [`access`](Self::access) and [`expose`](Self::expose) | origins and their targets |
 /// | [`fence`](Self::fence) | every rank |
+///
+/// A closure may return any error type that [`Error`] converts into. If nothing else names that
+/// type, end the closure with `Ok::<_, farside::Error>(())`.
 ///
 /// Threads may share a window. One that opens an epoch waits for the epochs of other threads that
 /// stand in its way; if its own do, it gets [`Error::WrongEpoch`].
@@ -73,7 +81,7 @@ use crate::{Error, Result};
 /// Dropping a window never blocks. The rank goes on serving its peers, and the memory is released
 /// once all ranks have dropped or [freed](Self::free) theirs.
 pub struct Window<T> {
-    raw: raw::Window,
+    pub(crate) raw: raw::Window,
     /// Raw displacements in one element: 1, or the size of `T` in a dynamic window.
     scale: usize,
     epoch_queue: EpochQueue,
@@ -88,8 +96,9 @@ impl<T: Pod> Window<T> {
     /// # Safety
     ///
     /// The window's memory holds elements of `T`, and is the window's alone until that has closed.
-    unsafe fn from_raw(mut raw: raw::Window) -> Self {
+    pub(crate) unsafe fn from_raw(mut raw: raw::Window) -> Self {
         raw.scope_epochs();
+        raw.count_in_elements(size_of::<T>());
         let scale = if raw.flavor() == raw::Flavor::Dynamic { size_of::<T>() } else { 1 };
         let (epoch_queue, sharers, in_barrier) = Default::default();
         Self { raw, scale, epoch_queue, sharers, in_barrier, element: PhantomData }
@@ -140,7 +149,7 @@ impl<T: Pod> Window<T> {
     /// Waits until every rank has called it. Collective, and allowed in any epoch. It completes
     /// no operation: flush or end the epoch first.
     pub fn barrier(&self) -> Result<()> {
-        unwind::refuse_collective(self.raw.runtime());
+        unwind::refuse_collective(|| self.raw.runtime());
         let _in_barrier = locked(&self.in_barrier);
         self.raw.barrier()
     }
@@ -154,7 +163,7 @@ impl<T: Pod> Window<T> {
 
     /// Drops the window and waits until every rank has dropped or freed it. Collective.
     pub fn free(self) -> Result<()> {
-        unwind::refuse_collective(self.raw.runtime());
+        unwind::refuse_collective(|| self.raw.runtime());
         self.raw.free()
     }
 }
@@ -179,7 +188,7 @@ fn bytes_of<T>(len: usize) -> Result<usize> {
 }
 
 /// The elements of a raw segment, whose base may be null or unaligned if it is empty.
-fn elements_of<T>(segment: raw::Segment) -> *mut [T] {
+pub(crate) fn elements_of<T>(segment: raw::Segment) -> *mut [T] {
     let len = segment.bytes / size_of::<T>();
     let base = if len == 0 { NonNull::dangling().as_ptr() } else { segment.base.cast() };
     std::ptr::slice_from_raw_parts_mut(base, len)

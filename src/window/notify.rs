@@ -11,8 +11,7 @@ impl<T: Pod> Epoch<'_, T> {
     /// message if the data is small. Whoever sees the count sees the data. Not collective, and it
     /// needs no flush.
     ///
-    /// Each rank of a window has [`SIGNALS`](crate::SIGNALS) counters, which start at zero and only
-    /// grow.
+    /// Each rank of a window has [`SIGNALS`](crate::SIGNALS) counters, which start at zero.
     ///
     /// ```
     /// # let farside = farside::initialize()?;
@@ -43,6 +42,26 @@ impl<T: Pod> Epoch<'_, T> {
         self.check(rank)?;
         self.raw.signal(rank, signal)
     }
+
+    /// Sets the counter `signal` of `rank` to `value`, once the operations issued to that rank so
+    /// far have reached it. Short ones share its message. Not collective, and it needs no flush.
+    ///
+    /// ```
+    /// # let farside = farside::initialize()?;
+    /// # let window = farside.allocate::<u8>(&farside.world(), 64)?;
+    /// const LENGTH: usize = 0;
+    /// window.lock_all(|epoch| {
+    ///     epoch.write(b"hello", 0, 0)?;
+    ///     epoch.set_signal(0, LENGTH, 5)
+    /// })?;
+    /// assert_eq!(window.wait_signal(LENGTH, 1)?, 5);
+    /// # Ok::<(), farside::Error>(())
+    /// ```
+    #[inline]
+    pub fn set_signal(&self, rank: Rank, signal: usize, value: u64) -> Result<()> {
+        self.check(rank)?;
+        self.raw.set_signal(rank, signal, value)
+    }
 }
 
 impl<T: Number> Epoch<'_, T> {
@@ -69,6 +88,22 @@ impl<T: Pod> Window<T> {
     #[inline]
     pub fn wait_signal(&self, signal: usize, count: u64) -> Result<u64> {
         self.raw.wait_signal(signal, count)
+    }
+
+    /// Waits until any pair of a signal and a count in `wanted` would end a
+    /// [`wait_signal`](Self::wait_signal). Returns the position of the first such pair, and the
+    /// value of its counter. Not collective, and it needs no epoch.
+    ///
+    /// ```
+    /// # let farside = farside::initialize()?;
+    /// # let window = farside.allocate::<u8>(&farside.world(), 0)?;
+    /// window.lock_all(|epoch| epoch.notify(window.rank(), 7))?;
+    /// assert_eq!(window.wait_any_signal(&[(3, 1), (7, 1)])?, (1, 1));
+    /// # Ok::<(), farside::Error>(())
+    /// ```
+    #[inline]
+    pub fn wait_any_signal(&self, wanted: &[(usize, u64)]) -> Result<(usize, u64)> {
+        self.raw.wait_any_signal(wanted)
     }
 
     /// The value of this rank's counter `signal`, without waiting. Not collective.

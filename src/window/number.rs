@@ -1,5 +1,7 @@
 //! The Rust types that accumulates work on.
 
+use std::ops::Add;
+
 use bytemuck::{Pod, Zeroable};
 use num_complex::Complex;
 
@@ -17,9 +19,13 @@ use crate::raw::Element;
 pub trait Number: Pod + sealed::Sealed {}
 
 mod sealed {
-    pub trait Sealed {
+    /// The number that leaves all others as they are when it is added, and the addition.
+    pub type Sum<T> = Option<(T, fn(T, T) -> T)>;
+
+    pub trait Sealed: Sized {
         /// Has the size and layout of `Self`.
         const ELEMENT: super::Element;
+        const SUM: Sum<Self>;
     }
 }
 
@@ -36,10 +42,11 @@ pub struct ValueIndex<V, I> {
 }
 
 macro_rules! numbers {
-    ($($number:ty => $element:ident),* $(,)?) => {$(
+    ($sum:expr; $($number:ty => $element:ident),* $(,)?) => {$(
         impl Number for $number {}
         impl sealed::Sealed for $number {
             const ELEMENT: Element = Element::$element;
+            const SUM: sealed::Sum<Self> = $sum;
         }
     )*};
 }
@@ -50,14 +57,15 @@ macro_rules! pairs {
         unsafe impl Zeroable for ValueIndex<$value, $index> {}
         // SAFETY: two numbers of one size in a C struct leave no padding.
         unsafe impl Pod for ValueIndex<$value, $index> {}
-        numbers!(ValueIndex<$value, $index> => $element);
+        numbers!(None; ValueIndex<$value, $index> => $element);
     )*};
 }
 
-numbers!(i8 => I8, i16 => I16, i32 => I32, i64 => I64, i128 => I128);
-numbers!(u8 => U8, u16 => U16, u32 => U32, u64 => U64, u128 => U128);
-numbers!(f32 => F32, f64 => F64, Complex<f32> => ComplexF32, Complex<f64> => ComplexF64);
+numbers!(Some((0, Self::wrapping_add)); i8 => I8, i16 => I16, i32 => I32, i64 => I64, i128 => I128);
+numbers!(Some((0, Self::wrapping_add)); u8 => U8, u16 => U16, u32 => U32, u64 => U64, u128 => U128);
+numbers!(Some((-0.0, Self::add)); f32 => F32, f64 => F64);
+numbers!(Some((Self::new(-0.0, -0.0), Self::add)); Complex<f32> => ComplexF32, Complex<f64> => ComplexF64);
 #[cfg(target_pointer_width = "64")]
-numbers!(isize => I64, usize => U64);
+numbers!(Some((0, Self::wrapping_add)); isize => I64, usize => U64);
 pairs!((i32, i32) => PairI32I32, (f32, i32) => PairF32I32);
 pairs!((i64, i64) => PairI64I64, (f64, i64) => PairF64I64);

@@ -1,5 +1,6 @@
 //! Windows over memory that the program already has (MPI 4.1, section 12.2.1).
 
+use std::fmt::Display;
 use std::ops::Deref;
 use std::sync::{Arc, Mutex};
 use std::{fmt, mem};
@@ -9,8 +10,8 @@ use mpi::topology::Communicator;
 
 use super::unwind::{or_abort, watched};
 use super::{Farside, Window, locked};
-use crate::Result;
 use crate::raw::{Left, Memory};
+use crate::{Error, Result};
 
 /// A [`Window`] over a vector, from [`Farside::window_from`].
 pub struct OwnedWindow<T> {
@@ -60,12 +61,12 @@ impl Farside {
     /// assert_eq!(counts, [0, 0, 5, 0]);
     /// # Ok::<(), farside::Error>(())
     /// ```
-    pub fn with_window<T: Pod, R>(
+    pub fn with_window<T: Pod, R, E: From<Error> + Display>(
         &self,
         comm: &impl Communicator,
         elements: &mut [T],
-        body: impl FnOnce(&Window<T>) -> Result<R>,
-    ) -> Result<R> {
+        body: impl FnOnce(&Window<T>) -> Result<R, E>,
+    ) -> Result<R, E> {
         let (bytes, base) = (size_of_val(elements), elements.as_mut_ptr().cast());
         // SAFETY: `body` cannot keep the window, which is closed or the job ended before return.
         let window = unsafe { self.create(comm, Ok(Memory::Existing { base, bytes })) }?;

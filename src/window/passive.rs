@@ -6,7 +6,7 @@ use mpi::Rank;
 use super::open_epochs::EpochKind;
 use super::{Epoch, Window, elements_of};
 use crate::sync::thread;
-use crate::{LockKind, Result};
+use crate::{Error, LockKind, Result};
 
 impl<T: Pod> Window<T> {
     /// Runs `body` in an epoch that holds a lock on `rank` and reaches only that rank. Not
@@ -27,12 +27,12 @@ impl<T: Pod> Window<T> {
     /// # Ok::<(), farside::Error>(())
     /// ```
     #[inline]
-    pub fn lock<'env, R>(
+    pub fn lock<'env, R, E: From<Error>>(
         &'env self,
         kind: LockKind,
         rank: Rank,
-        body: impl FnOnce(&Epoch<'env, T>) -> Result<R>,
-    ) -> Result<R> {
+        body: impl FnOnce(&Epoch<'env, T>) -> Result<R, E>,
+    ) -> Result<R, E> {
         self.lock_one(kind, rank, false, body)
     }
 
@@ -44,12 +44,12 @@ impl<T: Pod> Window<T> {
     /// Until this returns, no process holds or asks for a conflicting lock on `rank`.
     /// [`with_local`](Self::with_local) counts as an exclusive lock.
     #[inline]
-    pub unsafe fn lock_unchecked<'env, R>(
+    pub unsafe fn lock_unchecked<'env, R, E: From<Error>>(
         &'env self,
         kind: LockKind,
         rank: Rank,
-        body: impl FnOnce(&Epoch<'env, T>) -> Result<R>,
-    ) -> Result<R> {
+        body: impl FnOnce(&Epoch<'env, T>) -> Result<R, E>,
+    ) -> Result<R, E> {
         self.lock_one(kind, rank, true, body)
     }
 
@@ -72,10 +72,10 @@ impl<T: Pod> Window<T> {
     /// # Ok::<(), farside::Error>(())
     /// ```
     #[inline]
-    pub fn lock_all<'env, R>(
+    pub fn lock_all<'env, R, E: From<Error>>(
         &'env self,
-        body: impl FnOnce(&Epoch<'env, T>) -> Result<R>,
-    ) -> Result<R> {
+        body: impl FnOnce(&Epoch<'env, T>) -> Result<R, E>,
+    ) -> Result<R, E> {
         self.lock_every(false, body)
     }
 
@@ -86,10 +86,10 @@ impl<T: Pod> Window<T> {
     /// Until every thread of this process has left `lock_all`, no process holds or asks for an
     /// exclusive lock in the window. [`with_local`](Self::with_local) counts as one.
     #[inline]
-    pub unsafe fn lock_all_unchecked<'env, R>(
+    pub unsafe fn lock_all_unchecked<'env, R, E: From<Error>>(
         &'env self,
-        body: impl FnOnce(&Epoch<'env, T>) -> Result<R>,
-    ) -> Result<R> {
+        body: impl FnOnce(&Epoch<'env, T>) -> Result<R, E>,
+    ) -> Result<R, E> {
         self.lock_every(true, body)
     }
 
@@ -119,13 +119,13 @@ impl<T: Pod> Window<T> {
     }
 
     #[inline(always)]
-    fn lock_one<'env, R>(
+    fn lock_one<'env, R, E: From<Error>>(
         &'env self,
         kind: LockKind,
         rank: Rank,
         unchecked: bool,
-        body: impl FnOnce(&Epoch<'env, T>) -> Result<R>,
-    ) -> Result<R> {
+        body: impl FnOnce(&Epoch<'env, T>) -> Result<R, E>,
+    ) -> Result<R, E> {
         let epoch = Epoch::new(self, Some(rank));
         self.epoch_queue.scope(
             &self.raw,
@@ -139,11 +139,11 @@ impl<T: Pod> Window<T> {
     }
 
     #[inline(always)]
-    fn lock_every<'env, R>(
+    fn lock_every<'env, R, E: From<Error>>(
         &'env self,
         unchecked: bool,
-        body: impl FnOnce(&Epoch<'env, T>) -> Result<R>,
-    ) -> Result<R> {
+        body: impl FnOnce(&Epoch<'env, T>) -> Result<R, E>,
+    ) -> Result<R, E> {
         self.epoch_queue.scope(
             &self.raw,
             EpochKind::LockAll,
@@ -156,7 +156,7 @@ impl<T: Pod> Window<T> {
     }
 
     #[inline(always)]
-    fn join_lock_all(&self, unchecked: bool) -> Result<()> {
+    pub(super) fn join_lock_all(&self, unchecked: bool) -> Result<()> {
         let join = |count| (count > 0).then_some(count + 1);
         if !self.raw.is_passive() || self.count_sharers(join).is_none() {
             self.raw.lock_all(unchecked)?;
@@ -166,7 +166,7 @@ impl<T: Pod> Window<T> {
     }
 
     #[inline(always)]
-    fn leave_lock_all(&self) -> Result<()> {
+    pub(super) fn leave_lock_all(&self) -> Result<()> {
         match self.count_sharers(|count| (count == 1).then_some(0)) {
             Some(_) => self.raw.unlock_all(),
             None => self.leave_others_in_lock_all(),

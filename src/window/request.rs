@@ -1,15 +1,26 @@
 //! Operations that complete one by one (MPI 4.1, section 12.3.5).
 
 use std::mem::{self, MaybeUninit};
+use std::ops::Deref;
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{Context, Poll};
+use std::time::{Duration, Instant};
 use std::{fmt, thread};
 
 use bytemuck::Pod;
 use mpi::Rank;
+use smallvec::SmallVec;
 
 use super::{Epoch, Number};
 use crate::{Op, Result, raw};
+
+/// How long the first poll of a future waits for the answer. A neighbour's takes less than that, and
+/// less than a turn of some executors.
+const FIRST_POLL: Duration = Duration::from_micros(2);
+/// For so long a future has its executor poll it again at once, and so drives the engine. After that
+/// it leaves this to the background thread, whose naps then matter little.
+const EAGER_POLLS: Duration = Duration::from_micros(500);
 
 /// What a request can send: a `Vec<T>`, or a reference to a slice, array or vector that outlives
 /// the epoch. The trait is sealed.
@@ -76,12 +87,37 @@ impl<T, S: AsMut<[T]> + ?Sized> sealed::Writable<T> for &mut S {
 /// ```
 #[must_use = "only the request gives the buffer back"]
 pub struct Request<'epoch, B> {
-    window: &'epoch raw::Window,
-    /// `None` once the operation is done with the buffer.
-    pending: Option<raw::Request>,
+    window: WindowOf<'epoch>,
+    /// One for each rank that is not yet done with the buffer.
+    pending: Pending,
+    first_polled: Option<Instant>,
     /// Always initialised. The wrapper keeps the compiler from assuming that a `&mut` in it is the
     /// only way to its elements.
     buffer: Option<MaybeUninit<B>>,
+}
+
+pub(crate) type Pending = SmallVec<[raw::Request; 1]>;
+
+/// What keeps a request's window alive.
+pub(super) enum WindowOf<'epoch> {
+    Borrowed(&'epoch raw::Window),
+    Shared(Arc<dyn RawWindow>),
+}
+
+pub(super) trait RawWindow: Send + Sync {
+    fn raw(&self) -> &raw::Window;
+}
+
+impl Deref for WindowOf<'_> {
+    type Target = raw::Window;
+
+    #[inline]
+    fn deref(&self) -> &raw::Window {
+        match self {
+            Self::Borrowed(window) => window,
+            Self::Shared(window) => window.raw(),
+        }
+    }
 }
 
 impl<'env, T: Pod> Epoch<'env, T> {
@@ -94,11 +130,12 @@ impl<'env, T: Pod> Epoch<'env, T> {
         rank: Rank,
         offset: usize,
     ) -> Result<Request<'_, B>> {
-        self.request(data, |data| {
+        Request::start(self.raw, data, |data, pending| {
             let data = data.elements();
             // SAFETY: the request keeps the buffer until the put is locally complete.
             unsafe { self.start_put(data, rank, offset) }?;
-            Ok(self.raw.request_for_put(rank, size_of_val(data)))
+            pending.extend(self.raw.request_for_put(rank, size_of_val(data)));
+            Ok(())
         })
     }
 
@@ -110,24 +147,12 @@ impl<'env, T: Pod> Epoch<'env, T> {
         rank: Rank,
         offset: usize,
     ) -> Result<Request<'_, B>> {
-        self.request(buffer, |into| {
+        Request::start(self.raw, buffer, |into, pending| {
             // SAFETY: the request keeps the buffer until the get is locally complete.
             unsafe { self.start_get(into.elements(), rank, offset) }?;
-            Ok(self.raw.request(rank))
+            pending.extend(self.raw.request(rank));
+            Ok(())
         })
-    }
-
-    #[inline]
-    fn request<B>(
-        &self,
-        buffer: B,
-        start: impl FnOnce(&mut B) -> Result<Option<raw::Request>>,
-    ) -> Result<Request<'_, B>> {
-        let mut request = Request { window: self.raw, pending: None, buffer: None };
-        let buffer = request.buffer.insert(MaybeUninit::new(buffer));
-        // SAFETY: initialised on the line above.
-        request.pending = start(unsafe { buffer.assume_init_mut() })?;
-        Ok(request)
     }
 }
 
@@ -145,24 +170,47 @@ impl<'env, T: Number> Epoch<'env, T> {
         offset: usize,
         op: Op,
     ) -> Result<Request<'_, B>> {
-        self.request(old, |old| {
+        Request::start(self.raw, old, |old, pending| {
             // SAFETY: the request keeps the buffer until the operation is locally complete.
             unsafe { self.start_get_accumulate(data, old.elements(), rank, offset, op) }?;
-            Ok(self.raw.request(rank))
+            pending.extend(self.raw.request(rank));
+            Ok(())
         })
     }
 }
 
-impl<B> Request<'_, B> {
+impl<'epoch, B> Request<'epoch, B> {
+    /// `start` issues the operations on the buffer, and lists their requests.
+    #[inline]
+    pub(crate) fn start(
+        window: &'epoch raw::Window,
+        buffer: B,
+        start: impl FnOnce(&mut B, &mut Pending) -> Result<()>,
+    ) -> Result<Self> {
+        let (window, pending) = (WindowOf::Borrowed(window), Pending::new());
+        let mut request = Self { window, pending, first_polled: None, buffer: None };
+        let buffer = request.buffer.insert(MaybeUninit::new(buffer));
+        // SAFETY: initialised on the line above.
+        start(unsafe { buffer.assume_init_mut() }, &mut request.pending)?;
+        Ok(request)
+    }
+
+    /// The same request, which keeps its `window` instead of borrowing it.
+    #[inline]
+    pub(super) fn keeping(mut self, window: Arc<dyn RawWindow>) -> Request<'static, B> {
+        let (pending, buffer) = (mem::take(&mut self.pending), self.buffer.take());
+        Request { window: WindowOf::Shared(window), pending, first_polled: None, buffer }
+    }
+
     /// Whether [`wait`](Self::wait) would return at once. Not collective, and never blocks.
     #[inline]
     pub fn test(&mut self) -> Result<bool> {
-        if let Some(pending) = &mut self.pending
-            && self.window.test(pending)?
+        while let Some(last) = self.pending.last_mut()
+            && self.window.test(last)?
         {
-            self.pending = None;
+            self.pending.pop();
         }
-        Ok(self.pending.is_none())
+        Ok(self.pending.is_empty())
     }
 
     /// Waits until the operation is done with the buffer, and returns that. Not collective.
@@ -173,7 +221,10 @@ impl<B> Request<'_, B> {
 
     #[inline]
     fn finish(&mut self) -> Result<B> {
-        let waited = self.pending.take().map_or(Ok(()), |pending| self.window.wait(pending));
+        let mut waited = Ok(());
+        while let Some(last) = self.pending.pop() {
+            waited = waited.and(self.window.wait(last));
+        }
         let buffer = self.buffer.take().expect("a request was polled after it had finished");
         // SAFETY: the buffer is initialised, and even a failed wait has ended the loan.
         let buffer = unsafe { buffer.assume_init() };
@@ -185,11 +236,18 @@ impl<B> Future for Request<'_, B> {
     type Output = Result<B>;
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Result<B>> {
-        if self.test()? {
-            return Poll::Ready(self.finish());
+        while !self.test()? {
+            let now = Instant::now();
+            let waited = now - *self.first_polled.get_or_insert(now);
+            if waited >= EAGER_POLLS {
+                self.window.runtime().wake_later(context.waker().clone());
+                return Poll::Pending;
+            } else if waited >= FIRST_POLL {
+                context.waker().wake_by_ref();
+                return Poll::Pending;
+            }
         }
-        self.window.runtime().wake_later(context.waker().clone());
-        Poll::Pending
+        Poll::Ready(self.finish())
     }
 }
 
@@ -199,7 +257,7 @@ impl<B> Drop for Request<'_, B> {
     #[inline]
     fn drop(&mut self) {
         // A borrowed buffer outlives the epoch. In a panic, leaking a vector beats waiting.
-        let leaks = self.pending.is_some() && thread::panicking();
+        let leaks = !self.pending.is_empty() && thread::panicking();
         if mem::needs_drop::<B>() && self.buffer.is_some() && !leaks {
             drop(self.finish());
         }

@@ -4,12 +4,14 @@
 //! never a bare fence: ranks that disagreed on the number of steps could then leave one lending out
 //! memory that another writes.
 
+use std::fmt::Display;
+
 use bytemuck::Pod;
 
 use super::unwind::{or_abort, refuse_collective};
 use super::{Epoch, Window};
-use crate::Result;
 use crate::raw::Left;
+use crate::{Error, Result};
 
 impl<T: Pod> Window<T> {
     /// Runs `body` with a way to take any number of steps, each of which is a fence epoch.
@@ -34,7 +36,10 @@ impl<T: Pod> Window<T> {
     /// })?;
     /// # Ok::<(), farside::Error>(())
     /// ```
-    pub fn fence_steps<R>(&self, body: impl FnOnce(&mut Steps<'_, T>) -> Result<R>) -> Result<R> {
+    pub fn fence_steps<R, E: From<Error> + Display>(
+        &self,
+        body: impl FnOnce(&mut Steps<'_, T>) -> Result<R, E>,
+    ) -> Result<R, E> {
         let steps = &mut Steps { window: self };
         if !self.raw.fences_by_barrier() {
             return body(steps);
@@ -55,17 +60,17 @@ impl<T: Pod> Steps<'_, T> {
     /// On return, also with an error, the operations from and to this rank are complete. A panic
     /// in `body` ends the job.
     #[inline]
-    pub fn step<'env, R>(
+    pub fn step<'env, R, E: From<Error> + Display>(
         &'env mut self,
-        body: impl FnOnce(&Epoch<'env, T>) -> Result<R>,
-    ) -> Result<R> {
+        body: impl FnOnce(&Epoch<'env, T>) -> Result<R, E>,
+    ) -> Result<R, E> {
         let (window, raw) = (self.window, &self.window.raw);
         if !raw.fences_by_barrier() {
             return window.fence(body);
         }
-        refuse_collective(raw.runtime());
+        refuse_collective(|| raw.runtime());
         let result = or_abort(raw, "a fence epoch", || body(&Epoch::new(window, None)));
         let stepped = raw.step();
-        result.and_then(|value| stepped.map(|()| value))
+        result.and_then(|value| Ok(stepped.map(|()| value)?))
     }
 }

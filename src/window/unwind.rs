@@ -1,16 +1,18 @@
 //! What happens when user code fails or panics inside a scope.
 
+use std::fmt::Display;
+
 use scopeguard::{ScopeGuard, guard};
 
-use crate::Result;
 use crate::raw::{self, Left, Runtime, Watchdog};
+use crate::{Error, Result};
 
 /// Runs `body`, then `close`, also if `body` fails or panics. The first error wins.
 #[inline(always)]
-pub(super) fn then_close<R>(
-    body: impl FnOnce() -> Result<R>,
+pub(crate) fn then_close<R, E: From<Error>>(
+    body: impl FnOnce() -> Result<R, E>,
     close: impl Fn() -> Result<()> + Copy,
-) -> Result<R> {
+) -> Result<R, E> {
     #[cold]
     #[inline(never)]
     fn close_quietly(close: impl Fn() -> Result<()>) {
@@ -20,13 +22,13 @@ pub(super) fn then_close<R>(
     let on_failure = guard(close, close_quietly);
     let value = body()?;
     let close = ScopeGuard::into_inner(on_failure);
-    close().map(|()| value)
+    Ok(close().map(|()| value)?)
 }
 
 /// Runs `body`, and ends the job if it panics: closing `scope` would need the peers, which may be
 /// waiting for something that this rank will now never do.
 #[inline(always)]
-pub(super) fn or_abort<R>(window: &raw::Window, scope: &str, body: impl FnOnce() -> R) -> R {
+pub(crate) fn or_abort<R>(window: &raw::Window, scope: &str, body: impl FnOnce() -> R) -> R {
     let on_panic = guard((), |()| {
         window.runtime().abort(&format!("{}: a panic in {scope} ends the job", window.name()))
     });
@@ -38,19 +40,21 @@ pub(super) fn or_abort<R>(window: &raw::Window, scope: &str, body: impl FnOnce()
 /// Passes on the `outcome` of a closure whose scope cannot close without the peers. After an error
 /// they may never come, so `watchdog`, which must outlive the closing, then watches over it.
 #[inline(always)]
-pub(super) fn watched<R>(
+pub(crate) fn watched<R, E: Display>(
     window: &raw::Window,
     left: Left,
     watchdog: &mut Option<Watchdog>,
-    outcome: Result<R>,
-) -> Result<R> {
-    outcome.inspect_err(|error| *watchdog = Some(window.start_watchdog(left, error)))
+    outcome: Result<R, E>,
+) -> Result<R, E> {
+    outcome.inspect_err(|error| {
+        *watchdog = Some(window.start_watchdog(left, &Error::Argument(error.to_string())));
+    })
 }
 
 /// Ends the job if a destructor makes a collective call during a panic, which no peer expects.
 #[inline]
-pub(super) fn refuse_collective(runtime: &Runtime) {
+pub(crate) fn refuse_collective<'a>(runtime: impl FnOnce() -> &'a Runtime) {
     if std::thread::panicking() {
-        runtime.abort("a collective call during a panic ends the job");
+        runtime().abort("a collective call during a panic ends the job");
     }
 }

@@ -136,7 +136,7 @@ fn another_thread_takes_the_next_steps() -> Result<()> {
     let take_a_late_step = || {
         window.fence_steps(|steps| {
             dawdle(2);
-            steps.step(|_| Ok(()))
+            steps.step(|_| Ok::<_, farside::Error>(()))
         })
     };
     thread::scope(|scope| {
@@ -320,7 +320,7 @@ fn leaves_no_process(stop: impl FnOnce(Pid, &[Pid])) {
 pub fn trials() -> Vec<Trial> {
     let mut trials = vec![
         trial("endings::an_error_on_one_rank_ends_the_job", || {
-            job(2, Peers::Mapped, "one_rank_fails").fails().says("bytes 1..2 are outside");
+            job(2, Peers::Mapped, "one_rank_fails").fails().says("elements 1..2 are outside");
         }),
         trial("endings::a_failure_of_the_engine_reaches_every_thread", || {
             let job = job(2, Peers::Messages, "the_engine_fails");

@@ -13,12 +13,18 @@ mod reports;
 mod scenarios;
 mod start_up;
 
+#[path = "../../examples/bfs.rs"]
+mod bfs;
 #[path = "../../examples/first.rs"]
 mod first;
 #[path = "../../examples/halo.rs"]
 mod halo;
-#[path = "../../examples/hash_table.rs"]
-mod hash_table;
+#[path = "../../examples/histogram.rs"]
+mod histogram;
+#[path = "../../examples/kmers.rs"]
+mod kmers;
+#[path = "../../examples/matmul.rs"]
+mod matmul;
 #[path = "../../examples/work_stealing.rs"]
 mod work_stealing;
 
@@ -35,14 +41,21 @@ type Program = (&'static str, fn() -> Result<()>);
 
 /// Pairs each function with its name.
 macro_rules! named {
-    ($($function:path),* $(,)?) => {
-        &[$((stringify!($function), $function)),*]
+    ($($(#[$condition:meta])* $function:path),* $(,)?) => {
+        &[$($(#[$condition])* (stringify!($function), $function)),*]
     };
 }
 pub(crate) use named;
 
-const EXAMPLES: &[(&str, fn())] =
-    named![first::main, halo::main, hash_table::main, work_stealing::main];
+const EXAMPLES: &[(&str, fn())] = named![
+    first::main,
+    histogram::main,
+    bfs::main,
+    kmers::main,
+    matmul::main,
+    halo::main,
+    work_stealing::main
+];
 
 /// A job whose ranks run `program`.
 fn job(ranks: usize, peers: Peers, program: &str) -> Job {

@@ -133,7 +133,7 @@ fn trace_an_epoch() -> Result<()> {
         tracing_subscriber::fmt().with_max_level(tracing::Level::TRACE).init();
         window.lock(Exclusive, 1, |epoch| epoch.put(&[1], 1, 0))?;
         window.lock_all(|epoch| epoch.put(&[1], 1, 9)).unwrap_err();
-        window.with_local(|_| window.lock_all(|_| Ok(())).unwrap_err())?;
+        window.with_local(|_| window.lock_all(|_| Ok::<_, farside::Error>(())).unwrap_err())?;
     }
     window.fence(|_| Ok(()))
 }
@@ -183,7 +183,7 @@ pub fn trials() -> Vec<Trial> {
                 r#"fence window="traced""#,
                 "frame sent",
                 "frame received",
-                "refused error=traced: bytes 9..10 are outside",
+                "refused error=traced: elements 9..10 are outside",
                 "refused error=traced: cannot lock_all",
             ] {
                 outcome.says(event);

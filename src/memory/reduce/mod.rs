@@ -5,6 +5,7 @@
 //! to apply an update.
 
 mod gate;
+mod indexed;
 mod kernel;
 mod loops;
 #[cfg(all(test, not(loom)))]
@@ -15,6 +16,7 @@ mod update;
 
 pub use crate::element::{Element, Op};
 pub(crate) use gate::{Gate, GateUsers};
+pub(crate) use indexed::{Indexed, PREFETCHED_ELEMENTS};
 pub use kernel::Kernel;
 pub(crate) use loops::PREFETCHED_BLOCK;
 pub(crate) use update::{MAX_SWAP_BYTES, Update};

@@ -16,7 +16,7 @@ use crate::error::Result;
 use crate::memory::{Lease, Run, Sink, Source};
 use crate::protocol::output::{Output, Outputs, Pool, Transfer, memory_of};
 use crate::protocol::wire::{
-    Action, Body, Closing, Envelope, Fault, Guard, Long, Message, Opening, Place, item_bytes,
+    Action, Body, Bulk, Closing, Envelope, Fault, Guard, Long, Message, Opening, Place, item_bytes,
 };
 use crate::protocol::{Address, Routing};
 use crate::sync::{Thread, fence};
@@ -333,6 +333,33 @@ impl Channel {
             self.flushed = self.send(Dispatch::FLUSH, thread, sending);
         }
         self.flushed
+    }
+
+    /// Queues `record` behind the operations that were issued before it, in their frame if it fits.
+    pub fn send_bulk(
+        &mut self,
+        record: Bulk<'_>,
+        old: Option<Sink<'static>>,
+        thread: &'static Thread,
+        sending: &mut Sending<'_>,
+    ) -> Receipt {
+        let mut batch = sending.out.empty_batch();
+        record.append_to(&mut batch.frame);
+        if let Some(old) = old {
+            (batch.sinks, batch.reply_bytes) = (sending.out.pool.take_sinks(), old.bytes());
+            batch.sinks.push(old);
+            batch.loans.first = self.link.new_loan();
+        }
+        let (first, others) = self.link.take_first(Lanes::ALL, thread, &mut sending.out.pool);
+        if let Some(mut earlier) = self.merge_lanes(others, first, thread, sending) {
+            if earlier.try_merge(&mut batch, self.link.frame_limit()) {
+                sending.out.pool.give(mem::replace(&mut batch, earlier).frame);
+            } else {
+                self.queue_records(earlier, Envelope::default(), sending);
+            }
+        }
+        self.queue_records(batch, Envelope::default(), sending);
+        Receipt { sent: self.must_leave(sending), ..Receipt::default() }
     }
 
     /// Queues a long transfer behind the operations that were issued before it.

@@ -7,6 +7,7 @@
 //! Each window has a [`TargetState`], with an `OriginState` for each origin that has sent a
 //! request. Only the engine touches them.
 
+mod bulk;
 mod origin;
 mod serve;
 

@@ -2,10 +2,11 @@
 
 use std::num::NonZeroU32;
 
+use super::bulk::serve_bulk;
 use crate::error::Result;
 use crate::memory::{Run, Sink, Source, Update, View};
 use crate::protocol::LocalWindow;
-use crate::protocol::wire::{Action, Fault, Guard, HEADER, MAX_BLOCK, Record, damaged};
+use crate::protocol::wire::{Action, Bulk, Fault, Guard, HEADER, MAX_BLOCK, Record, damaged};
 use crate::sync::thread;
 
 /// From so many words in a record, it pays to take the gate from this rank's own threads.
@@ -81,6 +82,10 @@ pub fn serve(
 ) -> Result<()> {
     let view = &mut local.exposed.view();
     while !records.is_empty() {
+        if Bulk::is_next(records) {
+            serve_bulk(local, view, &mut records, longest_reply, refusals, response)?;
+            continue;
+        }
         let record = &Record::take(&mut records)?;
         let fetched = match record.action.reply(record.run.len * record.run.count) {
             0 => 0,

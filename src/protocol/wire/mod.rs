@@ -12,13 +12,16 @@
 //! item    offset's low half u32, payload
 //! ```
 //!
-//! The blocks of a list count from the item's offset, and the head's `len` is their sum.
+//! The blocks of a list count from the item's offset, and the head's `len` is their sum. A
+//! [`Bulk`] record has a form of its own.
 //!
 //! The body of a reply is the fetched bytes of its request, in order and with nothing between.
 
+mod bulk;
 mod message;
 mod record;
 
+pub use bulk::*;
 use bytemuck::Pod;
 pub use message::*;
 pub use record::*;

@@ -145,7 +145,7 @@ impl Action {
             | (run.offset as u64) >> 32 << 32
     }
 
-    fn from_key(key: u64) -> Option<Self> {
+    pub(super) fn from_key(key: u64) -> Option<Self> {
         let kernel = || {
             let op = Op::from_integer(key as u8 >> 4)?;
             Kernel::new(op, Element::from_integer(((key & !(LISTED | GUARDED)) >> 8) as u8)?).ok()

@@ -20,7 +20,7 @@ impl Window {
         self.meet("barrier", BarrierKind::Plain, thread::current())
     }
 
-    pub(super) fn meet(
+    pub(in crate::raw) fn meet(
         &self,
         call: &str,
         kind: BarrierKind,

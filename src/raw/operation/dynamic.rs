@@ -43,6 +43,7 @@ impl Window {
         let Some(region) = local.exposed.detach(start) else {
             let range = start as i128..start as i128;
             return self.context.refuse(|window| Error::Unattached {
+                in_elements: false,
                 window,
                 rank: self.rank(),
                 range,
@@ -66,6 +67,7 @@ impl Window {
         };
         drop(view);
         self.context.refuse(|window| Error::Unattached {
+            in_elements: false,
             window,
             rank: self.rank(),
             range: run.bounds(),

@@ -191,6 +191,12 @@ impl Window {
 
     #[cold]
     fn wrong_length(&self, rank: i32, local: usize, target: usize) -> Result<()> {
-        self.context.refuse(|window| Error::Length { window, rank, local, target })
+        self.context.refuse(|window| Error::Length {
+            window,
+            rank,
+            local,
+            target,
+            in_elements: false,
+        })
     }
 }

@@ -8,6 +8,7 @@ mod block;
 mod direct;
 mod dynamic;
 mod general;
+mod indexed;
 mod misses;
 mod pieces;
 mod request;

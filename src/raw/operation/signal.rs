@@ -1,12 +1,14 @@
-//! Signals: counters at the target that rise once the operations before them have landed.
+//! Signals: counters at the target that rise, or are set, once the operations before them have landed.
 
 use std::sync::atomic::Ordering::{Acquire, Release};
 
+use super::indexed::send_bulk;
 use crate::error::{Error, Result};
 use crate::protocol::Dispatch;
+use crate::protocol::wire::Bulk;
 use crate::raw::peer::Until;
 use crate::raw::{SIGNALS, Window};
-use crate::sync::{AtomicU64, thread};
+use crate::sync::thread;
 
 impl Window {
     #[inline]
@@ -34,29 +36,61 @@ impl Window {
         })
     }
 
-    fn counter(&self, signal: usize) -> Result<&AtomicU64> {
-        self.check_signal(signal).map(|()| &self.local_window().own.control.header.signals[signal])
+    /// As [`signal`](Self::signal), but sets the counter to `value`. Local; needs an access epoch.
+    pub fn set_signal(&self, rank: i32, signal: usize, value: u64) -> Result<()> {
+        self.check_signal(signal)?;
+        let peer = self.access(rank)?;
+        self.drain_pipeline(thread::current());
+        if let Some(mapped) = peer.mapped() {
+            mapped.control.header.signals[signal].store(value, Release);
+        }
+        let record = Bulk::SetSignal { signal, value };
+        self.peers.remote(peer).map_or(Ok(()), |remote| send_bulk(remote, record, None))
     }
 
     /// This rank's counter `signal`. Whoever sees a count sees the data sent before it. Local.
     pub fn signal_count(&self, signal: usize) -> Result<u64> {
         self.progress.poll_and_pace(thread::current())?;
-        Ok(self.counter(signal)?.load(Acquire))
+        self.check_signal(signal).map(|()| self.peek_signal(signal))
+    }
+
+    /// [`signal_count`](Self::signal_count) of a signal that exists, without a poll.
+    #[inline]
+    pub(crate) fn peek_signal(&self, signal: usize) -> u64 {
+        self.local_window().own.control.header.signals[signal].load(Acquire)
     }
 
     /// Waits until this rank's counter `signal` is `at_least`, and returns it. Local.
     pub fn wait_signal(&self, signal: usize, at_least: u64) -> Result<u64> {
-        let (context, counter) = (&self.context, self.counter(signal)?);
+        self.wait_any_signal(&[(signal, at_least)]).map(|(_, count)| count)
+    }
+
+    /// Waits until one of the counters in `wanted` is at least the number beside it. Returns the
+    /// position in `wanted` of the first such, and its value. Local.
+    #[inline]
+    pub fn wait_any_signal(&self, wanted: &[(usize, u64)]) -> Result<(usize, u64)> {
+        let context = &self.context;
+        if wanted.is_empty() {
+            return context
+                .refuse(|window| Error::Argument(format!("{window}: no signal to wait for")));
+        }
+        wanted.iter().try_for_each(|&(signal, _)| self.check_signal(signal))?;
+        let count = |signal| self.peek_signal(signal);
         let stall = || {
-            let detail =
-                format!("signal {signal} to reach {at_least}; it is at {}", counter.load(Acquire));
-            context.stalled("wait_signal", &detail)
+            let describe = |&(signal, at_least): &(usize, u64)| {
+                format!("signal {signal} to reach {at_least}; it is at {}", count(signal))
+            };
+            context
+                .stalled("wait_signal", &Vec::from_iter(wanted.iter().map(describe)).join(", or "))
         };
-        self.progress.wait(
-            context.local.slowest_route(),
-            || counter.load(Acquire) >= at_least,
-            stall,
-        )?;
-        Ok(counter.load(Acquire))
+        // A counter that is set may fall again, so the value that ends the wait is kept.
+        let mut reached = None;
+        let has_reached = || {
+            let mut counts = wanted.iter().map(|&(signal, _)| count(signal)).enumerate();
+            reached = counts.find(|&(position, count)| count >= wanted[position].1);
+            reached.is_some()
+        };
+        self.progress.wait(context.local.slowest_route(), has_reached, stall)?;
+        Ok(reached.expect("the wait is over"))
     }
 }

@@ -226,8 +226,8 @@ impl Peers {
         }
         let (rank, is_dynamic) = (peer.rank as i32, matches!(self.extents, Extents::Dynamic));
         self.context.refuse(move |window| match is_dynamic {
-            true => Error::Unattached { window, rank, range },
-            false => Error::Range { window, rank, range, size },
+            true => Error::Unattached { window, rank, range, in_elements: false },
+            false => Error::Range { window, rank, range, size, in_elements: false },
         })
     }
 }

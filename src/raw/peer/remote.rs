@@ -184,7 +184,9 @@ impl Remote<'_> {
         let Some(refusal) = self.link.take_refusal() else { return Ok(()) };
         let rank = self.rank as i32;
         self.context.refuse(|window| match refusal {
-            Refusal::Unattached(range) => Error::Unattached { window, rank, range },
+            Refusal::Unattached(range) => {
+                Error::Unattached { window, rank, range, in_elements: false }
+            }
             Refusal::Withdrawn(cycle) => Error::Deadlock { window, cycle },
         })
     }

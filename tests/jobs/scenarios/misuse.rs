@@ -36,7 +36,7 @@ fn an_access_out_of_range_names_window_rank_and_range(cx: &Context) -> Result<()
             let to = cx.next;
             let message = assert_fails!(epoch.put(&[7, 7], to, 3), Error::Range { .. });
             let expected =
-                format!("the ledger: bytes 12..20 are outside the 16 bytes of rank {to}");
+                format!("the ledger: elements 3..5 are outside the 4 elements of rank {to}");
             assert_eq!(message, expected);
             assert_fails!(epoch.put_layout(&[7, 7], &two, to, 0, &wide), Error::Range { .. });
             for offset in [4, 1 << 62, usize::MAX] {

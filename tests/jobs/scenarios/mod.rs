@@ -1,10 +1,12 @@
 //! Scenarios that end well. One job runs them all, for each number of ranks and kind of peer.
 
 mod atomics;
+mod collections;
 mod costs;
 mod epochs;
 mod hazards;
 mod misuse;
+mod owned_epochs;
 mod threads;
 mod transfers;
 mod windows;
@@ -40,6 +42,8 @@ fn selected() -> Vec<Scenario> {
         misuse::ALL,
         hazards::ALL,
         costs::ALL,
+        owned_epochs::ALL,
+        collections::ALL,
     ];
     let filter = env::var("FARSIDE_SCENARIO").unwrap_or_default();
     groups.concat().into_iter().filter(|(name, _)| name.contains(&filter)).collect()

@@ -1,0 +1,182 @@
+//! The calls that take a list of indices.
+//!
+//! A list is sorted by owner, but two cases have a shorter way. Where every rank is mapped, a gather
+//! just loads. And a list that is long beside the array works on a private copy, which travels whole.
+
+use std::ptr;
+
+use bytemuck::Pod;
+
+use super::Array;
+use super::by_owner::Sorter;
+use crate::memory::{PREFETCHED_ELEMENTS, racy};
+use crate::raw::Action;
+use crate::window::kernel;
+use crate::{Number, Op, Result};
+
+/// A copied element costs about this many times less than one that goes by its index.
+const COPY_ADVANTAGE: usize = 4;
+/// A longer copy would not stay in the cache, and so gain nothing.
+const LONGEST_COPY: usize = 16 << 20;
+
+impl<T: Pod> Array<T> {
+    /// Fills `buffer` with the elements at `indices`, of which it has as many. Not collective.
+    ///
+    /// ```
+    /// # let farside = farside::initialize()?;
+    /// let array = farside.array::<u8>(&farside.world(), 26, farside::Distribution::Cyclic)?;
+    /// array.write(0, &Vec::from_iter(b'a'..=b'z'))?;
+    /// let mut word = [0; 3];
+    /// array.gather(&[5, 0, 17], &mut word)?;
+    /// assert_eq!(&word, b"far");
+    /// # Ok::<(), farside::Error>(())
+    /// ```
+    pub fn gather(&self, indices: &[usize], buffer: &mut [T]) -> Result<()> {
+        self.storage.check_len("buffer", buffer.len(), indices.len())?;
+        self.storage.check(false)?;
+        if let Some(bases) = self.mapped_bases()? {
+            self.load(&bases, indices, buffer)
+        } else if self.is_worth_a_copy(indices) {
+            let mut copy = vec![T::zeroed(); self.len()];
+            self.read(0, &mut copy)?;
+            for (place, &index) in buffer.iter_mut().zip(indices) {
+                let Some(&value) = copy.get(index) else { return self.out_of_range(index, 1) };
+                *place = value;
+            }
+            Ok(())
+        } else {
+            self.by_owner(Action::Get, indices, &[], buffer)
+        }
+    }
+
+    /// Sets the elements at `indices` to `values`: one for each index, or one for all. Where an index
+    /// repeats, the last value stays. Not collective.
+    pub fn scatter(&self, indices: &[usize], values: &[T]) -> Result<()> {
+        self.check_operands("values", values, indices)?;
+        self.by_owner(Action::Put, indices, values, &mut [])
+    }
+
+    fn check_operands(&self, name: &str, operands: &[T], indices: &[usize]) -> Result<()> {
+        let wanted = if operands.len() == 1 { 1 } else { indices.len() };
+        self.storage.check_len(name, operands.len(), wanted)
+    }
+
+    fn check_indices(&self, indices: &[usize]) -> Result<()> {
+        // The top bit of a bad index is set, or else that of its distance to the last. Unlike a
+        // comparison, this is vectorised on any CPU.
+        let last = self.len().wrapping_sub(1);
+        if indices.iter().fold(0, |bits, &index| bits | index | last.wrapping_sub(index)) as isize
+            >= 0
+        {
+            return Ok(());
+        }
+        match indices.iter().find(|&&index| index >= self.len()) {
+            Some(&index) => self.out_of_range(index, 1),
+            None => Ok(()),
+        }
+    }
+
+    fn is_worth_a_copy(&self, indices: &[usize]) -> bool {
+        indices.len() >= self.len() / COPY_ADVANTAGE && self.len() <= LONGEST_COPY / size_of::<T>()
+    }
+
+    /// Where the elements of each rank start, if all are mapped.
+    fn mapped_bases(&self) -> Result<Option<Vec<*const T>>> {
+        let base =
+            |rank| Ok(self.storage.raw().shared_query(rank)?.map(|part| part.base as *const T));
+        (0..self.size()).map(base).collect()
+    }
+
+    fn load(&self, bases: &[*const T], indices: &[usize], buffer: &mut [T]) -> Result<()> {
+        self.flush()?;
+        let placement = self.placement;
+        let mut addresses = [ptr::null(); PREFETCHED_ELEMENTS];
+        for position in 0..indices.len() + PREFETCHED_ELEMENTS {
+            let address = &mut addresses[position % PREFETCHED_ELEMENTS];
+            if let Some(earlier) = position.checked_sub(PREFETCHED_ELEMENTS) {
+                // SAFETY: the address is that of an element, of which no rank has a mutable slice.
+                buffer[earlier] = unsafe { racy::load(*address) };
+            }
+            if let Some(&index) = indices.get(position) {
+                if index >= placement.len {
+                    return self.out_of_range(index, 1);
+                }
+                let (rank, offset) = placement.locate(index);
+                *address = bases[rank].wrapping_add(offset);
+                racy::prefetch(address.addr(), false);
+            }
+        }
+        Ok(())
+    }
+
+    /// Does `action` at each index. `operands` and `fetched` have lengths that suit it.
+    fn by_owner(
+        &self,
+        action: Action,
+        indices: &[usize],
+        operands: &[T],
+        fetched: &mut [T],
+    ) -> Result<()> {
+        self.storage.check(action.writes())?;
+        self.check_indices(indices)?;
+        let spare = self.sorters.lock().pop();
+        let mut sorter = spare.unwrap_or_else(|| Sorter::new(self.placement));
+        // SAFETY: the indices are checked.
+        unsafe { sorter.run(&self.storage, action, indices, operands, fetched) }?;
+        self.sorters.lock().push(sorter);
+        Ok(())
+    }
+}
+
+impl<T: Number> Array<T> {
+    /// Combines `operands` into the elements at `indices`, each atomically: one operand for each
+    /// index, or one for all. The operands of a sum may be added to each other first, which rounds
+    /// floating-point numbers differently. Not collective.
+    pub fn scatter_op(&self, indices: &[usize], operands: &[T], op: Op) -> Result<()> {
+        let action = Action::Accumulate(kernel::<T>(op)?);
+        self.check_operands("operands", operands, indices)?;
+        match T::SUM {
+            Some((zero, add)) if op == Op::Sum && self.is_worth_a_copy(indices) => {
+                let mut sums = vec![zero; self.len()];
+                let add_at = |(&index, &operand): (&usize, &T)| {
+                    sums.get_mut(index).map(|sum| *sum = add(*sum, operand)).ok_or(index)
+                };
+                let added = match operands {
+                    [operand] => indices.iter().map(|index| (index, operand)).try_for_each(add_at),
+                    _ => indices.iter().zip(operands).try_for_each(add_at),
+                };
+                added.or_else(|index| self.out_of_range(index, 1))?;
+                self.accumulate(0, &sums, op)
+            }
+            _ => self.by_owner(action, indices, operands, &mut []),
+        }
+    }
+
+    /// A [`scatter_op`](Self::scatter_op) that fills `old` with the value that each update found.
+    /// Those of one index take effect in the order of the list. With [`Op::NoOp`] it is an atomic
+    /// gather, and ignores `operands`. Not collective.
+    ///
+    /// ```
+    /// # let farside = farside::initialize()?;
+    /// let counters = farside.array::<u32>(&farside.world(), 1000, farside::Distribution::Block)?;
+    /// let mut tickets = [0; 3];
+    /// counters.scatter_fetch_op(&[7, 999, 7], &[1], &mut tickets, farside::Op::Sum)?;
+    /// assert!(tickets[0] < tickets[2]);
+    /// # Ok::<(), farside::Error>(())
+    /// ```
+    pub fn scatter_fetch_op(
+        &self,
+        indices: &[usize],
+        mut operands: &[T],
+        old: &mut [T],
+        op: Op,
+    ) -> Result<()> {
+        let action = Action::GetAccumulate(kernel::<T>(op)?);
+        match op {
+            Op::NoOp => operands = &[],
+            _ => self.check_operands("operands", operands, indices)?,
+        }
+        self.storage.check_len("old", old.len(), indices.len())?;
+        self.by_owner(action, indices, operands, old)
+    }
+}

@@ -1,0 +1,144 @@
+//! Does one action at a list of indices, with an operation for each bucket that they fill.
+
+use std::collections::VecDeque;
+
+use bytemuck::{Pod, cast_slice};
+use scopeguard::ScopeGuard;
+
+use super::buckets::{Bucket, Buckets};
+use super::placement::Placement;
+use crate::Result;
+use crate::collections::storage::Storage;
+use crate::raw::{self, Action, IndexedOperation};
+
+/// Sorting goes on while so many full buckets wait for what they fetch.
+const FETCHES_AHEAD: usize = 4;
+/// Positions have 32 bits.
+const LONGEST_LIST: usize = if cfg!(test) { 400 } else { 1 << 32 };
+
+/// What a bucket fetches, and where in the list that belongs.
+struct Fetch<T> {
+    values: Vec<T>,
+    positions: Vec<u32>,
+}
+
+/// The memory of a call. It is kept for the next, as fresh pages would cost more than the sorting.
+pub(super) struct Sorter<T> {
+    buckets: Buckets,
+    traffic: Traffic<T>,
+}
+
+struct Traffic<T> {
+    /// The operands of one bucket.
+    operands: Vec<T>,
+    /// Oldest first.
+    under_way: VecDeque<(raw::Request, Fetch<T>)>,
+    spare: Vec<Fetch<T>>,
+}
+
+impl<T: Pod> Sorter<T> {
+    pub fn new(placement: Placement) -> Self {
+        let (operands, under_way, spare) = Default::default();
+        Self { buckets: Buckets::new(placement), traffic: Traffic { operands, under_way, spare } }
+    }
+
+    /// There is one of the `operands` for each index or for all, if the action carries any, and a
+    /// place in `fetched` for each, if it fetches. After an error the sorter is of no more use.
+    ///
+    /// # Safety
+    /// The indices must lie within the array of `storage`, for which the sorter was made.
+    pub unsafe fn run(
+        &mut self,
+        storage: &Storage<T>,
+        action: Action,
+        indices: &[usize],
+        operands: &[T],
+        fetched: &mut [T],
+    ) -> Result<()> {
+        let (Self { buckets, traffic }, raw) = (self, storage.raw());
+        let on_failure = storage.ending_loans();
+        let fill = match action.fetches() || operands.len() > 1 {
+            true => Buckets::fill::<true>,
+            false => Buckets::fill::<false>,
+        };
+        for (start, indices) in (0..).step_by(LONGEST_LIST).zip(indices.chunks(LONGEST_LIST)) {
+            let fetched = fetched.get_mut(start..).unwrap_or_default();
+            let mut issue = |bucket: Bucket<'_>, ahead| {
+                traffic.operands.clear();
+                match operands {
+                    [] | [_] => traffic.operands.extend(operands),
+                    _ => traffic
+                        .operands
+                        .extend(bucket.positions.iter().map(|&at| operands[start + at as usize])),
+                }
+                // SAFETY: the caller's promise. On a failure the guard ends the loans.
+                unsafe { traffic.issue(raw, action, bucket, fetched) }?;
+                traffic.finish(raw, ahead, fetched)
+            };
+            let mut sorted = 0;
+            while let Some((number, next)) = fill(buckets, indices, sorted) {
+                issue(buckets.take(number).expect("it is full"), FETCHES_AHEAD)?;
+                sorted = next;
+            }
+            for number in buckets.numbers(raw.rank()) {
+                buckets.take(number).map_or(Ok(()), |bucket| issue(bucket, usize::MAX))?;
+            }
+            traffic.finish(raw, 0, fetched)?;
+        }
+        ScopeGuard::into_inner(on_failure);
+        Ok(())
+    }
+}
+
+impl<T: Pod> Traffic<T> {
+    /// # Safety
+    /// The bucket must be in range, and `self` must outlive the loans that this makes.
+    unsafe fn issue(
+        &mut self,
+        raw: &raw::Window,
+        action: Action,
+        bucket: Bucket<'_>,
+        fetched: &mut [T],
+    ) -> Result<()> {
+        let (Bucket { rank, first, offsets, positions }, size) = (bucket, size_of::<T>());
+        let (offsets, operands) = (cast_slice(offsets), cast_slice(&self.operands));
+        let operation = IndexedOperation { action, size, first: first * size, offsets, operands };
+        if !action.fetches() {
+            // SAFETY: the caller's promise.
+            return unsafe { raw.indexed(rank, operation, std::ptr::null_mut()) };
+        }
+        // It stays among the spare ones meanwhile, so that a failure does not free it.
+        if self.spare.is_empty() {
+            self.spare.push(Fetch { values: Vec::new(), positions: Vec::new() });
+        }
+        let fetch = self.spare.last_mut().expect("just made");
+        fetch.values.resize(positions.len(), T::zeroed());
+        // SAFETY: the caller's promise, and there is a place for each offset.
+        unsafe { raw.indexed(rank, operation, fetch.values.as_mut_ptr().cast()) }?;
+        match raw.request(rank) {
+            None => unsort(&fetch.values, positions, fetched),
+            Some(request) => {
+                positions.clone_into(&mut fetch.positions);
+                self.under_way.extend(self.spare.pop().map(|fetch| (request, fetch)));
+            }
+        }
+        Ok(())
+    }
+
+    /// Waits for all but the latest `ahead` fetches, and puts them in their places.
+    fn finish(&mut self, raw: &raw::Window, ahead: usize, fetched: &mut [T]) -> Result<()> {
+        while self.under_way.len() > ahead {
+            let (request, fetch) = &self.under_way[0];
+            raw.wait(*request)?;
+            unsort(&fetch.values, &fetch.positions, fetched);
+            self.spare.extend(self.under_way.pop_front().map(|(_, fetch)| fetch));
+        }
+        Ok(())
+    }
+}
+
+fn unsort<T: Pod>(values: &[T], positions: &[u32], fetched: &mut [T]) {
+    for (&value, &position) in values.iter().zip(positions) {
+        fetched[position as usize] = value;
+    }
+}

@@ -1,0 +1,173 @@
+//! The owner's side of an exchange: receiving, replying, and finding out that all is over.
+//!
+//! A reply never waits for room, because every rank might be waiting in one. It joins a backlog, and
+//! a rank with a backlog takes only replies. So replies always move, and with them everything else.
+//!
+//! The end is found in waves, each of which adds up over a tree the values that idle ranks have sent
+//! and received. If one wave finds as many sent as the one before found received, then none was
+//! under way between the two, and no rank had work (Mattern's four counters).
+
+use std::collections::VecDeque;
+use std::mem;
+
+use bytemuck::Pod;
+use mpi::Rank;
+
+use super::outbox::{Batches, Outbox};
+use super::rings::{CELLS, Heads, Kind, Rings};
+use crate::Result;
+
+/// A rank has a cell for each of its children in the tree, and then one for its parent.
+const CHILDREN: usize = CELLS - 1;
+
+/// What the owner keeps from one exchange to the next.
+pub(super) struct Inbox<T> {
+    heads: Heads,
+    replies: Batches<T>,
+    /// The values that this rank has ever sent and received.
+    pub sent: u64,
+    received: u64,
+    waves: u64,
+    /// What the last wave has found of the same.
+    totals: [u64; 2],
+}
+
+impl<T: Pod> Inbox<T> {
+    pub fn new(rings: &Rings, heads: Heads) -> Self {
+        Self { heads, replies: Batches::new(rings), sent: 0, received: 0, waves: 0, totals: [0; 2] }
+    }
+}
+
+/// Replies that have found no room, oldest first.
+type Backlog<T> = VecDeque<(Rank, Vec<T>)>;
+
+pub(super) struct Receiver<'a, T, F, E> {
+    rings: &'a Rings,
+    pub inbox: &'a mut Inbox<T>,
+    backlog: Backlog<T>,
+    receive: F,
+    /// Once there is one, values are dropped.
+    pub failure: Option<E>,
+    /// Whether this rank sends only replies now, so that short ones have nothing to wait for.
+    is_ending: bool,
+}
+
+fn replying<T: Pod>(
+    rings: &Rings,
+    backlog: &mut Backlog<T>,
+    sent: &mut u64,
+) -> impl FnMut(Rank, &mut Vec<T>) -> Result<()> {
+    move |rank, batch| {
+        *sent += batch.len() as u64;
+        if !(backlog.is_empty() && rings.try_send(Kind::Reply, rank, batch)?) {
+            // A short batch leaves its buffer behind.
+            let is_full = batch.len() == batch.capacity();
+            backlog.push_back((rank, if is_full { mem::take(batch) } else { batch.clone() }));
+        }
+        Ok(())
+    }
+}
+
+impl<'a, T: Pod, F: FnMut(&[T], &mut Outbox<'_, T>) -> Result<(), E>, E> Receiver<'a, T, F, E> {
+    pub fn new(rings: &'a Rings, inbox: &'a mut Inbox<T>, receive: F) -> Self {
+        Self { rings, inbox, backlog: Backlog::new(), receive, failure: None, is_ending: false }
+    }
+
+    /// Does a little of what there is to do, and returns whether there was anything.
+    fn step(&mut self) -> Result<bool> {
+        let Self { rings, inbox, backlog, receive, failure, is_ending } = self;
+        let Inbox { heads, replies, sent, received, .. } = &mut **inbox;
+        let mut worked = false;
+        while let Some((rank, batch)) = backlog.front()
+            && rings.try_send(Kind::Reply, *rank, batch)?
+        {
+            backlog.pop_front();
+            worked = true;
+        }
+        for kind in [Kind::Reply, Kind::Original] {
+            if kind == Kind::Original && !backlog.is_empty() {
+                break;
+            }
+            let len = rings.try_receive(heads, kind, |values| {
+                if failure.is_none() {
+                    let post = &mut replying(rings, backlog, sent);
+                    *failure = replies.outbox(rings, post, |outbox| receive(values, outbox)).err();
+                }
+            })?;
+            *received += len.unwrap_or(0) as u64;
+            worked |= len.is_some();
+        }
+        Ok(worked || (*is_ending && replies.flush(&mut replying(rings, backlog, sent))?))
+    }
+
+    /// Receives until `attempt` gives something. It is told whether this rank is idle.
+    pub fn serve_until<R>(
+        &mut self,
+        what: &str,
+        mut attempt: impl FnMut(&Self, bool) -> Result<Option<R>>,
+    ) -> Result<R> {
+        loop {
+            let (raw, mut outcome) = (self.rings.raw(), Ok(None));
+            // Work ends a wait, so only a rank that gets nowhere yields or reports a stall.
+            raw.wait_until("exchange", what, || {
+                let worked = self.step();
+                let is_idle = worked == Ok(false) && self.backlog.is_empty();
+                let has_worked = worked != Ok(false);
+                outcome = worked.and_then(|_| attempt(self, is_idle));
+                has_worked || !matches!(outcome, Ok(None))
+            })?;
+            if let Some(result) = outcome? {
+                return Ok(result);
+            }
+        }
+    }
+
+    /// Sends a batch that is no reply, and receives what has come meanwhile.
+    pub fn post(&mut self, rank: Rank, batch: &[T]) -> Result<()> {
+        self.inbox.sent += batch.len() as u64;
+        self.serve_until("a rank to make room in its mailbox", |this, _| {
+            let is_sent =
+                this.backlog.is_empty() && this.rings.try_send(Kind::Original, rank, batch)?;
+            Ok(is_sent.then_some(()))
+        })?;
+        self.rings.raw().sync()?;
+        while self.step()? {}
+        Ok(())
+    }
+
+    /// Receives until no value is under way anywhere. Returns how many all ranks have sent.
+    pub fn finish(&mut self) -> Result<u64> {
+        self.is_ending = true;
+        let [sent_before, _] = self.inbox.totals;
+        loop {
+            let [_, received] = self.inbox.totals;
+            self.inbox.totals = self.wave()?;
+            if self.inbox.totals[0] == received {
+                return Ok(received - sent_before);
+            }
+        }
+    }
+
+    fn wave(&mut self) -> Result<[u64; 2]> {
+        const WHAT: &str = "the other ranks to end it too";
+        self.inbox.waves += 1;
+        let (rings, wave) = (self.rings, self.inbox.waves);
+        let (rank, size) = (rings.raw().rank() as usize, rings.raw().size() as usize);
+        let children = CHILDREN * rank + 1..size.min(CHILDREN * (rank + 1) + 1);
+        let mut totals = self.serve_until(WHAT, |this, is_idle| {
+            let add = |[sent, received]: [u64; 2], cell| {
+                rings.read_cell(cell, wave).map(|theirs| [sent + theirs[0], received + theirs[1]])
+            };
+            let own = [this.inbox.sent, this.inbox.received];
+            Ok((0..children.len()).try_fold(own, add).filter(|_| is_idle))
+        })?;
+        if let Some(place) = rank.checked_sub(1) {
+            rings.write_cell((place / CHILDREN) as Rank, place % CHILDREN, totals)?;
+            totals = self.serve_until(WHAT, |_, _| Ok(rings.read_cell(CHILDREN, wave)))?;
+        }
+        children
+            .into_iter()
+            .try_for_each(|child| rings.write_cell(child as Rank, CHILDREN, totals))?;
+        Ok(totals)
+    }
+}
