@@ -62,6 +62,16 @@ choices! {
         /// A two-sided message and its answer.
         #[value(skip)]
         RoundTrip,
+        #[value(skip)]
+        Histogram,
+        #[value(skip)]
+        Gather,
+        #[value(skip)]
+        CountKeys,
+        #[value(skip)]
+        Bfs,
+        #[value(skip)]
+        PageRank,
     }
 }
 
@@ -146,6 +156,8 @@ pub struct Case {
     pub windows: usize,
     /// Regions that the window's memory is split into; only a dynamic window has several.
     pub regions: usize,
+    /// In a kernel: the bytes of each rank's table.
+    pub table: Option<usize>,
     /// The case that this one is a variation of.
     pub baseline: Option<String>,
 }
@@ -175,6 +187,7 @@ impl Case {
             block: None,
             windows: 1,
             regions: 1,
+            table: None,
             baseline: None,
         }
     }
@@ -193,6 +206,7 @@ impl Case {
     /// This case between rank 0 and `peer` alone, unless each of its rounds involves every rank.
     pub fn towards(self, peer: Peer) -> Self {
         let involves_all = matches!(self.sync, Synchronisation::Fence | Synchronisation::LockAll)
+            || self.table.is_some()
             || matches!(self.operation, Operation::RandomUpdate | Operation::CreateWindow);
         Self { peer: (!involves_all).then_some(peer), ..self }
     }

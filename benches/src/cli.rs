@@ -113,6 +113,7 @@ impl Run {
         let mut distinct = Vec::new();
         for case in vary(cases, &self.window, |case, window| match case.window {
             Memory::Dynamic => case,
+            _ if case.table.is_some() => case,
             _ => Case { window, ..case },
         }) {
             if !distinct.contains(&case) {

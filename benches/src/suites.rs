@@ -19,6 +19,8 @@ pub enum Suite {
     Threads,
     /// 1,000 windows against one, and 10,000 attached regions against one
     Scale,
+    /// Whole kernels on arrays and mailboxes, against a bucketed MPI_Alltoallv
+    Kernels,
 }
 
 const QUICK: [&str; 14] = [
@@ -46,12 +48,13 @@ impl Suite {
             Self::Sweep => sweep(),
             Self::Threads => threads(),
             Self::Scale => scale(),
+            Self::Kernels => kernels(),
         }
     }
 }
 
 pub fn named() -> impl Iterator<Item = Case> {
-    [patterns(), threads(), scale()].into_iter().flatten()
+    [patterns(), threads(), scale(), kernels()].into_iter().flatten()
 }
 
 pub fn find(name: &str) -> Option<Case> {
@@ -131,6 +134,25 @@ fn scale() -> Vec<Case> {
         let one = Case { window: Memory::Dynamic, ..one };
         let many = Case { regions: 10_000, ..one.varied(&format!("{name}_10000_regions")) };
         cases.extend([one, many]);
+    }
+    cases
+}
+
+fn kernels() -> Vec<Case> {
+    let kernel = |name: &str, operation, mib: usize| Case {
+        table: Some(mib << 20),
+        burst: 1 << 22,
+        both_ways: true,
+        ..Case::new(&format!("{name}_{mib}m"), Rate, operation, WORD)
+    };
+    let names = ["histogram", "gather", "count_keys", "bfs", "page_rank"];
+    let mut cases = Vec::new();
+    for (name, operation) in names.into_iter().zip([Histogram, Gather, CountKeys, Bfs, PageRank]) {
+        if matches!(operation, Histogram | Gather) {
+            let short = kernel(&format!("short_{name}"), operation, 1);
+            cases.push(Case { burst: 1 << 15, ..short });
+        }
+        cases.extend([1, 128].map(|mib| kernel(name, operation, mib)));
     }
     cases
 }

@@ -16,7 +16,7 @@ pub enum AnyWindow<T> {
 pub struct Layouts<T>(Layout<T>, Layout<T>);
 
 #[inline(always)]
-fn check<R>(result: farside::Result<R>) -> R {
+pub fn check<R>(result: farside::Result<R>) -> R {
     result.unwrap_or_else(|error| Fault::Refused.end_job(error))
 }
 

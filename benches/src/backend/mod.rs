@@ -5,6 +5,7 @@
 mod farside;
 mod host;
 
+pub use self::farside::check;
 pub use host::Host;
 
 use crate::case::Memory;

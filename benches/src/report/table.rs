@@ -30,6 +30,9 @@ impl Report {
         lines.extend([String::new(), "A ratio above 1 means that Farside is faster.".into()]);
         lines.extend(self.results.iter().filter_map(|row| self.against_baseline(row)));
         lines.extend(self.results.iter().flat_map(Row::failures));
+        if self.results.iter().any(|row| row.case.table.is_some()) {
+            lines.push("In a kernel, the host runs a bucketed MPI_Alltoallv.".into());
+        }
         let is_remote = |row: &Row| row.case.peer == Some(Peer::Remote);
         if self.setting.hosts == 1 && self.results.iter().any(is_remote) {
             lines.push(STAND_IN.into());
@@ -71,13 +74,14 @@ impl Row {
             }
             Some(Outcome::Measured(all)) => figure(case, all),
         });
-        let has_epoch = !matches!(case.operation, Operation::CreateWindow | Operation::RoundTrip);
+        let has_epoch = case.table.is_none()
+            && !matches!(case.operation, Operation::CreateWindow | Operation::RoundTrip);
         [
             label(case),
             case.operation.to_string(),
             if has_epoch { case.sync.to_string() } else { "-".into() },
             case.window.to_string(),
-            size::show(case.bytes),
+            size::show(case.table.unwrap_or(case.bytes)),
             case.threads.to_string(),
             farside,
             host,

@@ -1,5 +1,6 @@
 //! One rank of a job: runs its cases on one library, and tells the driver the results.
 
+mod kernels;
 mod pattern;
 mod role;
 mod special;
@@ -12,6 +13,7 @@ use crate::cli::Job;
 use crate::driver::launch_rank;
 use crate::event::{Event, Fault, Setting};
 use anyhow::Result;
+use kernels::Mover;
 use mpi::Threading;
 use mpi::topology::SimpleCommunicator;
 use mpi::traits::*;
@@ -38,7 +40,7 @@ pub fn run(job: &Job) -> Result<()> {
     }
 }
 
-fn run_cases(backend: &impl Backend, job: &Job) -> Result<()> {
+fn run_cases(backend: &(impl Backend + Mover), job: &Job) -> Result<()> {
     let world = SimpleCommunicator::world();
     // No rank goes on before the event is out, so that a failure counts against the right case.
     let announce = |event: Event| {
@@ -55,8 +57,11 @@ fn run_cases(backend: &impl Backend, job: &Job) -> Result<()> {
 }
 
 /// Nanoseconds per operation at an origin.
-fn measure(backend: &impl Backend, timer: &Timer) -> f64 {
+fn measure(backend: &(impl Backend + Mover), timer: &Timer) -> f64 {
     let case = timer.case;
+    if let Some(bytes) = case.table {
+        return kernels::measure(backend, timer, bytes);
+    }
     let idle = (1..case.windows).map(|_| backend.create::<u64>(Memory::Allocated, 1, 8));
     let idle: Vec<_> = idle.collect();
     let nanoseconds = match case.operation {

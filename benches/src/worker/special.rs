@@ -51,7 +51,8 @@ pub fn random_updates(backend: &impl Backend, timer: &Timer) -> f64 {
 }
 
 /// The output function of SplitMix64.
-fn scramble(index: u64) -> u64 {
+#[inline]
+pub fn scramble(index: u64) -> u64 {
     let bits = (index + 1).wrapping_mul(0x9e37_79b9_7f4a_7c15);
     let bits = (bits ^ (bits >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
     let bits = (bits ^ (bits >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);

@@ -41,7 +41,7 @@ impl<'a> Timer<'a> {
     }
 
     /// Puts off the driver's verdict, and the alarm that ends a hung rank whose driver is gone.
-    fn show_life(&self) {
+    pub fn show_life(&self) {
         // SAFETY: takes no pointer.
         unsafe { libc::alarm(self.job.timeout.as_secs() as u32) };
         if self.role.rank == 0 && self.heartbeat.get().elapsed() > HEARTBEAT {
@@ -55,12 +55,17 @@ impl<'a> Timer<'a> {
     pub fn time<T: Element>(
         &self,
         window: &impl Window<T>,
-        mut work: impl FnMut(Range<usize>),
+        work: impl FnMut(Range<usize>),
     ) -> Timing {
-        self.trial(window, || work(0..1));
+        self.time_between(|| window.barrier(), work)
+    }
+
+    /// [`time`](Self::time) with any `barrier`.
+    pub fn time_between(&self, barrier: impl Fn(), mut work: impl FnMut(Range<usize>)) -> Timing {
+        self.trial(&barrier, || work(0..1));
         let (mut rounds, mut count, mut samples) = (1, 1, Vec::new());
         while samples.len() < TRIALS {
-            let seconds = self.trial(window, || work(rounds..rounds + count));
+            let seconds = self.trial(&barrier, || work(rounds..rounds + count));
             rounds += count;
             if seconds < 0.7 * self.job.trial.as_secs_f64() {
                 count *= 2;
@@ -73,11 +78,11 @@ impl<'a> Timer<'a> {
     }
 
     /// The seconds that the slowest origin takes over `work`.
-    fn trial<T: Element>(&self, window: &impl Window<T>, work: impl FnOnce()) -> f64 {
+    fn trial(&self, barrier: impl Fn(), work: impl FnOnce()) -> f64 {
         let target = self.case.target;
         let is_absent = matches!(target, Target::Computing | Target::Sleeping);
         self.show_life();
-        window.barrier();
+        barrier();
         if is_absent && self.role.issues {
             // Lets the target leave the barrier, where it would answer at once.
             std::thread::sleep(Duration::from_millis(1));
@@ -88,7 +93,7 @@ impl<'a> Timer<'a> {
         self.rejoin_idle_ranks();
 
         match target {
-            Target::Waiting => window.barrier(),
+            Target::Waiting => barrier(),
             Target::Reducing => {}
             _ if self.role.issues => _ = SimpleCommunicator::world().immediate_barrier().wait(),
             Target::Sleeping => absent_until_barrier(|| std::thread::sleep(ABSENCE)),

@@ -1,0 +1,60 @@
+//! The kernels' data moves by Farside's array and mailbox, called as the guide shows.
+
+use super::{Mover, Router, Table};
+use crate::backend::check;
+use farside::bytemuck::Pod;
+use farside::{Array, Distribution, Farside, Mailbox, Op};
+use mpi::Rank;
+use mpi::traits::Communicator;
+
+impl Mover for Farside {
+    type Table = Array<u64>;
+    type Router<T: Pod> = Mailbox<T>;
+
+    /// There is nothing to choose.
+    const BATCHES: &[usize] = &[0];
+
+    fn table(&self, len: usize) -> Array<u64> {
+        check(self.array(&self.world(), len * self.world().size() as usize, Distribution::Block))
+    }
+
+    fn router<T: Pod>(&self) -> Mailbox<T> {
+        check(self.mailbox(&self.world()))
+    }
+}
+
+impl Table for Array<u64> {
+    fn add_one(&mut self, indices: &[usize], _: usize) {
+        check(self.scatter_op(indices, &[1], Op::Sum));
+    }
+
+    fn gather(&mut self, indices: &[usize], found: &mut [u64], _: usize) {
+        check(Array::gather(self, indices, found));
+    }
+
+    fn complete(&mut self) {
+        check(self.sync());
+    }
+
+    fn with_local(&mut self, body: impl FnOnce(&mut [u64])) {
+        check(Array::with_local(self, body));
+    }
+}
+
+impl<T: Pod> Router<T> for Mailbox<T> {
+    fn route(
+        &mut self,
+        mut values: impl Iterator<Item = (usize, T)>,
+        mut receive: impl FnMut(&[T]),
+        _: usize,
+    ) -> bool {
+        let sent = self.exchange(
+            |outbox| values.try_for_each(|(rank, value)| outbox.send(rank as Rank, value)),
+            |values, _| {
+                receive(values);
+                Ok(())
+            },
+        );
+        check(sent) > 0
+    }
+}
