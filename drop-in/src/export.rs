@@ -63,69 +63,34 @@ macro_rules! unless_host_serves {
     }};
 }
 
-/// Returns from the function if `$shortcut` has done the call or has panicked. Each use has a
-/// closure of its own, or the compiler would not inline it.
-macro_rules! try_shortcut {
-    ($name:ident, $win:ident, $shortcut:expr) => {
-        match $crate::failure::contain(
-            #[inline(always)]
-            move || Ok($shortcut),
-        ) {
-            Ok(false) => {}
-            Ok(true) => return $crate::host::SUCCESS,
-            Err(panic) => return $crate::window::raise_on($win, stringify!($name), panic),
-        }
-    };
-}
-
 /// [`export!`] for calls on a window that can take as little as a few nanoseconds.
 ///
-/// The `shortcut` gets the engine's window and a [`Routes`](farside::raw::Routes). It either does
-/// the whole call and gives true, or does nothing. Each call becomes three functions with the same
-/// arguments, so that one can jump to the next and none saves registers for a later one's sake:
-///
-/// 1. The exported one tries the shortcut for mapped peers.
-/// 2. `to_any_peer` tries it for all peers.
-/// 3. `in_full` runs the body, which handles every case and reports errors.
-///
-/// A call that meets the condition after `unless` goes straight to the last. The others must not
-/// all share the value of an argument, or the compiler drops that and calls where it should jump.
+/// The `shortcut` gets the engine's window, and either does the whole call and gives true, or does
+/// nothing. The body, which handles every case and reports errors, is a second function with the
+/// same arguments. So the first can jump to it, and saves no registers for its sake.
 macro_rules! export_with_shortcut {
     ($(
         fn $name:ident($($arg:ident: $type:ty),* $(,)?) on $win:ident $body:block
-        shortcut |$engine:ident, $routes:pat_param| $shortcut:block $(unless $is_hopeless:expr;)?
+        shortcut |$engine:ident| $shortcut:block
     )+) => {$(
         export! {
             fn $name($($arg: $type),*) -> ::std::ffi::c_int {
-                use ::farside::raw::{Routes, Window};
-                use ::std::ffi::c_int;
-                use $crate::window::{engine_of, serve};
+                use $crate::window::{engine_of, raise_on, serve};
 
-                #[inline(always)]
-                fn shortcut($engine: &Window, $routes: Routes, $($arg: $type),*) -> bool {
-                    let _ = $win;
-                    $shortcut
-                }
                 #[inline(never)]
-                extern "C-unwind" fn to_any_peer($($arg: $type),*) -> c_int {
-                    if let Some(engine) = engine_of($win) {
-                        try_shortcut!($name, $win, shortcut(engine, Routes::Any, $($arg),*));
-                    }
-                    in_full($($arg),*)
-                }
-                #[inline(never)]
-                extern "C-unwind" fn in_full($($arg: $type),*) -> c_int {
+                extern "C-unwind" fn in_full($($arg: $type),*) -> ::std::ffi::c_int {
                     serve($win, stringify!($name), #[inline(always)] move |$win| {
                         unless_host_serves!($name($($arg: $type),*) on $win $body)
                     })
                 }
-                if false $(|| $is_hopeless)? {
-                    return in_full($($arg),*);
+                if let Some($engine) = engine_of($win) {
+                    match $crate::failure::contain(#[inline(always)] move || Ok($shortcut)) {
+                        Ok(false) => {}
+                        Ok(true) => return $crate::host::SUCCESS,
+                        Err(panic) => return raise_on($win, stringify!($name), panic),
+                    }
                 }
-                if let Some(engine) = engine_of($win).filter(|engine| engine.has_mapped_peers()) {
-                    try_shortcut!($name, $win, shortcut(engine, Routes::Mapped, $($arg),*));
-                }
-                to_any_peer($($arg),*)
+                in_full($($arg),*)
             }
         }
     )+};
@@ -134,42 +99,39 @@ macro_rules! export_with_shortcut {
 /// Defines a C function under its usual name and its profiling name.
 ///
 /// A profiler in a library after this one gets the calls by the usual name, and comes back by the
-/// other. The body is there twice, because a jump would be a tenth of the quickest calls.
+/// other. So the usual name only jumps: to the profiler if there is one, and else to the body.
 macro_rules! export_profiled {
     (
         [$symbol:expr, $profiling:expr]
         fn($($arg:ident: $type:ty),* $(,)?) -> $result:ty $body:block
     ) => {
         const _: () = {
-            use $crate::host::profiler::Profiler;
-            static PROFILER: Profiler = Profiler::new();
+            use ::std::mem::transmute;
+            use ::std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
+            type Function = unsafe extern "C-unwind" fn($($type),*) -> $result;
+            static ADDRESS: AtomicPtr<()> = AtomicPtr::new(first_call as *mut ());
+
+            #[inline(never)]
+            unsafe extern "C-unwind" fn body($($arg: $type),*) -> $result $body
+
+            unsafe extern "C-unwind" fn first_call($($arg: $type),*) -> $result {
+                let found = $crate::host::profiler::find(concat!($symbol, "\0"), concat!($profiling, "\0"));
+                let address = found.map_or(body as *mut (), |found| found.cast());
+                ADDRESS.store(address, Relaxed);
+                // SAFETY: the caller's own call, and a profiler's function has the same signature.
+                unsafe { transmute::<*mut (), Function>(address)($($arg),*) }
+            }
 
             #[unsafe(export_name = $profiling)]
-            unsafe extern "C-unwind" fn unprofiled($($arg: $type),*) -> $result $body
-
-            #[cold]
-            #[inline(never)]
-            unsafe extern "C-unwind" fn to_profiler($($arg: $type),*) -> $result {
-                type Function = unsafe extern "C-unwind" fn($($type),*) -> $result;
-                let found = PROFILER.find(concat!($symbol, "\0"), concat!($profiling, "\0"));
-                // SAFETY: the caller's own call, and a profiler's function has the same signature.
-                unsafe {
-                    let function = ::std::mem::transmute::<*mut (), Option<Function>>(found.cast());
-                    function.unwrap_or(unprofiled)($($arg),*)
-                }
+            unsafe extern "C-unwind" fn unprofiled($($arg: $type),*) -> $result {
+                // SAFETY: the caller's own call.
+                unsafe { body($($arg),*) }
             }
 
             #[unsafe(export_name = $symbol)]
             unsafe extern "C-unwind" fn exported($($arg: $type),*) -> $result {
-                if PROFILER.may_exist() {
-                    // SAFETY: the caller's own call.
-                    let result = unsafe { to_profiler($($arg),*) };
-                    // The compiler turns only one call with arguments on the stack into a jump.
-                    // This leaves that to the body.
-                    ::std::sync::atomic::compiler_fence(::std::sync::atomic::Ordering::SeqCst);
-                    return result;
-                }
-                $body
+                // SAFETY: as in `first_call`.
+                unsafe { transmute::<*mut (), Function>(ADDRESS.load(Relaxed))($($arg),*) }
             }
         };
     };

@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::ptr;
 use std::sync::{Arc, Mutex, PoisonError, RwLock, RwLockReadGuard};
 
-use super::{Run, Sink, Source};
+use super::{Run, Sink, Source, racy};
 
 /// The attached regions of a dynamic window.
 #[derive(Default)]
@@ -149,6 +149,12 @@ impl Exposed {
 impl View<'_> {
     pub fn is_dynamic(&self) -> bool {
         self.regions.is_some()
+    }
+
+    /// Has the CPU start to fetch the line at `offset`, which may be anything.
+    #[inline(always)]
+    pub fn prefetch(&self, offset: isize, to_write: bool) {
+        racy::prefetch(self.base.wrapping_add_signed(offset), to_write);
     }
 
     /// The memory of a run that is not empty, if all its blocks are exposed.

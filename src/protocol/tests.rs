@@ -133,7 +133,7 @@ fn a_record_decodes_to_itself_and_no_part_of_it_does() {
         append_record(&mut bytes, &written);
         let record = Record::take(&mut &bytes[..]).unwrap();
         let Run { len, count, .. } = record.run;
-        let items = record.items(len, count, record.action.payload(len * count));
+        let items = record.items(len, count, record.action.payload(len * count), 0);
         let items = items.map(|(run, bytes)| (run, bytes.to_vec())).collect();
         let entry = |run: Run| Entry { offset: run.offset as i32, len: run.len as u32 };
         assert_eq!((record.action, record.listed_blocks(0).map(entry).collect(), items), written);

@@ -40,7 +40,7 @@ macro_rules! operation {
     (
         $plain:ident, $with_request:ident, $count:ty =>
         $operation:ident($([$local:ident $local_count:ident $local_type:ident]),+ $(; $op:ident)?)
-        $uses:expr, $completion:expr $(, unless $is_hopeless:expr)?
+        $uses:expr, $completion:expr
     ) => {
         export_with_shortcut! {
             fn $plain(
@@ -55,11 +55,11 @@ macro_rules! operation {
                         $(, $op)?
                     )
                 )
-            } shortcut |engine, routes| {
+            } shortcut |engine| {
                 $(let $local = Local::new($local, $local_count, $local_type);)+
                 let target = Remote::new(rank, displacement, count, datatype);
-                Shortcut { engine, routes, target }.$operation($($local),+ $(, $op)?) == Some(true)
-            } $(unless $is_hopeless;)?
+                Shortcut { engine, target }.$operation($($local),+ $(, $op)?) == Some(true)
+            }
         }
 
         export! {
@@ -94,12 +94,11 @@ macro_rules! for_each_count {
 for_each_count! {
     MPI_Put MPI_Rput, MPI_Put_c MPI_Rput_c =>
     put([from from_count from_type]) [Use::Read],
-    |engine, rank| completion_of_put(engine, rank, Local::new(from, from_count, from_type)),
-    unless from_count > 1
+    |engine, rank| completion_of_put(engine, rank, Local::new(from, from_count, from_type))
 }
 for_each_count! {
     MPI_Get MPI_Rget, MPI_Get_c MPI_Rget_c =>
-    get([into into_count into_type]) [Use::Write], raw::Window::request, unless into_count > 1
+    get([into into_count into_type]) [Use::Write], raw::Window::request
 }
 for_each_count! {
     MPI_Accumulate MPI_Raccumulate, MPI_Accumulate_c MPI_Raccumulate_c =>
@@ -124,9 +123,9 @@ export_with_shortcut! {
             win, rank, [operand = one(operand), old = one(old)], [use_of_operand(op), Use::Write],
             fetch_and_op(win.engine(), [operand.base, old.base], target, op)
         )
-    } shortcut |engine, routes| {
+    } shortcut |engine| {
         let target = Remote::new(rank, displacement, 1, datatype);
-        Shortcut { engine, routes, target }.fetch_and_op([operand, old], op) == Some(true)
+        Shortcut { engine, target }.fetch_and_op([operand, old], op) == Some(true)
     }
 
     fn MPI_Compare_and_swap(
@@ -140,8 +139,8 @@ export_with_shortcut! {
             [Use::Read, Use::Read, Use::Write],
             compare_and_swap(win.engine(), [new.base, expected.base, old.base], target)
         )
-    } shortcut |engine, routes| {
+    } shortcut |engine| {
         let target = Remote::new(rank, displacement, 1, datatype);
-        Shortcut { engine, routes, target }.compare_and_swap([new, expected, old]) == Some(true)
+        Shortcut { engine, target }.compare_and_swap([new, expected, old]) == Some(true)
     }
 }

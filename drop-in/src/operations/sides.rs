@@ -50,6 +50,12 @@ impl Local {
         Ok(items)
     }
 
+    /// [`items`](Self::items), which are often `theirs`: those of the `target`.
+    #[inline(always)]
+    pub fn items_like(self, target: Remote, theirs: Items) -> Outcome<Items> {
+        if target.matches(self) { Ok(theirs) } else { self.items() }
+    }
+
     #[inline(always)]
     pub fn input(self, shape: Shape<'_>) -> Input<'_> {
         Input { base: self.base.as_ptr(), shape }

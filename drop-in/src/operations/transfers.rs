@@ -12,7 +12,7 @@ pub fn put(engine: &raw::Window, origin: Local, target: Remote) -> Outcome {
     #[inline(never)]
     fn shaped(engine: &raw::Window, origin: Local, target: Remote) -> Outcome {
         let Some(to) = target.items()? else { return Ok(()) };
-        let from = origin.items()?;
+        let from = origin.items_like(target, to)?;
         // SAFETY: the caller lends its buffer.
         Ok(unsafe { engine.put(origin.input(from.shape(None)), target.at(to.shape(None))) }?)
     }
@@ -28,7 +28,7 @@ pub fn get(engine: &raw::Window, origin: Local, target: Remote) -> Outcome {
     #[inline(never)]
     fn shaped(engine: &raw::Window, origin: Local, target: Remote) -> Outcome {
         let Some(from) = target.items()? else { return Ok(()) };
-        let into = origin.items()?;
+        let into = origin.items_like(target, from)?;
         // SAFETY: the caller lends its buffer.
         Ok(unsafe { engine.get(origin.output(into.shape(None)), target.at(from.shape(None))) }?)
     }

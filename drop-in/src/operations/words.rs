@@ -9,12 +9,11 @@ use super::sides::{Local, Remote};
 use crate::arguments::Buffer;
 use crate::datatype::Datatype;
 
-/// A shortcut to try on a window, for some of its peers. Each method gives `Some(true)` if it has
+/// A shortcut to try on the mapped peers of a window. Each method gives `Some(true)` if it has
 /// done the operation.
 #[derive(Clone, Copy)]
 pub struct Shortcut<'a> {
     pub engine: &'a raw::Window,
-    pub routes: Routes,
     pub target: Remote,
 }
 
@@ -59,7 +58,8 @@ impl Shortcut<'_> {
     /// The datatype, if `local` and the target are one element of it.
     #[inline(always)]
     fn single(self, local: Local) -> Option<&'static Datatype> {
-        let is_single = self.target.count == 1 && self.target.matches(local);
+        let is_single =
+            self.target.count == 1 && self.engine.has_mapped_peers() && self.target.matches(local);
         if is_single { Datatype::glance(self.target.datatype) } else { None }
     }
 
@@ -73,7 +73,7 @@ impl Shortcut<'_> {
     fn attempt(self, word: Word, datatype: &Datatype) -> Option<bool> {
         let (bytes, Remote { rank, displacement, .. }) = (datatype.dense_size, self.target);
         // SAFETY: the caller lends its buffers. `MPI_PROC_NULL` is no rank, and so is refused.
-        Some(unsafe { self.engine.try_word(self.routes, word, bytes, rank, displacement) })
+        Some(unsafe { self.engine.try_word(Routes::Mapped, word, bytes, rank, displacement) })
     }
 }
 

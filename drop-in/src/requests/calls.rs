@@ -2,11 +2,11 @@
 
 use std::ffi::c_int;
 
-use mpi::ffi::{MPI_Request, MPI_Status};
+use mpi::ffi::{self, MPI_Request, MPI_Status};
 
 use super::completion::{Kind, Requests};
-use super::{Request, recycle};
-use crate::host::{SUCCESS, next};
+use super::{Request, complete, recycle};
+use crate::host::{REQUEST_NULL, SUCCESS, next};
 use crate::threads::callbacks;
 
 type Int = *mut c_int;
@@ -65,6 +65,12 @@ export! {
     fn MPI_Wait(first: *mut MPI_Request, status: Statuses) -> c_int {
         // SAFETY: the caller's own arguments.
         unsafe {
+            if status == ffi::RSMPI_STATUS_IGNORE && !callbacks::has_reductions()
+                && let Some(request) = first.as_mut().filter(|request| complete::is_static(**request))
+            {
+                *request = REQUEST_NULL;
+                return SUCCESS;
+            }
             Requests::new("MPI_Wait", first, 1).serve(
                 Kind::WaitAll,
                 move || next::PMPI_Wait(first, status),

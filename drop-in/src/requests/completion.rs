@@ -98,7 +98,7 @@ impl Requests {
             Some(runtime) => {
                 let stall = first.map(|first| first.stall_report(self.call));
                 polling::until(runtime, stall.as_ref().map(|stall| stall as _), |flag| {
-                    ours.advance(Effort::Look);
+                    ours.advance(Check::Look);
                     ours.hand_over_finished();
                     test(flag)
                 })
@@ -130,17 +130,17 @@ struct Ours {
 
 /// How far to go for an unfinished operation.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Effort {
+enum Check {
     Look,
-    /// Turn the engine too, until that leaves one unfinished. A turn serves all windows.
-    Turn,
+    /// Poll the engine too, until that leaves one unfinished. A poll serves all windows.
+    Poll,
     Wait,
 }
 
 impl Ours {
     /// Does all that comes before the host's call.
     fn begin(&mut self, given: Requests, kind: Kind) {
-        let _turn = (kind == Kind::GetStatus).then(|| lock(&ASKING));
+        let _asking = (kind == Kind::GetStatus).then(|| lock(&ASKING));
         let mut has_others = false;
         self.requests.reserve(given.handles().len());
         for (index, &handle) in given.handles().iter().enumerate() {
@@ -153,12 +153,12 @@ impl Ours {
             Kind::WaitAll => {
                 // This sends each operation off, so that the waits overlap.
                 if self.requests.len() > 1 {
-                    self.advance(Effort::Look);
+                    self.advance(Check::Look);
                 }
-                self.advance(Effort::Wait);
+                self.advance(Check::Wait);
             }
-            Kind::WaitSome => self.advance(Effort::Look),
-            _ => self.advance(Effort::Turn),
+            Kind::WaitSome => self.advance(Check::Look),
+            _ => self.advance(Check::Poll),
         }
         match kind {
             Kind::TestAll if !self.requests.iter().all(|(_, request)| request.has_finished()) => {}
@@ -169,7 +169,7 @@ impl Ours {
     }
 
     /// Marks those that have finished or failed.
-    fn advance(&mut self, mut effort: Effort) {
+    fn advance(&mut self, mut check: Check) {
         for run in self.requests.chunk_by(|(_, a), (_, b)| Arc::ptr_eq(&a.window, &b.window)) {
             let window = &run[0].1.window;
             let mut fail = |failure| self.failures.push((Arc::clone(window), failure));
@@ -179,7 +179,7 @@ impl Ours {
                 for (_, request) in run {
                     if request.completion.get() != asked {
                         asked = request.completion.get();
-                        answer = asked.and_then(|asked| effort.spend(engine, asked, &mut fail));
+                        answer = asked.and_then(|asked| check.run(engine, asked, &mut fail));
                     }
                     request.completion.set(answer);
                 }
@@ -211,9 +211,9 @@ impl Ours {
     }
 }
 
-impl Effort {
+impl Check {
     /// What is left of `completion` afterwards.
-    fn spend(
+    fn run(
         &mut self,
         engine: &raw::Window,
         mut completion: raw::Request,
@@ -221,7 +221,7 @@ impl Effort {
     ) -> Option<raw::Request> {
         let has_finished = contain(|| match self {
             Self::Look => Ok(engine.test_without_turn(&mut completion)?),
-            Self::Turn => Ok(engine.test(&mut completion)?),
+            Self::Poll => Ok(engine.test(&mut completion)?),
             Self::Wait => Ok(engine.wait(completion).map(|()| true)?),
         });
         if has_finished.map_err(fail) != Ok(false) {

@@ -9,6 +9,7 @@
 //! - Otherwise the host is told that it is complete, and it is no longer ours.
 
 mod calls;
+mod complete;
 mod completion;
 
 use std::cell::Cell;
@@ -53,12 +54,7 @@ pub fn for_operation(
     let completion =
         (rank != ffi::MPI_PROC_NULL).then(|| completion(window.engine(), rank)).flatten();
     if completion.is_none() {
-        // The cheapest request that is complete from the start, and it needs no communicator.
-        let mut message = host::MESSAGE_NO_PROC;
-        // SAFETY: nothing is received.
-        return output(|request| unsafe {
-            next::PMPI_Imrecv(null_mut(), 0, host::BYTE, &mut message, request)
-        });
+        return complete::request();
     }
     let spare = window.spare_requests.take().and_then(|bits| OURS.get(bits));
     let request = spare.map_or_else(|| Request::new(window), Ok)?;
@@ -76,6 +72,7 @@ pub fn free_spares(window: &Window) {
 
 /// Forgets the requests of windows that outlive MPI: a later session may use the handles anew.
 pub fn forget_all() {
+    complete::forget();
     if COUNT.swap(0, Relaxed) != 0 {
         // SAFETY: no other call runs while MPI shuts down.
         unsafe { OURS.clear() };

@@ -138,13 +138,13 @@ export! {
 export_with_shortcut! {
     fn MPI_Win_flush(rank: c_int, win: MPI_Win) on win {
         if rank == MPI_PROC_NULL { Ok(()) } else { Ok(win.passive()?.flush(rank)?) }
-    } shortcut |engine, _| {
+    } shortcut |engine| {
         engine.is_passive() && engine.try_flush(rank, false)
     }
 
     fn MPI_Win_flush_local(rank: c_int, win: MPI_Win) on win {
         if rank == MPI_PROC_NULL { Ok(()) } else { Ok(win.passive()?.flush_local(rank)?) }
-    } shortcut |engine, _| {
+    } shortcut |engine| {
         engine.is_passive() && engine.try_flush(rank, true)
     }
 }

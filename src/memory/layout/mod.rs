@@ -8,6 +8,7 @@
 mod blocks;
 mod cursor;
 mod leaves;
+mod listed;
 mod measure;
 pub(crate) mod racy;
 mod run;
@@ -19,6 +20,7 @@ mod walk;
 
 pub(super) use blocks::{Blocks, UNROLLED};
 pub(crate) use cursor::Cursor;
+pub(crate) use listed::Listed;
 pub(crate) use measure::Measure;
 pub use run::Run;
 pub use shape::{Layout, Shape};

@@ -22,6 +22,7 @@ impl Run {
     }
 
     /// The lowest byte and the end of the highest, of a run that is not empty.
+    #[inline]
     pub(crate) fn bounds(&self) -> Range<i128> {
         let first = self.offset as i128;
         repeated(first..first + self.len as i128, self.count, self.stride)
@@ -31,6 +32,19 @@ impl Run {
     #[inline]
     pub(crate) fn moved(self, shift: isize) -> Self {
         Self { offset: self.offset.wrapping_add(shift), ..self }
+    }
+
+    /// The same bytes in blocks like those of `other`, if they have those or are contiguous.
+    #[inline(always)]
+    pub(crate) fn cut_like(self, other: Self) -> Option<Self> {
+        if (self.len, self.count) == (other.len, other.count) {
+            return Some(self);
+        }
+        (self.count == 1 && self.len == other.len * other.count).then_some(Self {
+            offset: self.offset,
+            stride: other.len as isize,
+            ..other
+        })
     }
 
     /// Takes in `next` if the two form one run, and says whether it did.

@@ -40,15 +40,19 @@ impl Shape<'_> {
         layout.as_one_run(count, extent).is_none().then_some(layout.granule)
     }
 
-    /// The measured shape as one run, if it is one, and all its bytes may be written.
-    #[inline]
+    /// The shape as one run that is not empty, if it is plainly one and all its bytes may be
+    /// written. It need not have been measured.
+    #[inline(always)]
     pub(crate) fn as_one_run(&self) -> Option<Run> {
-        match *self {
-            Self::Bytes(len) => Some(Run::block(0, len)),
-            Self::Strided(run) => Some(run.joined()),
-            Self::Repeated { layout, .. } if layout.holds_padded_pairs => None,
-            Self::Repeated { layout, count, extent } => layout.as_one_run(count, extent),
-        }
+        let run = match *self {
+            Self::Bytes(len) => Run::block(0, len),
+            Self::Strided(run) => run,
+            Self::Repeated { layout, count: 1, .. } if !layout.holds_padded_pairs => {
+                layout.as_one_run(1, 0)?
+            }
+            Self::Repeated { .. } => return None,
+        };
+        run.len.checked_mul(run.count).is_some_and(|bytes| bytes > 0).then_some(run)
     }
 
     #[inline(always)]

@@ -166,6 +166,8 @@ impl Gate {
         } else {
             return;
         }
-        thread.unfenced.set(1);
+        if update.writes() {
+            thread.unfenced.set(1);
+        }
     }
 }

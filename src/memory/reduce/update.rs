@@ -84,13 +84,20 @@ impl Update<'_> {
     }
 
     #[inline(always)]
+    pub(super) fn writes(&self) -> bool {
+        !matches!(self, Self::Combine { kernel, .. } if matches!(kernel.op(), Op::NoOp))
+    }
+
+    #[inline(always)]
     pub(super) fn apply_plainly(self, target: Sink<'_>) {
         match self {
             Self::Combine { kernel, operand, old } => {
                 if let Some(old) = old {
                     old.copy_from(target.as_source());
                 }
-                kernel.apply(target, operand);
+                if self.writes() {
+                    kernel.apply(target, operand);
+                }
             }
             Self::Swap { expected, new, old } => {
                 let [mut current, mut wanted] = [[0; MAX_SWAP_BYTES]; 2];

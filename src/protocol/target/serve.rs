@@ -12,6 +12,9 @@ use crate::sync::thread;
 /// From so many words in a record, it pays to take the gate from this rank's own threads.
 const MANY_WORDS: usize = 64;
 
+/// So many items ahead of the one being applied, their memory is asked for.
+const PREFETCHED_ITEMS: usize = 24;
+
 /// What serving a request leaves to send back.
 #[derive(Default)]
 pub struct Response {
@@ -211,15 +214,19 @@ fn each(
         };
     }
     macro_rules! items {
-        ($len:expr, $count:expr) => {
-            for (run, payload) in record.items($len, $count, action.payload($len * $count)) {
+        ($len:expr, $count:expr) => {{
+            let items =
+                |skipped| record.items($len, $count, action.payload($len * $count), skipped);
+            let mut ahead = items(PREFETCHED_ITEMS);
+            for (run, payload) in items(0) {
+                ahead.next().inspect(|(run, _)| view.prefetch(run.offset, action.carries()));
                 block!(run, payload);
             }
-        };
+        }};
     }
     match (record.run.len, record.run.count) {
         (len, _) if record.is_listed() => {
-            for (whole, mut payloads) in record.items(len, 1, action.payload(len)) {
+            for (whole, mut payloads) in record.items(len, 1, action.payload(len), 0) {
                 // In any other window the origin has checked the range.
                 if view.is_dynamic()
                     && let Some(run) =

@@ -267,7 +267,7 @@ impl<'a> Record<'a> {
         Ok(Self { action, run, guard, list, items: take_bytes(records, items)? })
     }
 
-    /// Each item's blocks and payload. The arguments repeat the record's own values, as constants
+    /// The blocks and payload of each item after those `skipped`. The other arguments repeat the record's own values, as constants
     /// where the caller wants a loop compiled for them.
     #[inline(always)]
     pub fn items(
@@ -275,11 +275,13 @@ impl<'a> Record<'a> {
         len: usize,
         count: usize,
         payload: usize,
+        skipped: usize,
     ) -> impl Iterator<Item = (Run, &'a [u8])> {
-        let run = Run { len, count, ..self.run };
-        self.items.chunks_exact(ITEM_OFFSET + payload).map(move |item| {
-            let (low, payload) = item.split_first_chunk().expect("the chunk's size");
-            (Run { offset: run.offset | u32::from_ne_bytes(*low) as isize, ..run }, payload)
+        let (run, item) = (Run { len, count, ..self.run }, ITEM_OFFSET + payload);
+        let mut rest = self.items.get(skipped.saturating_mul(item)..).unwrap_or_default();
+        std::iter::from_fn(move || {
+            let (low, payload) = rest.split_off(..item)?.split_first_chunk()?;
+            Some((Run { offset: run.offset | u32::from_ne_bytes(*low) as isize, ..run }, payload))
         })
     }
 

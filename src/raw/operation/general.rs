@@ -54,14 +54,29 @@ impl Window {
         output: *mut u8,
         expected: *const u8,
     ) -> Result<()> {
-        let (action, block) = (action(), Contiguous { len, input, output, expected });
+        let block = Contiguous { len, input, output, expected };
         // SAFETY: the caller's promise.
         unsafe {
-            self.perform(
-                &Operation::of_block(action, rank, displacement, block),
-                Some(block.spans()),
-            )
+            if self.try_mapped_block(action(), rank, displacement, block).is_some() {
+                return Ok(());
+            }
+            self.perform_any_block(action, rank, displacement, block)
         }
+    }
+
+    /// # Safety
+    /// As for the operation.
+    #[inline(never)]
+    unsafe fn perform_any_block(
+        &self,
+        action: impl Fn() -> Action,
+        rank: i32,
+        displacement: isize,
+        block: Contiguous,
+    ) -> Result<()> {
+        let operation = Operation::of_block(action(), rank, displacement, block);
+        // SAFETY: the caller's promise.
+        unsafe { self.perform(&operation, Some(block.spans())) }
     }
 
     /// # Safety
@@ -145,7 +160,7 @@ impl Window {
                             mapped.block(offset, total),
                             spans,
                         );
-                    } else if !stores::try_copy_run(mapped, thread, operation, offset) {
+                    } else if !stores::try_copy_listed(mapped, thread, operation, offset) {
                         let walks = &mut Walks::new(*operation, offset, carried, total);
                         stores::apply(mapped, users, thread, action, walks);
                     }

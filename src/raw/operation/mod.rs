@@ -11,6 +11,7 @@ mod general;
 mod indexed;
 mod misses;
 mod pieces;
+mod ready;
 mod request;
 mod sides;
 mod signal;
@@ -232,6 +233,10 @@ impl Window {
             return unsafe {
                 self.perform_contiguous(action, target.rank, target.displacement, buffers)
             };
+        }
+        // SAFETY: the caller's promise.
+        if unsafe { self.try_mapped_run(action(), input, output, target) }.is_some() {
+            return Ok(());
         }
         let (action, input) = (action(), input.filter(|_| action().carries()));
         // SAFETY: the caller's promise.

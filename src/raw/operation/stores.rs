@@ -4,7 +4,7 @@ use std::ptr;
 
 use super::block::Spans;
 use super::sides::{Operation, Walks, whole_elements};
-use crate::memory::{GateUsers, PREFETCHED_BLOCK, Sink, Update, Walk};
+use crate::memory::{GateUsers, Listed, PREFETCHED_BLOCK, Sink, Update, Walk};
 use crate::protocol::wire::Action;
 use crate::raw::peer::Mapped;
 use crate::sync::Thread;
@@ -31,32 +31,33 @@ pub fn apply_block(
     }
 }
 
-/// Does a put or get whose sides are each one run of the same blocks, such as a tile. That needs no
-/// walk. Returns whether it was one.
+/// Does a put or get whose layout is a list of short runs. Returns whether it was one.
 ///
 /// # Safety
 /// The shapes must have been measured, and the target's must lie in the peer's memory.
 #[inline]
-pub unsafe fn try_copy_run(
+pub unsafe fn try_copy_listed(
     mapped: &Mapped,
     thread: &Thread,
-    operation: &Operation<'_>,
+    &Operation { action, input, output, target }: &Operation<'_>,
     offset: isize,
 ) -> bool {
-    let (base, shape) = match (operation.action, operation.input, operation.output) {
-        (Action::Put, Some(input), _) => (input.base, input.shape),
-        (Action::Get, _, Some(output)) => (output.base.cast_const(), output.shape),
+    let theirs = ptr::with_exposed_provenance_mut::<u8>(mapped.base.wrapping_add_signed(offset));
+    let (listed, to, from) = match (action, input, output) {
+        (Action::Put, Some(input), _) => {
+            (Listed::of(target.shape, input.shape), theirs, input.base)
+        }
+        (Action::Get, _, Some(output)) => {
+            (Listed::of(output.shape, target.shape), output.base, theirs.cast_const())
+        }
         _ => return false,
     };
-    let runs = shape.as_one_run().zip(operation.target.shape.as_one_run());
-    let Some((own, theirs)) = runs.filter(|(a, b)| (a.len, a.count) == (b.len, b.count)) else {
-        return false;
-    };
+    let Some(listed) = listed else { return false };
+    thread.unfenced.add(u64::from(action == Action::Put));
+    // With `MPI_BOTTOM` the offsets are addresses.
+    let from = ptr::with_exposed_provenance(from.expose_provenance());
     // SAFETY: the caller's promise.
-    unsafe {
-        let target = Sink::new(ptr::with_exposed_provenance(mapped.base), theirs.moved(offset));
-        Spans::of_run(base, own).copy(operation.action, target, thread);
-    }
+    unsafe { listed.copy(ptr::with_exposed_provenance_mut(to.expose_provenance()), from) };
     true
 }
 

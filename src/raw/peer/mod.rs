@@ -73,6 +73,13 @@ impl Peer {
         ((displacement as usize) < self.word_displacements[len / 8].load(Relaxed))
             .then(|| displacement.wrapping_mul(self.unit.load(Relaxed) as isize))
     }
+
+    /// The offset of `displacement`, if a word and the next `len` bytes there are in range.
+    #[inline(always)]
+    pub fn block_offset(&self, displacement: isize, len: usize) -> Option<isize> {
+        let offset = self.word_offset(displacement, 4)?;
+        (len <= self.bytes.load(Relaxed) - offset as usize).then_some(offset)
+    }
 }
 
 pub(super) struct Peers {

@@ -73,19 +73,18 @@ fn passive_epochs_take_the_fewest_frames(cx: &Context) -> Result<()> {
             assert_eq!(least(requests, || window.lock_all(put))?, one);
             assert_eq!(least(requests, || window.lock_all(|epoch| epoch.flush_all()))?, 0);
             window.lock(Shared, to, |epoch| {
-                // On an idle link the kernel may copy instead, so an atomic comes first.
-                let add = || epoch.accumulate(&[1], to, 1, Op::Sum);
-                let flushed_put = || add().and(put(epoch)).and_then(|()| epoch.flush(to));
-                assert_eq!(least(requests, flushed_put)?, one);
+                // An operation on an idle link to a neighbour may need no frame.
+                let lone = if cx.peers == Peers::Messages { one..=one } else { 0..=one };
+                let flushed_put = || put(epoch).and_then(|()| epoch.flush(to));
+                assert!(lone.contains(&least(requests, flushed_put)?));
                 assert_eq!(least(requests, || epoch.flush(to))?, 0);
                 assert_eq!(least(requests, || epoch.put_notify(&[1], to, 0, 0))?, one);
                 let gets = || {
-                    add()?;
                     epoch.batch(|batch| {
                         found.chunks_mut(1).try_for_each(|slot| batch.get(slot, to, 0))
                     })
                 };
-                assert_eq!(least(requests, gets)?, one);
+                assert!(lone.contains(&least(requests, gets)?));
                 Ok(())
             })?;
         }

@@ -31,6 +31,8 @@ use std::ffi::c_void;
 use std::mem::MaybeUninit;
 
 use bytemuck::Pod;
+use multiversion::multiversion;
+use multiversion::target::match_target;
 
 pub(in crate::memory) use self::machine::Baseline;
 pub use self::machine::prefetch;
@@ -45,6 +47,8 @@ pub(super) const PAGE: usize = 4096;
 
 /// glibc copies up to this length with vectors, and more with the CPU's string instruction.
 const BY_VECTORS: usize = 2048;
+/// Within the first cache, vectors are up to half as fast again as that instruction.
+const CACHED: usize = 32 << 10;
 /// Past the size of the second cache, glibc gives up the string instruction for a loop that is a
 /// fifth slower. So long blocks are copied in stretches.
 const STRETCH: usize = 256 << 10;
@@ -194,18 +198,55 @@ pub(super) unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
 /// As for `ptr::copy`.
 unsafe fn copy_long(from: *const u8, to: *mut u8, len: usize) {
     let ahead = to.addr().wrapping_sub(from.addr());
-    let piece = match ahead % PAGE {
-        _ if ahead < len => len,
-        // By their offsets in a page, the two seem to overlap within a line. The string instruction
-        // of some CPUs then moves single bytes, at a fifteenth of its speed.
-        1..LINE => BY_VECTORS,
-        _ => STRETCH,
-    };
-    let mut at = 0;
-    while at < len {
-        // SAFETY: the caller's promise. No piece overwrites the source of a later one.
-        unsafe { memmove(from.add(at), to.add(at), piece.min(len - at)) };
-        at += piece;
+    // By their offsets in a page, the two seem to overlap within a line. The string instruction of
+    // some CPUs then moves single bytes, at a fifteenth of its speed.
+    let is_aliased = (1..LINE).contains(&(ahead % PAGE));
+    // SAFETY: the caller's promise. Only the first arm is for blocks that overlap.
+    unsafe {
+        if to.addr().abs_diff(from.addr()) < len {
+            memmove(from, to, len);
+        } else if len <= CACHED || is_aliased {
+            copy_by_widest_vectors(from, to, len);
+        } else {
+            for at in (0..len).step_by(STRETCH) {
+                memmove(from.add(at), to.add(at), STRETCH.min(len - at));
+            }
+        }
+    }
+}
+
+/// # Safety
+/// As for `ptr::copy_nonoverlapping`, and `len` is over [`BY_VECTORS`].
+#[multiversion(targets("x86_64+avx512f+avx512bw+avx512dq+avx512vl", "x86_64+avx2"))]
+#[inline(never)]
+unsafe fn copy_by_widest_vectors(from: *const u8, to: *mut u8, len: usize) {
+    // SAFETY: the caller's promise, and this version runs only on a CPU with its features.
+    unsafe {
+        match_target! {
+            "x86_64+avx512f" => copy_by::<[[<Avx512 as Registers>::Wide; 2]; 2]>(from, to, len),
+            "x86_64+avx2" => copy_by::<[[<Avx2 as Registers>::Wide; 2]; 2]>(from, to, len),
+            _ => copy_by::<[[<Baseline as Registers>::Wide; 2]; 2]>(from, to, len),
+        }
+    }
+}
+
+/// Copies the first and the last word, and those between them with aligned stores.
+///
+/// # Safety
+/// As for `ptr::copy_nonoverlapping`, and `len` is at least a word, which is at least a line.
+#[inline(always)]
+unsafe fn copy_by<W: Word>(from: *const u8, to: *mut u8, len: usize) {
+    let (mut at, last) = (to.addr().wrapping_neg() % LINE, len - size_of::<W>());
+    // SAFETY: the caller's promise; every word lies within the block.
+    unsafe {
+        if at > 0 {
+            W::load(from).store(to);
+        }
+        while at < last {
+            W::load(from.add(at)).store(to.add(at));
+            at += size_of::<W>();
+        }
+        W::load(from.add(last)).store(to.add(last));
     }
 }
 
