@@ -66,8 +66,8 @@ macro_rules! unless_host_serves {
 /// [`export!`] for calls on a window that can take as little as a few nanoseconds.
 ///
 /// The `shortcut` gets the engine's window, and either does the whole call and gives true, or does
-/// nothing. The body, which handles every case and reports errors, is a second function with the
-/// same arguments. So the first can jump to it, and saves no registers for its sake.
+/// nothing. The body, which handles every case and reports errors, is a function of its own, so
+/// that the shortcut keeps its arguments in registers.
 macro_rules! export_with_shortcut {
     ($(
         fn $name:ident($($arg:ident: $type:ty),* $(,)?) on $win:ident $body:block

@@ -1,6 +1,7 @@
 //! Shortcuts for operations on one element. They decline any argument that is wrong or whose
 //! handle is new, and leave that to the full call.
 
+use farside::Op;
 use farside::raw::{self, Kernel, Routes, Word};
 use mpi::ffi::MPI_Op;
 
@@ -9,7 +10,7 @@ use super::sides::{Local, Remote};
 use crate::arguments::Buffer;
 use crate::datatype::Datatype;
 
-/// A shortcut to try on the mapped peers of a window. Each method gives `Some(true)` if it has
+/// A shortcut to try on a window. Each method gives `Some(true)` if it has
 /// done the operation.
 #[derive(Clone, Copy)]
 pub struct Shortcut<'a> {
@@ -43,9 +44,11 @@ impl Shortcut<'_> {
 
     #[inline(always)]
     pub fn fetch_and_op(self, buffers: [Buffer; 2], op: MPI_Op) -> Option<bool> {
-        let datatype = self.for_buffers(&buffers).filter(|datatype| datatype.is_predefined)?;
-        let [operand, old] = buffers.map(Buffer::as_ptr);
-        self.attempt(Word::FetchAndOp { kernel: kernel(op, datatype)?, operand, old }, datatype)
+        let datatype = self.for_buffers(&buffers[1..]).filter(|datatype| datatype.is_predefined)?;
+        let ([operand, old], kernel) = (buffers.map(Buffer::as_ptr), kernel(op, datatype)?);
+        // Programs poll with `MPI_NO_OP` and no operand.
+        (!operand.is_null() || kernel.op() == Op::NoOp).then_some(())?;
+        self.attempt(Word::FetchAndOp { kernel, operand, old }, datatype)
     }
 
     #[inline(always)]
@@ -58,8 +61,7 @@ impl Shortcut<'_> {
     /// The datatype, if `local` and the target are one element of it.
     #[inline(always)]
     fn single(self, local: Local) -> Option<&'static Datatype> {
-        let is_single =
-            self.target.count == 1 && self.engine.has_mapped_peers() && self.target.matches(local);
+        let is_single = self.target.count == 1 && self.target.matches(local);
         if is_single { Datatype::glance(self.target.datatype) } else { None }
     }
 
@@ -73,7 +75,7 @@ impl Shortcut<'_> {
     fn attempt(self, word: Word, datatype: &Datatype) -> Option<bool> {
         let (bytes, Remote { rank, displacement, .. }) = (datatype.dense_size, self.target);
         // SAFETY: the caller lends its buffers. `MPI_PROC_NULL` is no rank, and so is refused.
-        Some(unsafe { self.engine.try_word(Routes::Mapped, word, bytes, rank, displacement) })
+        Some(unsafe { self.engine.try_word(Routes::Any, word, bytes, rank, displacement) })
     }
 }
 

@@ -2,7 +2,7 @@
 //!
 //! Irregular blocks are mostly short, so the steps of a walk would take longer than the copies.
 
-use super::racy::{self, Baseline, Registers, copy_ends, copy_short};
+use super::racy::{self, Baseline, Registers, copy_ends};
 use super::run::Run;
 use super::shape::{Layout, Shape};
 
@@ -62,31 +62,39 @@ unsafe fn copy_runs<const TO_PACKED: bool, const FROM_PACKED: bool>(
     from: *const u8,
 ) {
     let mut packed = 0;
-    for &Run { mut offset, len, mut count, stride } in runs {
-        loop {
+    for run in runs {
+        let mut copy = |offset| {
             let to = to.wrapping_offset(if TO_PACKED { packed } else { offset });
             let from = from.wrapping_offset(if FROM_PACKED { packed } else { offset });
-            // SAFETY: the caller's promise, and each arm copies `len` bytes.
-            unsafe {
-                if len <= 16 {
-                    if len >= 8 {
-                        copy_ends::<u64>(from, to, len)
-                    } else {
-                        copy_short(from, to, len)
-                    }
-                } else if len <= 32 {
-                    copy_ends::<Vector>(from, to, len);
-                } else if len <= 64 {
-                    copy_ends::<[Vector; 2]>(from, to, len);
-                } else {
-                    racy::copy(from, to, len);
-                }
-            }
-            (packed, count) = (packed + len as isize, count - 1);
-            if count == 0 {
-                break;
-            }
-            offset = offset.wrapping_add(stride);
+            packed += run.len as isize;
+            // SAFETY: the caller's promise.
+            unsafe { copy_block(from, to, run.len) }
+        };
+        copy(run.offset);
+        for index in 1..run.count as isize {
+            copy(run.offset.wrapping_add(run.stride.wrapping_mul(index)));
+        }
+    }
+}
+
+/// # Safety
+/// As for `ptr::copy`.
+#[inline(always)]
+unsafe fn copy_block(from: *const u8, to: *mut u8, len: usize) {
+    /// Apart, or the compiler would prepare for a long copy at every block.
+    #[inline(never)]
+    unsafe fn copy_long(from: *const u8, to: *mut u8, len: usize) {
+        // SAFETY: the caller's promise.
+        unsafe { racy::copy(from, to, len) }
+    }
+    // SAFETY: the caller's promise, and each arm copies `len` bytes.
+    unsafe {
+        match len {
+            8..=16 => copy_ends::<u64>(from, to, len),
+            17..=32 => copy_ends::<Vector>(from, to, len),
+            33..=64 => copy_ends::<[Vector; 2]>(from, to, len),
+            4..8 => copy_ends::<u32>(from, to, len),
+            _ => copy_long(from, to, len),
         }
     }
 }

@@ -102,21 +102,19 @@ impl Gate {
         gate_users.neighbours.iter().for_each(|neighbour| neighbour.wait_for_marks());
     }
 
-    /// Runs `atomic` if the gate is relaxed, and returns whether it ran and says that it did its
-    /// job.
+    /// Runs `atomic` if the gate is relaxed, and returns whether it ran.
     #[inline(always)]
-    pub fn pass(&self, own: &ProcessPage, thread: &Thread, atomic: impl FnOnce() -> bool) -> bool {
+    pub fn pass(&self, own: &ProcessPage, thread: &Thread, atomic: impl FnOnce()) -> bool {
         let Some(mark) = own.marks.get(thread.index) else { return false };
         let outside = mark.load(Relaxed);
         mark.store(outside.wrapping_add(1), Release);
         asymmetric::light();
-        let done = self.relaxed.load(Acquire) && atomic();
+        let done = self.relaxed.load(Acquire).then(atomic).is_some();
         mark.store(outside.wrapping_add(2), Release);
         done
     }
 
-    /// Applies an update of one element if that takes no lock, and no call unless it `may_call`.
-    /// Returns whether it did.
+    /// Applies an update of one element if that takes no lock. Returns whether it did.
     #[inline(always)]
     pub fn try_word(
         &self,
@@ -124,14 +122,13 @@ impl Gate {
         thread: &Thread,
         target: Sink<'_>,
         update: Update<'_>,
-        may_call: bool,
     ) -> bool {
         target.is_word()
             && self.pass(
                 own,
                 thread,
                 #[inline(always)]
-                || update.apply_atomically(target, may_call),
+                || update.apply_atomically(target),
             )
     }
 
@@ -144,7 +141,7 @@ impl Gate {
         target: Sink<'_>,
         update: Update<'_>,
     ) {
-        let atomically = || update.apply_atomically(target, true);
+        let atomically = || update.apply_atomically(target);
         if !(target.is_word() && update.is_one_element(target)) {
             self.exclusive(
                 gate_users,

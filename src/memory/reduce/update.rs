@@ -112,10 +112,9 @@ impl Update<'_> {
         }
     }
 
-    /// Updates a word that is one element, in one instruction if the CPU has that, and else by
-    /// a call if it `may_call`. Returns whether it did.
+    /// Updates a word that is one element, in one instruction if the CPU has that.
     #[inline(always)]
-    pub(super) fn apply_atomically(self, target: Sink<'_>, may_call: bool) -> bool {
+    pub(super) fn apply_atomically(self, target: Sink<'_>) {
         // SAFETY: the spans are valid, the target is aligned, and nothing races for the others.
         on_word!(target, |word: Int| unsafe {
             let value = value_of::<Int>;
@@ -128,7 +127,6 @@ impl Update<'_> {
                     Op::Replace if !kernel.element().has_padding() => {
                         (Int::swap(word, value(operand)), old)
                     }
-                    _ if !may_call => return false,
                     _ => (by_swapping(word, kernel, value(operand)), old),
                 },
                 Self::Swap { expected, new, old } => {
@@ -138,7 +136,6 @@ impl Update<'_> {
             if let Some(old) = old {
                 place_of::<Int>(old.as_source()).write_unaligned(previous);
             }
-            true
         })
     }
 }

@@ -45,7 +45,7 @@ pub enum Word {
     CompareAndSwap { new: *const u8, expected: *const u8, old: *mut u8 },
 }
 
-/// The peers for which [`Window::try_word`] tries. Code for one kind needs fewer registers.
+/// The peers for which [`Window::try_word`] tries.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Routes {
     /// Those reached by loads and stores.

@@ -84,19 +84,15 @@ impl Window {
                 if pipeline.is_on() {
                     // SAFETY: the caller lends its buffer until a call that drains the pipeline.
                     let word = unsafe { spans.deferred(action, gate, target) };
-                    let is_taken = routes == Routes::Any
-                        && word.is_some_and(|word| pipeline.push(thread, word));
+                    let is_taken = word.is_some_and(|word| pipeline.push(thread, word));
                     if is_taken {
                         volume.count(len);
                     }
                     return is_taken;
                 }
-                // Code that may meet a remote peer makes no call, which would cost it registers.
-                let may_call = routes == Routes::Mapped;
                 match spans.update(action) {
                     None => spans.copy(action, target, thread),
-                    Some(update)
-                        if gate.try_word(process_page, thread, target, update, may_call) => {}
+                    Some(update) if gate.try_word(process_page, thread, target, update) => {}
                     Some(_) => return false,
                 }
                 volume.count(len);

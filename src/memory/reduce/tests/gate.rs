@@ -31,7 +31,7 @@ fn words_and_bulk_updates_lose_nothing_to_each_other() {
                 || (0..).take_while(|_| !is_over.load(Relaxed)).map(|_| add_ones(1)).count();
             let threads = [scope.spawn(add_words), scope.spawn(add_words)];
             for _ in 0..BULK_UPDATES {
-                while may_relax && !gate.pass(gate_users.own, thread::current(), || true) {
+                while may_relax && !gate.pass(gate_users.own, thread::current(), || ()) {
                     std::thread::yield_now();
                 }
                 add_ones(WORDS);

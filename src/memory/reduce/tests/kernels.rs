@@ -75,7 +75,7 @@ fn check(random: &mut Rng, kernel: Kernel, each: usize, count: usize) {
         unsafe { (Sink::new(target.as_mut_ptr(), to), Source::new(operand.as_ptr(), from)) };
     let update = Update::Combine { kernel, operand, old: None };
     if each == 1 && count == 1 && sink.is_word() {
-        assert!(update.apply_atomically(sink, true));
+        update.apply_atomically(sink);
     } else {
         update.apply_plainly(sink);
     }
