@@ -95,11 +95,7 @@ fn a_bulk_update_waits_for_words_that_pass_the_relaxed_gate() {
             let kernel = Kernel::new(Op::Sum, Element::U8).unwrap();
             let update = Update::Combine { kernel, operand: Source::of(&[1]), old: None };
             gate.update(gate_users, thread::current(), Sink::of(&mut [0]), update);
-            let bump = || {
-                data.bump();
-                true
-            };
-            gate.pass(gate_users.own, thread::current(), bump)
+            gate.pass(gate_users.own, thread::current(), || data.bump())
         };
         assert!(words(&shared), "one word relaxes the gate");
         let bulk = |(gate, gate_users, data): &(Gate, GateUsers, Data)| {
