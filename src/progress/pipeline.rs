@@ -5,6 +5,7 @@
 //! after them [drains](Pipeline::drain) the pipeline first. It serves one thread, and turns off when
 //! another uses the window, as MPI orders the atomics of all threads of a process.
 
+use std::ptr;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
@@ -62,7 +63,7 @@ impl DeferredWord {
             Kind::Get => operand = output.as_block().0.expose_provenance() as u64,
             _ => Sink::of(&mut bytes_of_mut(&mut operand)[..len]).copy_from(input),
         }
-        let (target, gate) = (target.expose_provenance(), std::ptr::from_ref(gate));
+        let (target, gate) = (target.expose_provenance(), ptr::from_ref(gate));
         Some(Self { target, operand, gate: gate.expose_provenance(), kind, len: len as u8 })
     }
 
@@ -74,7 +75,7 @@ impl DeferredWord {
             ($len:literal) => {{
                 let at = |address| {
                     // SAFETY: the promise given to `new`.
-                    unsafe { Sink::new(std::ptr::null(), Run::block(address, $len)) }
+                    unsafe { Sink::new(ptr::null(), Run::block(address, $len)) }
                 };
                 let (target, operand) =
                     (at(self.target as isize), Source::of(&bytes_of(&self.operand)[..$len]));
@@ -103,26 +104,31 @@ impl Waiting {
     #[inline(never)]
     fn apply_oldest(&mut self, count: usize, thread: &Thread) {
         let Some((_, local)) = self.user.as_ref().filter(|_| count > 0) else { return };
-        let users = &local.gate_users;
-        for run in self.words[..count].chunk_by(|a, b| a.gate == b.gate) {
-            // SAFETY: the promise given to `DeferredWord::new`, and the window keeps its gates.
-            let gate: &Gate = unsafe { &*std::ptr::with_exposed_provenance(run[0].gate) };
-            if run.len() == BATCH
-                && matches!(run[0].kind, Kind::Accumulate(_))
-                && !gate.is_relaxed()
-            {
-                gate.hold(users, true, |exclusive| {
-                    for word in run {
-                        word.apply(|target, update| exclusive.apply(target, update));
-                    }
-                });
-            } else {
-                for word in run {
+        let (users, words) = (&local.gate_users, &self.words[..count]);
+        // SAFETY: the promise given to `DeferredWord::new`, and the window keeps its gates.
+        let gate =
+            |word: &DeferredWord| -> &Gate { unsafe { &*ptr::with_exposed_provenance(word.gate) } };
+        // Without an early end, so that random targets cost no wrong guesses of the CPU.
+        let has_one_gate =
+            words.iter().fold(true, |is_one, word| is_one & (word.gate == words[0].gate));
+        if has_one_gate
+            && matches!(words[0].kind, Kind::Accumulate(_))
+            && !gate(&words[0]).is_relaxed()
+        {
+            gate(&words[0]).hold(users, true, |exclusive| {
+                for word in words {
                     word.apply(
                         #[inline(always)]
-                        |target, update| gate.update(users, thread, target, update),
+                        |target, update| exclusive.apply(target, update),
                     );
                 }
+            });
+        } else {
+            for word in words {
+                word.apply(
+                    #[inline(always)]
+                    |target, update| gate(word).update(users, thread, target, update),
+                );
             }
         }
         self.words.drain(..count);

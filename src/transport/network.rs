@@ -21,6 +21,9 @@ use crate::trace::event;
 /// Short enough that the two ends work at the same time, and in their first cache.
 const INBOX_FRAME: usize = 32 << 10;
 const INBOX_BURST: usize = 8 << 10;
+/// From this length a message is worth its handshake. Where frames need none, long transfers start
+/// here and go in parts of a frame's length. Elsewhere they go in parts of this length.
+const PART: usize = 256 << 10;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
@@ -104,7 +107,7 @@ impl Node {
 }
 
 /// The limits of links through an inbox and through the host MPI.
-fn limits(frame: usize, budget: usize) -> [Limits; 2] {
+fn limits(frame: usize, has_handshake: bool, budget: usize) -> [Limits; 2] {
     let in_flight = RING_BYTES as usize / 4 * 3;
     let inbox = Limits {
         frame: frame.min(INBOX_FRAME),
@@ -120,7 +123,7 @@ fn limits(frame: usize, budget: usize) -> [Limits; 2] {
         burst: frame,
         credit: (2 << 20).max(4 * frame),
         most_credit: budget,
-        long_from: 256 << 10,
+        long_from: if has_handshake { PART.min(frame) } else { PART },
         long_piece: 1 << 20,
         long_pieces: 64,
     };
@@ -153,8 +156,12 @@ impl Network {
         let posted = Posted::new(comm, settings.posted_receives, frame_bytes);
         let nodes =
             comm.all_gather(if posted.is_ok() { node.addresses[0] } else { Address::MAX })?;
+        let far = nodes.iter().position(|&node| node != nodes[0]);
+        let has_handshake =
+            far.map_or(Ok(false), |far| comm.needs_handshake(far as Address, frame_bytes))?;
+        event!(DEBUG, frame_bytes, has_handshake, "connected");
         let mut router = Router {
-            messages: Messages::new(comm, frame_bytes),
+            messages: Messages::new(comm, frame_bytes.max(if has_handshake { PART } else { 0 })),
             posted: posted?,
             calls: node.inbox.as_ref().map(|(_, calls)| *calls),
             inbox: node.inbox.map(|(reader, _)| reader),
@@ -166,7 +173,7 @@ impl Network {
             router.halt();
             return Err(Error::Argument(format!("rank {rank} cannot post its receives")));
         }
-        let [inbox, mpi] = limits(frame_bytes, budget);
+        let [inbox, mpi] = limits(frame_bytes, has_handshake, budget);
         let routing =
             Routing { inbox, mpi, neighbours: node.addresses, nodes: nodes.into(), budget };
         Ok((

@@ -78,6 +78,12 @@ pub fn send(
     is_dynamic: bool,
 ) -> Result<()> {
     let (link, whole) = (remote.link, walks.total);
+    // A get in frames takes a request for each of them.
+    let long_from = link.limits.long_from.min(if action.fetches() {
+        2 * link.limits.frame
+    } else {
+        usize::MAX
+    });
     let (mut unchecked, mut guard) = (is_dynamic.then(|| walks.target.clone()), None);
     let mut guard_for = |first_len: usize| {
         if let Some(target) = unchecked.take().filter(|_| first_len < whole) {
@@ -95,7 +101,7 @@ pub fn send(
             }
         }
         let bytes = if walks.input.is_some() { walks.carried } else { walks.total };
-        let len = if let Some(len) = long_len(action, walks, bytes, link.limits.long_from) {
+        let len = if let Some(len) = long_len(action, walks, bytes, long_from) {
             let buffer = match (&mut walks.input, &mut walks.output) {
                 (Some(input), _) => LongBuffer::Put(input.take(len, 1)),
                 (None, output) => {

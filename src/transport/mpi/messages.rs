@@ -38,7 +38,8 @@ enum Purpose {
 
 pub struct Messages {
     pub comm: Comm,
-    frame_bytes: usize,
+    /// The longest message of a long transfer. It is the same on all processes.
+    part_bytes: usize,
     requests: Vec<MPI_Request>,
     /// In step with `requests`.
     purposes: Vec<Purpose>,
@@ -54,10 +55,10 @@ pub struct Messages {
 unsafe impl Send for Messages {}
 
 impl Messages {
-    pub fn new(comm: Comm, frame_bytes: usize) -> Self {
+    pub fn new(comm: Comm, part_bytes: usize) -> Self {
         let (requests, purposes, next, postponed) = Default::default();
         let is_complete = mpich::is_complete();
-        Self { comm, frame_bytes, requests, purposes, next, postponed, is_complete }
+        Self { comm, part_bytes, requests, purposes, next, postponed, is_complete }
     }
 
     pub fn is_idle(&self) -> bool {
@@ -127,8 +128,8 @@ impl Messages {
         self.purposes.push(purpose);
     }
 
-    /// A long transfer goes as messages of a frame's length, which need no handshake, and which
-    /// the receiver reads while the next are written. They share a tag, and MPI keeps their order.
+    /// A long transfer goes in parts, which the receiver reads while the next are written. They share
+    /// a tag, and MPI keeps their order.
     fn start_parts(&mut self, transfer: Transfer, memory: Memory) -> Result<()> {
         let (whole, len) = (Arc::new(Whole { transfer, memory }), transfer.len as usize);
         let (mut source, mut sink) = match &whole.memory {
@@ -139,10 +140,10 @@ impl Messages {
                 (Source::of(&[]), Some(unsafe { Sink::new(block.as_ptr(), Run::block(0, len)) }))
             }
         };
-        for _ in 0..len.div_ceil(self.frame_bytes) {
+        for _ in 0..len.div_ceil(self.part_bytes) {
             let request = match &mut sink {
-                Some(sink) => self.receive(sink.split_off(self.frame_bytes), transfer),
-                None => self.send(source.split_off(self.frame_bytes), transfer.peer, transfer.tag),
+                Some(sink) => self.receive(sink.split_off(self.part_bytes), transfer),
+                None => self.send(source.split_off(self.part_bytes), transfer.peer, transfer.tag),
             }?;
             self.track(request, Purpose::Part(whole.clone()));
         }

@@ -9,6 +9,7 @@
 mod abort;
 mod cache;
 mod comm;
+mod eager;
 pub mod hook;
 mod messages;
 mod mpich;
