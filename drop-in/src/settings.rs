@@ -1,5 +1,6 @@
 //! The `FARSIDE_*` variables that only the drop-in has. The others are in [`farside::Settings`].
 
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use farside::Error;
@@ -26,11 +27,16 @@ pub fn prints_stats() -> bool {
 }
 
 pub fn wants_host_windows() -> Outcome<bool> {
+    static WANTED: OnceLock<bool> = OnceLock::new();
+    if let Some(&wanted) = WANTED.get() {
+        return Ok(wanted);
+    }
     read("FARSIDE_WINDOWS", "farside or host", |value| match value {
         "" | "farside" => Some(false),
         "host" => Some(true),
         _ => None,
     })
+    .inspect(|&wanted| _ = WANTED.set(wanted))
 }
 
 /// How long a process waits for others that have started at the same time to show Farside.

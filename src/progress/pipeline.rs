@@ -105,9 +105,10 @@ impl Waiting {
     fn apply_oldest(&mut self, count: usize, thread: &Thread) {
         let Some((_, local)) = self.user.as_ref().filter(|_| count > 0) else { return };
         let (users, words) = (&local.gate_users, &self.words[..count]);
-        // SAFETY: the promise given to `DeferredWord::new`, and the window keeps its gates.
-        let gate =
-            |word: &DeferredWord| -> &Gate { unsafe { &*ptr::with_exposed_provenance(word.gate) } };
+        let gate = |word: &DeferredWord| -> &Gate {
+            // SAFETY: the promise given to `DeferredWord::new`, and the window keeps its gates.
+            unsafe { &*ptr::with_exposed_provenance(word.gate) }
+        };
         // Without an early end, so that random targets cost no wrong guesses of the CPU.
         let has_one_gate =
             words.iter().fold(true, |is_one, word| is_one & (word.gate == words[0].gate));

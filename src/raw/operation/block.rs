@@ -1,136 +1,188 @@
-//! The local buffers of an operation whose sides are each one block of the same length.
+//! The path for an operation whose sides are each one block, and for a tile on a mapped peer.
+//!
+//! These take some ten nanoseconds, less than the measuring and walking of the general path. They
+//! leave to that whatever is long or wrong.
 
 use std::ptr;
 
-use crate::memory::{Gate, Run, Sink, Source, Update};
-use crate::progress::DeferredWord;
+use super::buffers::{Contiguous, Spans};
+use super::sides::{Operation, remainder};
+use super::stores::ATOMIC_STRETCH;
+use super::{Input, Output, Routes, Target};
+use crate::error::Result;
+use crate::memory::{MAX_SWAP_BYTES, Run, Shape, Sink};
 use crate::protocol::wire::Action;
-use crate::protocol::{Item, LongBuffer, WindowId};
-use crate::sync::Thread;
-use crate::transport::CallRequest;
+use crate::raw::peer::{Mapped, Peer};
+use crate::raw::{Flavor, Window};
+use crate::sync::thread;
 
-/// The buffers of an operation on `len` bytes. Those that its action has no use for are ignored.
-#[derive(Clone, Copy)]
-pub(super) struct Contiguous {
-    pub len: usize,
-    /// The data, operand or new value.
-    pub input: *const u8,
-    pub output: *mut u8,
-    /// What a compare-and-swap compares with.
-    pub expected: *const u8,
-}
-
-/// The same buffers as spans.
-#[derive(Clone, Copy)]
-pub(super) struct Spans {
-    input: Source<'static>,
-    output: Sink<'static>,
-    expected: Source<'static>,
-}
-
-impl Contiguous {
-    #[inline]
-    pub fn new(len: usize, input: *const u8, output: *mut u8) -> Self {
-        Self { len, input, output, expected: ptr::null() }
-    }
-
-    /// # Safety
-    /// The buffers that the action uses must be valid for as long as they are lent.
-    #[inline(always)]
-    pub unsafe fn spans(self) -> Spans {
-        let run = Run::block(0, self.len);
-        // SAFETY: the caller's promise; the other spans are never touched.
-        unsafe {
-            Spans {
-                input: Source::new(self.input, run),
-                output: Sink::new(self.output, run),
-                expected: Source::new(self.expected, run),
-            }
-        }
-    }
-}
-
-impl Spans {
-    /// The one buffer of a put or get.
+impl Window {
+    /// `action` is a closure so that each operation gets code in which it is a constant.
     ///
     /// # Safety
-    /// It must be valid for that operation.
-    #[inline]
-    pub unsafe fn of_run(base: *const u8, run: Run) -> Self {
-        // SAFETY: the caller's promise; the other spans are never touched.
-        let (input, output) = unsafe { (Source::new(base, run), Sink::new(base, run)) };
-        Self { input, output, expected: input }
-    }
-
-    /// Adds the operation's payload to an item of a frame, and the place for its reply.
-    #[inline(always)]
-    pub fn fill(self, action: Action, item: &mut Item<'_>) {
-        if matches!(action, Action::Swap) {
-            item.carry(self.expected);
-        }
-        if action.carries() {
-            item.carry(self.input);
-        }
-        if action.fetches() {
-            item.expect(self.output);
-        }
-    }
-
-    /// The atomic that `action` is, if it is one.
-    #[inline(always)]
-    pub fn update(self, action: Action) -> Option<Update<'static>> {
-        let old = action.fetches().then_some(self.output);
-        match action {
-            Action::Swap => {
-                Some(Update::Swap { expected: self.expected, new: self.input, old: self.output })
-            }
-            _ => action.kernel().map(|kernel| Update::Combine { kernel, operand: self.input, old }),
-        }
-    }
-
-    /// The operation as a word of the pipeline, if it can be one.
-    ///
-    /// # Safety
-    /// As for [`DeferredWord::new`].
-    #[inline(always)]
-    pub unsafe fn deferred(
-        self,
-        action: Action,
-        gate: &Gate,
-        target: Sink<'_>,
-    ) -> Option<DeferredWord> {
+    /// As for the operation.
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    pub(super) unsafe fn perform_contiguous(
+        &self,
+        action: impl Fn() -> Action,
+        rank: i32,
+        displacement: isize,
+        buffers: Contiguous,
+    ) -> Result<()> {
+        let Contiguous { len, input, output, expected } = buffers;
         // SAFETY: the caller's promise.
-        unsafe { DeferredWord::new(action, (gate, target), self.input, self.output) }
-    }
-
-    #[inline(always)]
-    pub fn call_request(self, window: WindowId, action: Action, run: Run) -> CallRequest<'static> {
-        CallRequest { window, action, run, expected: self.expected, input: self.input }
-    }
-
-    #[inline(always)]
-    pub fn output(self, action: Action) -> Option<Sink<'static>> {
-        action.fetches().then_some(self.output)
-    }
-
-    /// The buffer of a put or a get.
-    #[inline(always)]
-    pub fn whole(self, action: Action) -> Option<LongBuffer> {
-        match action {
-            Action::Put => Some(LongBuffer::Put(self.input)),
-            Action::Get => Some(LongBuffer::Get(self.output)),
-            _ => None,
+        unsafe {
+            if self.perform_word(Routes::Any, action(), rank, displacement, buffers) {
+                return Ok(());
+            }
+            self.perform_block(action, rank, displacement, len, input, output, expected)
         }
     }
 
-    /// Does a put or a get.
-    #[inline(always)]
-    pub fn copy(self, action: Action, target: Sink<'_>, thread: &Thread) {
-        if matches!(action, Action::Put) {
-            thread.unfenced.set(1);
-            target.copy_from(self.input);
-        } else {
-            self.output.copy_from(target.as_source());
+    /// The buffers come one by one so that the caller need not put them together in memory.
+    ///
+    /// # Safety
+    /// As for the operation.
+    #[inline(never)]
+    #[expect(clippy::too_many_arguments)]
+    unsafe fn perform_block(
+        &self,
+        action: impl Fn() -> Action,
+        rank: i32,
+        displacement: isize,
+        len: usize,
+        input: *const u8,
+        output: *mut u8,
+        expected: *const u8,
+    ) -> Result<()> {
+        let (peer, block) =
+            (self.access(rank)?, move || Contiguous { len, input, output, expected });
+        let element = action().kernel().map(|kernel| kernel.element().size());
+        let is_whole = len > 0 && element.is_none_or(|element| remainder(len, element) == 0);
+        let offset = peer.block_offset(displacement, len).filter(|_| is_whole);
+        // SAFETY: the caller's promise, and the range has been checked.
+        unsafe {
+            match (offset, peer.mapped()) {
+                (Some(offset), None) => {
+                    self.send_block(action, peer, displacement, offset, block())
+                }
+                (Some(offset), Some(mapped)) if element.is_none() || len <= ATOMIC_STRETCH => {
+                    if self.flavor() == Flavor::Dynamic {
+                        return self.apply_to_own_regions(action(), mapped, offset, block());
+                    }
+                    self.apply_block(action(), mapped, offset, block());
+                    Ok(())
+                }
+                _ => self.perform(&Operation::of_block(action(), rank, displacement, block())),
+            }
         }
+    }
+
+    /// # Safety
+    /// As for the operation, and the block must lie in the peer's memory.
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    unsafe fn apply_block(
+        &self,
+        action: Action,
+        mapped: &Mapped,
+        offset: isize,
+        block: Contiguous,
+    ) {
+        let thread = thread::current();
+        self.begin_on_mapped(thread, action, block.len);
+        // SAFETY: the caller's promise.
+        let (target, spans) = unsafe { (mapped.block(offset, block.len), block.spans()) };
+        let (gate, users) = (&mapped.control.header.gate, &self.local_window().gate_users);
+        match spans.update(action) {
+            Some(update) => gate.update(users, thread, target, update),
+            None => spans.copy(action, target, thread),
+        }
+    }
+
+    /// # Safety
+    /// As for the operation.
+    #[inline(never)]
+    unsafe fn apply_to_own_regions(
+        &self,
+        action: Action,
+        own: &Mapped,
+        offset: isize,
+        block: Contiguous,
+    ) -> Result<()> {
+        let _attached = self.check_own_regions(Shape::Bytes(block.len), offset)?;
+        // SAFETY: the caller's promise, and the regions stay attached.
+        unsafe { self.apply_block(action, own, offset, block) };
+        Ok(())
+    }
+
+    /// # Safety
+    /// As for the operation.
+    #[inline(never)]
+    unsafe fn send_block(
+        &self,
+        action: impl Fn() -> Action,
+        peer: &Peer,
+        displacement: isize,
+        offset: isize,
+        block: Contiguous,
+    ) -> Result<()> {
+        let (remote, thread) = (self.peers.remote(peer).expect("not mapped"), thread::current());
+        // SAFETY: the caller's promise.
+        let (action, run, spans) =
+            (action(), Run::block(offset, block.len), unsafe { block.spans() });
+        if !remote.try_directly(thread, action, run, spans)? {
+            if run.len > remote.link.uncut().max(MAX_SWAP_BYTES) {
+                let operation = Operation::of_block(action, peer.rank as i32, displacement, block);
+                // SAFETY: the caller's promise.
+                return unsafe { self.perform(&operation) };
+            }
+            remote.issue(
+                thread,
+                action,
+                run,
+                #[inline(always)]
+                |item| spans.fill(action, item),
+            )?;
+        }
+        thread.sent.count(run.len);
+        Ok(())
+    }
+
+    /// For a put or get whose target is one run of rising blocks, and whose buffer has the same
+    /// blocks or is contiguous. It declines any other, and any error.
+    ///
+    /// # Safety
+    /// As for the operation.
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    pub(super) unsafe fn try_tile(
+        &self,
+        action: Action,
+        input: Option<Input<'_>>,
+        output: Option<Output<'_>>,
+        target: Target<'_>,
+    ) -> Option<()> {
+        let (base, shape) = match (action, input, output) {
+            (Action::Put, Some(input), _) => (input.base, input.shape),
+            (Action::Get, _, Some(output)) => (output.base.cast_const(), output.shape),
+            _ => return None,
+        };
+        let theirs = target.shape.as_one_run()?;
+        let own = shape.as_one_run()?.cut_like(theirs)?;
+        let (first, stride) =
+            (usize::try_from(theirs.offset).ok()?, usize::try_from(theirs.stride).ok()?);
+        let reach =
+            (theirs.count - 1).checked_mul(stride)?.checked_add(first)?.checked_add(theirs.len)?;
+        // Blocks that touch are quicker as one.
+        (theirs.len != stride || theirs.count == 1).then_some(())?;
+        let peer = self.peers.get(target.rank).filter(|peer| peer.access.is_open())?;
+        let mapped = peer.mapped().filter(|_| self.flavor() != Flavor::Dynamic)?;
+        let (offset, thread) = (peer.block_offset(target.displacement, reach)?, thread::current());
+        self.begin_on_mapped(thread, action, theirs.len * theirs.count);
+        // SAFETY: the caller's promise, and the range has been checked.
+        unsafe {
+            let target = Sink::new(ptr::with_exposed_provenance(mapped.base), theirs.moved(offset));
+            Spans::of_run(base, own).copy(action, target, thread);
+        }
+        Some(())
     }
 }

@@ -10,7 +10,7 @@
 //!
 //! Which of these holds changes while a program runs, so all are timed now and then.
 
-use super::block::Spans;
+use super::buffers::Spans;
 use crate::error::Result;
 use crate::memory::Run;
 use crate::progress::{Choice, IMPOSSIBLE};

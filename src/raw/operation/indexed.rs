@@ -1,6 +1,6 @@
 //! One operation on a list of elements of one rank, as distributed arrays issue them.
 
-use super::block::Contiguous;
+use super::buffers::Contiguous;
 use crate::error::{Error, Result};
 use crate::memory::{Run, Sink};
 use crate::protocol::wire::{BULK_HEAD, Bulk, IndexedOperation};

@@ -7,6 +7,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use crate::progress::{Choice, Pipeline};
+use crate::protocol::wire::Action;
 use crate::raw::Window;
 use crate::sync::Thread;
 use crate::sync::thread::{Tally, Volume};
@@ -34,7 +35,7 @@ pub(in crate::raw) struct Pipelining {
     usual: Tally,
 }
 
-/// Whether the next operation that `volume` counts has to take the general path, to end a period.
+/// Whether the next operation that `volume` counts must leave the path for a word, to end a period.
 #[inline(always)]
 pub(super) fn ends_period(volume: &Volume) -> bool {
     volume.operations() % PERIOD == PERIOD - 1
@@ -47,8 +48,19 @@ impl Window {
         self.pipelining.pipeline.drain(thread);
     }
 
+    /// What comes before an operation on so many `bytes` of a mapped peer that is done at once.
+    #[inline(always)]
+    pub(super) fn begin_on_mapped(&self, thread: &'static Thread, action: Action, bytes: usize) {
+        let volume = &thread.mapped[usize::from(action.writes())];
+        self.drain_pipeline(thread);
+        if ends_period(volume) {
+            self.end_period(thread);
+        }
+        volume.count(bytes);
+    }
+
     #[cold]
-    pub(super) fn end_period(&self, thread: &'static Thread) {
+    fn end_period(&self, thread: &'static Thread) {
         let state @ Pipelining { pipeline, choice, .. } = &self.pipelining;
         let now = self.progress.elapsed().as_nanos() as u64;
         let operations =

@@ -1,17 +1,17 @@
 //! The operations (MPI 4.1, section 12.3), their requests, and signals.
 //!
-//! Any thread may issue them, and their only state is what `direct` and `misses` have timed. An operation takes the path
-//! for a `word` if it can. Otherwise the `general` path checks it whole, and hands it to `stores`
-//! for a mapped peer or to `pieces` for a remote one.
+//! Any thread may issue them, and their only state is what `direct` and `misses` have timed. An
+//! operation takes the path for a `word` if it can, or that for one `block`. The `general` path
+//! checks any other whole, and hands it to `stores` for a mapped peer or to `pieces` for a remote one.
 
 mod block;
+mod buffers;
 mod direct;
 mod dynamic;
 mod general;
 mod indexed;
 mod misses;
 mod pieces;
-mod ready;
 mod request;
 mod sides;
 mod signal;
@@ -20,7 +20,7 @@ mod word;
 
 use std::ptr;
 
-use self::block::Contiguous;
+use self::buffers::Contiguous;
 pub(super) use self::direct::Direct;
 pub(super) use self::misses::Pipelining;
 pub use self::request::Request;
@@ -235,11 +235,11 @@ impl Window {
             };
         }
         // SAFETY: the caller's promise.
-        if unsafe { self.try_mapped_run(action(), input, output, target) }.is_some() {
+        if unsafe { self.try_tile(action(), input, output, target) }.is_some() {
             return Ok(());
         }
         let (action, input) = (action(), input.filter(|_| action().carries()));
         // SAFETY: the caller's promise.
-        unsafe { self.perform_shaped(&Operation { action, input, output, target }) }
+        unsafe { self.perform(&Operation { action, input, output, target }) }
     }
 }

@@ -1,6 +1,6 @@
 //! The sides of an operation as the caller gives them, and the walks through them.
 
-use super::block::Contiguous;
+use super::buffers::Contiguous;
 use crate::memory::{Cursor, Shape, Walk};
 use crate::protocol::wire::Action;
 

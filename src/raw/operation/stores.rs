@@ -2,9 +2,8 @@
 
 use std::ptr;
 
-use super::block::Spans;
 use super::sides::{Operation, Walks, whole_elements};
-use crate::memory::{GateUsers, Listed, PREFETCHED_BLOCK, Sink, Update, Walk};
+use crate::memory::{GateUsers, Listed, PREFETCHED_BLOCK, Update, Walk};
 use crate::protocol::wire::Action;
 use crate::raw::peer::Mapped;
 use crate::sync::Thread;
@@ -14,22 +13,6 @@ pub const ATOMIC_STRETCH: usize = 64 << 10;
 /// Up to this length it goes in stretches that prefetch. Longer ones come from main memory, where
 /// that makes them slower.
 const CACHED: usize = 4 << 20;
-
-/// Applies a contiguous operation of up to [`ATOMIC_STRETCH`] bytes.
-#[cfg_attr(not(debug_assertions), inline(always))]
-pub fn apply_block(
-    mapped: &Mapped,
-    gate_users: &GateUsers,
-    thread: &Thread,
-    action: Action,
-    target: Sink<'_>,
-    spans: Spans,
-) {
-    match spans.update(action) {
-        Some(update) => mapped.control.header.gate.update(gate_users, thread, target, update),
-        None => spans.copy(action, target, thread),
-    }
-}
 
 /// Does a put or get whose layout is a list of short runs. Returns whether it was one.
 ///

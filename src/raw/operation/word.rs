@@ -2,12 +2,12 @@
 //!
 //! Such an operation on a mapped peer takes a few nanoseconds, so every call and spilled register
 //! shows, and all of this is inlined into the caller. It declines whatever else it meets, errors
-//! included, and leaves that to the general path.
+//! included, and leaves that to the other paths.
 //!
 //! Debug builds do not inline it, as each copy would add many kilobytes to its caller's stack.
 
 use super::Routes;
-use super::block::Contiguous;
+use super::buffers::Contiguous;
 use super::misses::ends_period;
 use crate::memory::Run;
 use crate::protocol::wire::Action;

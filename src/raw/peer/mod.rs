@@ -74,11 +74,11 @@ impl Peer {
             .then(|| displacement.wrapping_mul(self.unit.load(Relaxed) as isize))
     }
 
-    /// The offset of `displacement`, if a word and the next `len` bytes there are in range.
+    /// The offset of `displacement`, if the next `len` bytes there are in range.
     #[inline(always)]
     pub fn block_offset(&self, displacement: isize, len: usize) -> Option<isize> {
-        let offset = self.word_offset(displacement, 4)?;
-        (len <= self.bytes.load(Relaxed) - offset as usize).then_some(offset)
+        let offset = usize::try_from(displacement).ok()?.checked_mul(self.unit.load(Relaxed))?;
+        (offset.checked_add(len)? <= self.bytes.load(Relaxed)).then_some(offset as isize)
     }
 }
 
