@@ -74,6 +74,11 @@ fn a_target_answers_wherever_it_is() {
 }
 
 #[test]
+fn a_loop_that_polls_a_window_moves_the_programs_own_message() {
+    passes(2, Workshop::new().c("polling"), &[]);
+}
+
+#[test]
 fn callbacks_stay_on_the_programs_thread() {
     let workshop = Workshop::new();
     let program = workshop.c_with("callbacks", ["-pthread", "-fPIC", "-ldl"]);

@@ -29,6 +29,38 @@ fn a_frame_left_waiting_is_sent_without_a_flush() {
 }
 
 #[test]
+fn lone_operations_on_a_neighbours_own_memory_mostly_take_no_frame() {
+    let blueprint = Blueprint { is_mapped: false, ..Blueprint::new(2, 2) };
+    let sent = Job::new(0, 2).run_on(&blueprint, |_, window| {
+        if window.rank() == 0 {
+            window.lock(LockKind::Shared, 1, false).unwrap();
+            for at in 16..116 {
+                assert_eq!(get(window, 1, 1, at).unwrap(), [at as u8]);
+                window.flush(1).unwrap();
+            }
+            window.unlock(1).unwrap();
+        }
+    });
+    assert!(sent[0] < 50, "{sent:?}");
+}
+
+#[test]
+fn words_in_the_pipeline_land_without_a_flush() {
+    Job::new(0, 1).run_on(&Blueprint::new(1, 1), |host, window| {
+        // SAFETY: the word is in the window, and simulated threads do not run at once.
+        let has_landed = |at| unsafe { window.local().base.offset(at).read() == 0xFF };
+        window.lock_all(false).unwrap();
+        let is_deferred = |&at: &isize| {
+            put(window, &[0xFF; 8], 0, at).unwrap();
+            !has_landed(at)
+        };
+        let deferred = (0..248).step_by(8).find(is_deferred).expect("the pipeline is tried");
+        host.idle_until(|| has_landed(deferred));
+        window.unlock_all().unwrap();
+    });
+}
+
+#[test]
 fn a_test_without_a_turn_sends_its_operation_and_receives_nothing() {
     Job::new(0, 2).run_on(&Blueprint::new(2, 1), |host, window| {
         if window.rank() == 1 {

@@ -21,6 +21,7 @@ pub const ALL: &[Scenario] = named![
     whoever_sees_a_signal_sees_its_data,
     an_accumulate_carries_a_signal,
     a_put_leaves_without_a_flush,
+    lone_operations_and_bursts_agree_whichever_way_they_take,
 ];
 
 fn every_size_arrives_whole(cx: &Context) -> Result<()> {
@@ -268,5 +269,41 @@ fn a_put_leaves_without_a_flush(cx: &Context) -> Result<()> {
         })?;
         assert_eq!(settled(window)?, [1]);
         Ok(())
+    })
+}
+
+/// It runs for long enough that every way is timed, for each length.
+fn lone_operations_and_bursts_agree_whichever_way_they_take(cx: &Context) -> Result<()> {
+    const WORDS: usize = 1 << 14;
+    cx.each_window::<u64>(WORDS, |window| {
+        let (mut model, mut found) = (vec![0u64; WORDS], vec![0; WORDS]);
+        let mut random = fastrand::Rng::with_seed(cx.rank as u64);
+        window.lock_all(|epoch| {
+            for (len, round) in
+                [1, 300, 9000].into_iter().flat_map(|len| (0..12).map(move |round| (len, round)))
+            {
+                let at = random.usize(..WORDS - len);
+                model[at..at + len].fill(round);
+                epoch.write(&model[at..at + len], cx.next, at)?;
+                epoch.flush(cx.next)?;
+                assert_eq!(epoch.fetch_add(1, cx.next, at)?, round);
+                model[at] += 1;
+                epoch.read(&mut found[..len], cx.next, at)?;
+                assert!(found[..len] == model[at..at + len], "{len} words");
+            }
+            for _ in 0..10_000 {
+                let at = random.usize(..WORDS);
+                if random.bool() {
+                    model[at] += 3;
+                    epoch.accumulate(&[3], cx.next, at, Op::Sum)?;
+                } else {
+                    model[at] = 5;
+                    epoch.write_value(5, cx.next, at)?;
+                }
+            }
+            epoch.read(&mut found, cx.next, 0)
+        })?;
+        assert!(found == model);
+        window.barrier()
     })
 }
