@@ -206,12 +206,12 @@ impl Window {
         dispatch: impl Fn(Remote<'_>, Hold) -> Dispatch,
         until: Until,
     ) -> Result<()> {
-        let mut sent = Sent::default();
+        let mut sent = Sent::new(until);
         sent.add(
             thread,
             self.remotes(accessed).map(|(remote, hold)| (remote, dispatch(remote, hold))),
         )?;
-        sent.finish(call, until)
+        sent.finish(call)
     }
 
     /// The last frame of an active epoch, and how far to wait for it. Only the target of a dynamic

@@ -50,7 +50,13 @@ impl Window {
     /// A dissemination barrier of stores among this rank's group. A rank tells several others in
     /// each round: the stores overlap, and ranks that share cores need the core less often.
     /// `route` is that of the peers which the group may be waiting for.
+    #[inline]
     pub(super) fn meet_in_memory(&self, call: &str, kind: BarrierKind, route: Route) -> Result<()> {
+        let is_alone = self.local_window().neighbours.len() == 1;
+        if is_alone { Ok(()) } else { self.meet_neighbours(call, kind, route) }
+    }
+
+    fn meet_neighbours(&self, call: &str, kind: BarrierKind, route: Route) -> Result<()> {
         let (ranks, own) = (&self.local_window().neighbours, self.local_window().place);
         let entered = &self.local_window().tallies.entered[kind as usize];
         entered.add(1);

@@ -81,10 +81,10 @@ impl Window {
         let (local, mut finished) = (self.local_window(), Ok(()));
         let exchange = local.groups.exchange.as_ref().expect("the window fences by exchange");
         if !hints.no_precede {
-            let mut sent = Sent::default();
+            let mut sent = Sent::new(self.ending(Closing::Fence(None)).1);
             self.send_closing_frames(thread, exchange, accessed, &mut sent)?;
             // A refused access must not keep this rank from its part.
-            finished = sent.finish("fence", self.ending(Closing::Fence(None)).1);
+            finished = sent.finish("fence");
             if local.place == 0 {
                 self.wait_for_closing_frames(exchange)?;
             }

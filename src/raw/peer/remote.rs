@@ -193,33 +193,50 @@ impl Remote<'_> {
 }
 
 /// What has been sent to several peers at once, so that they take one round trip together.
-#[derive(Default)]
-pub(in crate::raw) struct Sent<'a>(SmallVec<[(Remote<'a>, Dispatch, Receipt); 8]>);
+pub(in crate::raw) struct Sent<'a> {
+    until: Until,
+    /// The peers that have something to wait for or to report.
+    unfinished: SmallVec<[(Remote<'a>, Receipt); 4]>,
+}
 
 impl<'a> Sent<'a> {
-    /// Sends to more peers.
+    #[inline]
+    pub fn new(until: Until) -> Self {
+        Self { until, unfinished: SmallVec::new() }
+    }
+
+    /// Sends to more peers. The iterator runs under the engine's lock.
+    #[inline]
     pub fn add(
         &mut self,
         thread: &'static Thread,
-        sends: impl Iterator<Item = (Remote<'a>, Dispatch)>,
+        mut sends: impl Iterator<Item = (Remote<'a>, Dispatch)>,
     ) -> Result<()> {
-        let before = self.0.len();
-        self.0.extend(sends.map(|(remote, dispatch)| (remote, dispatch, Receipt::default())));
-        let Some(&(Remote { context, .. }, ..)) = self.0.get(before) else { return Ok(()) };
-        context.run(thread, |endpoint| {
-            for (remote, dispatch, receipt) in &mut self.0[before..] {
-                *receipt = endpoint.send(remote.link, *dispatch, thread);
+        let Some(first) = sends.next() else { return Ok(()) };
+        first.0.context.run(thread, |endpoint| {
+            let mut next = Some(first);
+            while let Some((remote @ Remote { link, .. }, dispatch)) = next {
+                let receipt = self.until.limit(endpoint.send(link, dispatch, thread));
+                if !link.has_reached(receipt) || link.flags.load().contains(Flags::FAULTED) {
+                    self.unfinished.push((remote, receipt));
+                }
+                next = sends.next();
             }
             Ok(())
         })
     }
 
     /// Waits for all, and reports the first access that a peer has refused.
-    pub fn finish(&self, call: &str, until: Until) -> Result<()> {
-        for &(remote, _, receipt) in &self.0 {
-            remote.wait_for(call, until.limit(receipt))?;
+    #[inline]
+    pub fn finish(&self, call: &str) -> Result<()> {
+        for &(remote, receipt) in &self.unfinished {
+            remote.wait_for(call, receipt)?;
         }
         // Every refusal is taken, so that none is left to blame on a later epoch.
-        self.0.iter().map(|(remote, ..)| remote.check_refusal()).fold(Ok(()), Result::and)
+        let mut refused = Ok(());
+        for (remote, _) in &self.unfinished {
+            refused = refused.and(remote.check_refusal());
+        }
+        refused
     }
 }
