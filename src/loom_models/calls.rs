@@ -23,13 +23,26 @@ fn reply_to(call: Call) -> u8 {
     reply[0]
 }
 
-/// Waits for a call, and answers with the name of its window.
+/// Answers with the name of the call's window, and returns whether there was one.
+fn try_answer(calls: &CallBox) -> bool {
+    calls.answer(|window, _| Ok(Some(&[[0], [1], [2]][window.0 as usize][..]))).unwrap()
+}
+
 fn answer(calls: &CallBox) {
-    let echo = |window: WindowId, _: &[u8]| Ok(Some(&[[0], [1], [2]][window.0 as usize][..]));
-    // SAFETY: only the model's first thread answers.
-    while !unsafe { calls.answer(echo) }.unwrap() {
+    while !try_answer(calls) {
         yield_now();
     }
+}
+
+#[test]
+fn a_call_is_taken_back_or_served_but_never_both() {
+    model(3, || {
+        let calls = CallBox::leaked();
+        let call = start(calls, 1).unwrap();
+        let target = spawn(1, move || try_answer(calls));
+        let is_served = !call.take_back() && reply_to(call) == 1;
+        assert_eq!(target.join().unwrap(), is_served);
+    });
 }
 
 #[test]

@@ -326,8 +326,7 @@ impl State {
     #[inline(always)]
     fn answer_call(&mut self) -> Result<bool> {
         let Some(calls) = self.calls else { return Ok(false) };
-        // SAFETY: the box is this engine's, whose lock is held.
-        unsafe { calls.answer(|window, record| self.endpoint.handle_call(window, record)) }
+        calls.answer(|window, record| self.endpoint.handle_call(window, record))
     }
 
     #[inline(always)]

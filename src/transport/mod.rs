@@ -65,7 +65,7 @@ pub trait Transport: Send {
         report: &mut dyn FnMut(Completion),
     ) -> Result<()>;
 
-    /// Where neighbours call this process. Only one engine may answer there.
+    /// Where neighbours call this process.
     fn call_box(&self) -> Option<&'static CallBox> {
         None
     }
@@ -76,7 +76,7 @@ pub trait Transport: Send {
     }
 
     /// Does a put or get at `address` in a process of this node, without its help. Returns whether
-    /// that could be done. A put never lands once the peer's transport has halted.
+    /// that could be done. It cannot once the peer's transport has halted.
     fn copy_directly(&mut self, _peer: Address, _buffer: LongBuffer, _address: usize) -> bool {
         false
     }

@@ -142,7 +142,7 @@ impl Transport for Router {
             let message = format!("farside: cannot stop the transfers in progress: {error}");
             abort(Some(self.messages.comm), &message);
         }
-        self.inbox.iter().for_each(Reader::halt_kernel_writers);
+        self.inbox.iter().for_each(Reader::halt_kernel_copies);
         // Their leases go with them.
         self.arrivals = Arrivals::default();
         self.neighbours.drop_backlogs();

@@ -130,6 +130,8 @@ impl Window {
 
     #[inline(never)]
     fn flush_remotes(&self, call: &str, thread: &'static Thread, until: Until) -> Result<()> {
+        // An error must not leave words waiting whose buffers the caller then takes back.
+        self.drain_pipeline(thread);
         let is_local = matches!(until, Until::Local);
         let is_due = |target: &&AccessedRank| {
             let remote = self.peers.remote(self.peers.touched(target.rank));

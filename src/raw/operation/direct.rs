@@ -34,6 +34,10 @@ const TRIP_BYTES: u64 = 8 << 10;
 /// After so many short operations with no wait between them, the next may be part of a burst.
 const LONE_IN_A_ROW: u64 = 4;
 
+/// After so many polls a call goes as a frame instead, so that no operation waits long for a target
+/// which is stopped. That is time enough to wake one which computes.
+const PATIENCE: u32 = if cfg!(test) { 8 } else { 4096 };
+
 /// What an origin has learnt about a neighbour.
 #[derive(Default)]
 pub(in crate::raw) struct Direct {
@@ -123,6 +127,8 @@ impl Remote<'_> {
             sent.operations.set(thread.sent.operations());
         } else if is_timed {
             choice.skip(way, IMPOSSIBLE);
+        } else {
+            choice.doubt(IMPOSSIBLE);
         }
         Ok(is_done)
     }
@@ -135,7 +141,9 @@ impl Remote<'_> {
             return Ok(false);
         };
         let stall = || context.stalled_on_rank("an operation", rank);
-        context.progress.wait(Route::Inbox, || call.is_over(), stall)?;
+        let mut polls = 0..PATIENCE;
+        let is_over = || call.is_over() || (polls.next().is_none() && call.take_back());
+        context.progress.wait(Route::Inbox, is_over, stall)?;
         Ok(call.finish(spans.output(action)))
     }
 

@@ -5,8 +5,8 @@
 //! channel's bookkeeping.
 //!
 //! A process has one box for all its neighbours. A caller owns the contents from when it has taken
-//! `is_taken` until it sets `state` to `ASKED`, and again once that has changed. Meanwhile they
-//! belong to whichever thread holds the owner's engine.
+//! `is_taken` until it sets `state` to `ASKED`, and again once it is `IDLE` or `ANSWERED`. In
+//! between, they belong to the thread that changes it to `SERVING`.
 
 #[cfg(all(test, loom))]
 #[path = "../../loom_models/calls.rs"]
@@ -27,9 +27,11 @@ use crate::sync::{AtomicBool, AtomicU32, UnsafeCell};
 /// The most that a call carries or fetches. Beyond that, the copies take longer than the trip.
 pub const CALL_BYTES: usize = if cfg!(test) { 40 } else { 4096 };
 
+/// Also after a call that was declined or taken back.
+const IDLE: u32 = 0;
 const ASKED: u32 = 1;
-const ANSWERED: u32 = 2;
-const DECLINED: u32 = 3;
+const SERVING: u32 = 2;
+const ANSWERED: u32 = 3;
 
 #[repr(C, packed(4))]
 struct Contents {
@@ -127,53 +129,66 @@ impl CallBox {
 
     /// Has `serve` answer the call that waits, if there is one, and returns whether there was.
     /// `serve` gets the window and the record, and gives the reply or declines.
-    ///
-    /// # Safety
-    /// Only one thread at a time may call this.
     #[inline(always)]
-    pub unsafe fn answer<'a>(
+    pub fn answer<'a>(
         &self,
         serve: impl FnOnce(WindowId, &[u8]) -> Result<Option<&'a [u8]>>,
     ) -> Result<bool> {
-        if self.state.load(Acquire) != ASKED {
+        if !(self.is_asked() && self.end_asking(SERVING)) {
             return Ok(false);
         }
         let state = self.contents.with_mut(|contents| {
-            // SAFETY: the call is asked, and the caller's promise.
+            // SAFETY: this thread has changed the state to `SERVING`.
             let contents = unsafe { &mut *contents };
             let (len, window, bytes) =
                 (contents.len as usize, contents.window, &mut contents.bytes);
-            let Some(reply) = serve(window, &bytes[..len])? else { return Ok(DECLINED) };
+            let Some(reply) = serve(window, &bytes[..len])? else { return Ok(IDLE) };
             Sink::of(&mut bytes[..reply.len()]).fill_from(reply);
             Ok::<_, crate::Error>(ANSWERED)
         })?;
         self.state.store(state, Release);
         Ok(true)
     }
+
+    #[inline(always)]
+    fn end_asking(&self, next: u32) -> bool {
+        self.state.compare_exchange(ASKED, next, Acquire, Relaxed).is_ok()
+    }
 }
 
-/// A call under way. If it is dropped, its box stays taken.
+/// A call under way. Dropping it takes it back if it can, and frees the box.
 pub struct Call(&'static CallBox);
 
 impl Call {
     #[inline]
     pub fn is_over(&self) -> bool {
-        !self.0.is_asked()
+        matches!(self.0.state.load(Acquire), IDLE | ANSWERED)
     }
 
-    /// Stores the reply, and frees the box. Returns false if the target has declined, and done
-    /// nothing. The call must be over.
+    /// Ends the call with nothing done, unless the target has begun on it. Returns whether it did.
+    pub fn take_back(&self) -> bool {
+        self.0.end_asking(IDLE)
+    }
+
+    /// Stores the reply of a call that is over. Returns false if nothing has been done.
     #[inline]
     pub fn finish(self, output: Option<Sink<'_>>) -> bool {
-        let state = self.0.state.load(Acquire);
-        assert_ne!(state, ASKED, "the call is not over");
-        if let Some(output) = output.filter(|_| state == ANSWERED) {
-            // SAFETY: the box is taken, and its call is over.
-            let reply =
-                |contents: *const Contents| unsafe { &(&(*contents).bytes)[..output.bytes()] };
-            self.0.contents.with(|contents| output.fill_from(reply(contents)));
+        let is_answered = self.0.state.load(Acquire) == ANSWERED;
+        if let Some(output) = output.filter(|_| is_answered) {
+            self.0.contents.with(|contents| {
+                // SAFETY: the box is taken, and its call is over.
+                output.fill_from(&unsafe { &*contents }.bytes[..output.bytes()]);
+            });
         }
-        self.0.is_taken.store(false, Release);
-        state == ANSWERED
+        is_answered
+    }
+}
+
+impl Drop for Call {
+    #[inline]
+    fn drop(&mut self) {
+        if self.is_over() || self.take_back() || self.is_over() {
+            self.0.is_taken.store(false, Release);
+        }
     }
 }

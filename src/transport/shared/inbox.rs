@@ -97,9 +97,9 @@ struct Reading {
 pub struct Inbox {
     reserved: CachePadded<AtomicU64>,
     reader: CachePadded<Reading>,
-    /// Twice the neighbours that are writing to the owner's memory by the kernel, plus one once the
+    /// Twice the neighbours that are copying to or from the owner's memory by the kernel, plus one once the
     /// owner has halted.
-    kernel_writers: CachePadded<AtomicU32>,
+    kernel_copies: CachePadded<AtomicU32>,
     slots: [Slot; SLOTS as usize],
     ring: cell::UnsafeCell<[u8; RING_BYTES as usize]>,
 }
@@ -139,10 +139,10 @@ impl Inbox {
         self.reader.begun.load(Relaxed) != consumed.slots
     }
 
-    /// Runs `write` on the owner's memory unless that has halted, and may have freed it.
-    pub fn unless_halted(&self, write: impl FnOnce() -> bool) -> bool {
-        let is_done = self.kernel_writers.fetch_add(2, Acquire).is_multiple_of(2) && write();
-        self.kernel_writers.fetch_sub(2, SeqCst);
+    /// Runs `copy` on the owner's memory unless that has halted, and may have freed it.
+    pub fn unless_halted(&self, copy: impl FnOnce() -> bool) -> bool {
+        let is_done = self.kernel_copies.fetch_add(2, Acquire).is_multiple_of(2) && copy();
+        self.kernel_copies.fetch_sub(2, SeqCst);
         is_done
     }
 
@@ -216,11 +216,11 @@ impl Reader {
         unsafe { &*self.block.as_ptr().cast() }
     }
 
-    /// Afterwards no neighbour writes to this process's memory by the kernel.
-    pub fn halt_kernel_writers(&self) {
-        let (writers, backoff) = (&self.inbox().kernel_writers, Backoff::new());
-        writers.fetch_or(1, Relaxed);
-        while writers.load(Acquire) != 1 {
+    /// Afterwards no neighbour reaches this process's memory by the kernel.
+    pub fn halt_kernel_copies(&self) {
+        let (copies, backoff) = (&self.inbox().kernel_copies, Backoff::new());
+        copies.fetch_or(1, Relaxed);
+        while copies.load(Acquire) != 1 {
             backoff.snooze();
         }
     }

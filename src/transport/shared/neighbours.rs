@@ -186,9 +186,8 @@ impl Neighbours {
     pub fn copy_directly(&mut self, peer: Address, buffer: LongBuffer, address: usize) -> bool {
         let Outbox { inbox, process, is_reachable, .. } =
             self.outboxes.get_mut(peer).expect("a neighbour");
-        let copy = || process.copy(buffer, address);
         *is_reachable.get_or_insert_with(|| process.is_reachable())
-            && if buffer.is_get() { copy() } else { inbox.unless_halted(copy) }
+            && inbox.unless_halted(|| process.copy(buffer, address))
     }
 
     /// Writes what has room by now, and reports the transfers that are written.

@@ -79,9 +79,9 @@ fn a_full_inbox_refuses_a_frame_until_one_is_recycled() {
 }
 
 #[test]
-fn no_neighbour_writes_by_the_kernel_once_the_owner_has_halted() {
+fn no_neighbour_copies_by_the_kernel_once_the_owner_has_halted() {
     let reader = Reader::new().unwrap();
     assert!(inbox_of(&reader).unless_halted(|| true));
-    reader.halt_kernel_writers();
+    reader.halt_kernel_copies();
     assert!(!inbox_of(&reader).unless_halted(|| unreachable!()));
 }
