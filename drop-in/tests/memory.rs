@@ -16,15 +16,14 @@ fn passes(job: Job) {
 }
 
 fn job(workshop: &Workshop) -> Job {
-    preloaded(2, workshop.c_with("memory", ["-rdynamic"]))
+    // The hosts' hooks would replace the program's.
+    let job = preloaded(2, workshop.c_with("memory", ["-rdynamic"]));
+    job.env("UCX_MEM_EVENTS", "no").env("OMPI_MCA_memory", "^patcher")
 }
 
 #[test]
 fn a_registration_cache_never_keeps_a_page_that_has_gone() {
-    let workshop = Workshop::new();
-    // The hosts' hooks would replace the program's.
-    let job = job(&workshop).env("UCX_MEM_EVENTS", "no").env("OMPI_MCA_memory", "^patcher");
-    passes(job.args(["pinned_pages"]));
+    passes(job(&Workshop::new()).args(["pinned_pages"]));
 }
 
 #[test]
@@ -72,7 +71,8 @@ fn address_sanitizer_sees_misuse_of_allocated_memory_and_nothing_else() {
         format!("LD_PRELOAD={}:{}", runtime.trim(), LIBRARY.file_name().unwrap().display());
     let job = || {
         let job = preloaded(2, "env").args([&preload]).args([&program]);
-        job.env("ASAN_OPTIONS", "detect_leaks=0")
+        // The hosts leak, and MPICH 5 copies from beyond the end of a buffer when it starts.
+        job.env("ASAN_OPTIONS", "detect_leaks=0:replace_intrin=0")
     };
     passes(job().args(["forked_child", "alignment"]));
     for how in ["overrun", "underrun", "freed"] {

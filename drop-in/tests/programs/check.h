@@ -5,6 +5,15 @@
 #include <stdlib.h>
 #include <string.h>
 
+/* The standard ABI has other names for these. */
+#if defined(MPI_ABI_VERSION) && MPI_ABI_VERSION > 0
+#define MPI_Fint int
+#define MPI_Request_c2f MPI_Request_toint
+#define MPI_Request_f2c MPI_Request_fromint
+#define MPI_Win_c2f MPI_Win_toint
+#define MPI_Win_f2c MPI_Win_fromint
+#endif
+
 static int rank, size, left, right;
 
 #define LENGTH(array) ((int)(sizeof(array) / sizeof *(array)))

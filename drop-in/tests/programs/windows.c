@@ -1,10 +1,5 @@
 /* What hangs on a window: attributes, names, groups, hints, handles and shared memory. */
 #include "check.h"
-
-#if defined(MPI_ABI_VERSION) && MPI_ABI_VERSION > 0
-#define MPI_Win_c2f MPI_Win_toint
-#define MPI_Win_f2c MPI_Win_fromint
-#endif
 #include <unistd.h>
 
 static void *attribute(MPI_Win win, int key) {
