@@ -1,5 +1,6 @@
 //! `farside --check`: a job that says what Farside has found, and then tests it for a second.
 
+use std::env;
 use std::ffi::{c_int, c_void};
 use std::ptr::null_mut;
 use std::time::{Duration, Instant};
@@ -40,6 +41,11 @@ impl Job {
         self.say("Farside:", &format!("{} for {}", env!("CARGO_PKG_VERSION"), family::ABI));
         self.say("MPI library:", &format!("{} in {}", library.version(), path.to_string_lossy()));
         self.say("Ranks:", &self.size.to_string());
+        let is_many = |name| env::var(name).is_ok_and(|size| size != "1");
+        if self.size == 1 && ["OMPI_COMM_WORLD_SIZE", "PMI_SIZE"].into_iter().any(is_many) {
+            let cause = "the ranks do not see each other: use this MPI library's own mpirun";
+            return Err(Failure::new(class::OTHER, cause));
+        }
         if settings::wants_host_windows()? {
             let cause = "FARSIDE_WINDOWS=host leaves every window to the MPI library: unset it";
             return Err(Failure::new(class::OTHER, cause));
@@ -88,14 +94,12 @@ impl Job {
             })?;
             mapped += c_int::from(!base.is_null());
         }
+        let setting = settings::read("FARSIDE_SHARED_MEMORY", "on or off", settings::switch);
         Ok(if !anywhere(on_host > 1)? {
             NO_NEIGHBOUR
         } else if !anywhere(mapped < on_host)? {
             "yes"
-        } else if anywhere(
-            settings::read("FARSIDE_SHARED_MEMORY", "off", settings::switch)
-                .is_ok_and(|is_on| !is_on),
-        )? {
+        } else if anywhere(matches!(setting, Ok(false)))? {
             MAPPING_IS_OFF
         } else {
             CANNOT_MAP

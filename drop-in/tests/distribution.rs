@@ -117,8 +117,13 @@ fn the_check_says_what_it_finds_and_what_to_do() {
     alone.says("Ranks:          2").says("Mapped memory:  yes").says("Self-test:      passed");
     alone.says(if cfg!(any(open_mpi, async_hook)) { "hook:  yes" } else { "hook:  no" });
 
+    let library = alone.stdout.lines().nth(1).unwrap().split_once(" in ").unwrap().1;
+
     let unmapped = Job::new(3, &farside).args(["--check"]).env("FARSIDE_SHARED_MEMORY", "off");
     unmapped.succeeds().says("Ranks:          3").says("no. Unset FARSIDE_SHARED_MEMORY");
+    let apart = Job::singleton(&farside).args(["--check"]).env("FARSIDE_LAUNCHED", "1");
+    let size = if cfg!(open_mpi) { "PMI_SIZE" } else { "OMPI_COMM_WORLD_SIZE" };
+    apart.args([library]).env(size, "2").fails().says("use this MPI library's own mpirun");
     let missing = Job::new(1, &farside).args(["--check", "/nowhere/libmpi.so"]);
     missing.fails().says("found no MPI library").says("/nowhere/libmpi.so");
 }
