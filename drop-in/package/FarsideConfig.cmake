@@ -3,7 +3,8 @@
 #   target_link_libraries(app PRIVATE Farside::mpi MPI::MPI_C)
 
 if(NOT TARGET Farside::mpi)
-  get_filename_component(Farside_LIBRARY "${CMAKE_CURRENT_LIST_DIR}/../../libfarside_mpi.so" ABSOLUTE)
+  get_filename_component(Farside_LIBRARY
+    "${CMAKE_CURRENT_LIST_DIR}/../../../@LIBDIR@/libfarside_mpi.so" ABSOLUTE)
   add_library(Farside::mpi SHARED IMPORTED)
   # The linker must keep both libraries; see farside-mpi.pc.
   set_target_properties(Farside::mpi PROPERTIES

@@ -67,7 +67,7 @@ fn a_call_passes_no_stub_and_the_program_sees_only_the_hosts_functions() {
 #[test]
 fn the_drop_in_for_this_abi_replaces_every_function_of_this_release() {
     let abi = if cfg!(open_mpi) { "openmpi" } else { "mpich" };
-    let Some(library) = installed(&format!("lib/farside/libfarside_{abi}.so")) else { return };
+    let Some(library) = installed(&format!("libexec/farside/libfarside_{abi}.so")) else { return };
     assert_replaces_the_host(&library);
 }
 
@@ -86,6 +86,20 @@ fn python_gets_farside_from_the_launcher_or_by_import() {
     }
     let too_late = Job::singleton(&python).args(["-c", "import mpi4py.MPI, farside"]);
     too_late.env("PYTHONPATH", &mpi4py).fails().says("import farside before mpi4py");
+}
+
+#[test]
+fn the_wheel_works_from_a_plain_folder() {
+    let workshop = Workshop::new();
+    let Some((python, wheel)) = installed("bin/python").zip(package(".whl")) else { return };
+    let mut pip = Command::new(python);
+    pip.args(["-m", "pip", "install", "--no-index", "--target"]).arg(&workshop.folder);
+    output_of(pip.arg(wheel));
+    let job = Job::new(2, workshop.folder.join("bin/farside")).args([workshop.c("progress")]);
+    job.succeeds().says("passed");
+    let script = "import farside; print(open('/proc/self/maps').read())";
+    let job = Job::singleton("python3").args(["-c", script]).env("PYTHONPATH", &workshop.folder);
+    job.succeeds().says("plain_folder/libexec/libfarside_mpi.so");
 }
 
 #[test]

@@ -29,11 +29,11 @@ def _load() -> ctypes.CDLL:
             "any other module that uses MPI, or start Python with the farside command"
         )
 
-    # Each of pip's layouts puts this module somewhere under the folder that holds lib.
+    # Each of pip's layouts puts this module somewhere under the installation's prefix.
     for prefix in Path(__file__).resolve().parents:
-        if (path := prefix / "lib" / _NAME).is_file():
+        if (path := prefix / "@LIBDIR@" / _NAME).is_file():
             return ctypes.CDLL(str(path), os.RTLD_GLOBAL)
-    raise ImportError(f"no folder above {__file__} has lib/{_NAME}: install Farside again")
+    raise ImportError(f"no folder above {__file__} has @LIBDIR@/{_NAME}: install Farside again")
 
 
 _library = _load()
