@@ -4,7 +4,7 @@ use std::io::{BufRead, BufReader};
 use std::pin::Pin;
 use std::process::Stdio;
 use std::sync::{Arc, Barrier};
-use std::task::{self, Wake};
+use std::task::{self, Wake, Waker};
 use std::time::{Duration, Instant};
 use std::{env, fs, io, mem, thread};
 
@@ -170,9 +170,12 @@ fn the_engine_fails() -> Result<()> {
         let outcome = match thread {
             0 => window.lock(Exclusive, 0, |epoch| {
                 let (mut get, waker) = (epoch.request_get(vec![0], 0, 0)?, Arc::new(Faulty).into());
-                assert!(
-                    Pin::new(&mut get).poll(&mut task::Context::from_waker(&waker)).is_pending()
-                );
+                for waker in [Waker::noop(), &waker] {
+                    let polled = Pin::new(&mut get).poll(&mut task::Context::from_waker(waker));
+                    assert!(polled.is_pending());
+                    // A young request wakes its task itself.
+                    thread::sleep(Duration::from_millis(20));
+                }
                 get.wait().map(drop)
             }),
             _ => window.wait_signal(0, 1).map(drop),
