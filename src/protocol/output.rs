@@ -82,16 +82,14 @@ impl Pool {
     }
 
     pub(super) fn give_copy(&mut self, copy: Vec<u8>) {
-        if copy.capacity() <= self.room {
-            self.room -= copy.capacity();
+        if self.take_room(copy.capacity()) {
             self.spare_copies.push(copy);
         }
     }
 
     #[inline]
     pub(super) fn give(&mut self, frame: Vec<u8>) {
-        if (1..=self.room).contains(&frame.capacity()) {
-            self.room -= frame.capacity();
+        if self.take_room(frame.capacity()) {
             self.spare.push(frame);
         }
     }
@@ -105,11 +103,31 @@ impl Pool {
 
     #[inline]
     pub(super) fn give_sinks(&mut self, mut sinks: Vec<Sink<'static>>) {
-        if (1..=self.room).contains(&memory_of(&sinks)) {
-            self.room -= memory_of(&sinks);
+        if self.take_room(memory_of(&sinks)) {
             sinks.clear();
             self.spare_sinks.push(sinks);
         }
+    }
+
+    /// Whether a buffer of so many bytes is to be kept.
+    #[inline]
+    fn take_room(&mut self, bytes: usize) -> bool {
+        if bytes > self.room {
+            self.drop_older_half();
+        }
+        let is_kept = (1..=self.room).contains(&bytes);
+        self.room -= if is_kept { bytes } else { 0 };
+        is_kept
+    }
+
+    /// Otherwise what one burst has left could keep out the buffers that are in use now.
+    #[cold]
+    fn drop_older_half(&mut self) {
+        fn halve<T>(spares: &mut Vec<Vec<T>>) -> usize {
+            spares.drain(..spares.len().div_ceil(2)).map(|spare| memory_of(&spare)).sum()
+        }
+        self.room +=
+            halve(&mut self.spare) + halve(&mut self.spare_copies) + halve(&mut self.spare_sinks);
     }
 
     /// Takes back the frame of an [`Output`], which has left.
@@ -158,5 +176,18 @@ impl Outputs {
         message.encode(window, &mut frame);
         self.pool.unsent += frame.capacity();
         self.queue.push_back(Output::Frame { to, frame });
+    }
+}
+
+#[cfg(all(test, not(loom)))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_pool_full_of_old_buffers_keeps_the_one_in_use() {
+        let pool = &mut Outputs::new(1000).pool;
+        (0..10).for_each(|_| pool.give_copy(Vec::with_capacity(100)));
+        pool.give(Vec::with_capacity(300));
+        assert_eq!(pool.take().capacity(), 300);
     }
 }
