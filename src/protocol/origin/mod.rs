@@ -6,15 +6,21 @@
 //! | [`Channel`] | Link | The engine |
 //! | [`Account`] | Remote process | The engine |
 
+mod account;
 mod channel;
+mod dispatch;
 mod flags;
 mod lane;
 mod link;
+mod long;
 mod replies;
 mod tags;
 
-pub use channel::{Account, Acknowledge, Channel, Dispatch, LongBuffer, LongTransfer, Sending};
+pub use account::Account;
+pub use channel::{Channel, Sending};
+pub use dispatch::{Acknowledge, Dispatch, Receipt};
 pub use flags::{Flags, Lanes};
 pub use lane::Item;
-pub use link::{Issued, Link, Receipt, Refusal};
+pub use link::{Issued, Link, Refusal};
+pub use long::{LongBuffer, LongTransfer};
 pub use tags::Tags;

@@ -1,42 +1,26 @@
 //! One process's end of the protocol: routes each input to the state machines of its window.
+//!
+//! An engine owns its [`Endpoint`], and uses it under its lock. The endpoint has a `WindowState` for
+//! each window with remote peers, and a `Process` with what those share.
+
+mod links;
+mod window;
 
 use std::ptr;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use super::barrier::Barrier;
+use self::window::{Life, WindowState};
 use super::budget::{LaneBudget, Lender};
 use super::locks::{Locks, Wait};
 use super::origin::{Account, Channel, Sending};
 use super::output::{Output, Outputs, Pool, Transfer};
 use super::target::{Calls, Context, TargetState};
-use super::wire::{self, Bulk, HEADER, Message, damaged};
-use super::{
-    Address, BarrierKind, Claim, Dispatch, Link, LocalWindow, LongTransfer, Receipt, Route,
-    Routing, Tags, WindowId,
-};
+use super::wire::{self, HEADER, Message};
+use super::{Address, BarrierKind, LocalWindow, Route, Routing, Tags, WindowId};
 use crate::error::Result;
-use crate::memory::Sink;
 use crate::recent_map::RecentMap;
-use crate::sync::Thread;
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Life {
-    Open,
-    /// Closed here, with replies still to come.
-    Draining,
-    /// In the closing barrier; once that ends, nothing more is on its way.
-    Leaving,
-}
-
-struct WindowState {
-    local: Arc<LocalWindow>,
-    channels: RecentMap<Address, Channel>,
-    target: TargetState,
-    barriers: [Barrier; BarrierKind::COUNT],
-    life: Life,
-}
 
 /// What all windows of an endpoint share.
 struct Process {
@@ -66,83 +50,6 @@ impl Process {
     fn context<'a>(&'a mut self, local: &'a LocalWindow) -> Context<'a> {
         let Self { routing, lanes, lender, out, .. } = self;
         Context { local, routing, lanes, lender, out }
-    }
-}
-
-impl WindowState {
-    /// The channel that an answer from `peer` is for, and what it needs to send more.
-    #[inline(always)]
-    fn answered<'a>(
-        &'a mut self,
-        peer: Address,
-        process: &'a mut Process,
-    ) -> Result<(&'a mut Channel, Sending<'a>)> {
-        let Some(channel) = self.channels.get_mut(peer) else {
-            return damaged("it answers nothing");
-        };
-        Ok((channel, process.sending(peer, &self.target)))
-    }
-
-    #[inline(always)]
-    fn handle(
-        &mut self,
-        from: Address,
-        message: Message<'_>,
-        frame: &[u8],
-        process: &mut Process,
-    ) -> Result<()> {
-        let local = &*self.local;
-        match message {
-            Message::Request(envelope, body) => {
-                let context = &mut process.context(local);
-                self.target.handle_request(from, (envelope, body), frame, context)
-            }
-            Message::Reply(bytes) => {
-                let (channel, mut sending) = self.answered(from, process)?;
-                channel.handle_reply(bytes, &mut sending)
-            }
-            Message::Barrier { kind, round } => {
-                self.barriers[kind as usize].handle_arrival(round, kind, local, &mut process.out);
-                Ok(())
-            }
-            _ => self.handle_rare(from, message, process),
-        }
-    }
-
-    #[cold]
-    fn handle_rare(
-        &mut self,
-        from: Address,
-        message: Message<'_>,
-        process: &mut Process,
-    ) -> Result<()> {
-        let local = &*self.local;
-        match message {
-            Message::Fault(fault) => self.answered(from, process)?.0.handle_fault(fault),
-            Message::AskExtent => {
-                process.out.send(from, local.id, Message::Extent(local.own.extent))
-            }
-            Message::Extent(extent) => {
-                _ = self.answered(from, process)?.0.link().extent.set(extent)
-            }
-            Message::AskClaims(number) => {
-                // The asker's own and the holders' matter most, if the frame cannot take all.
-                let (mut claims, asker) = (self.target.claims(local), local.ranks.rank_of(from));
-                claims.sort_by_key(|claim| (Some(claim.rank) != asker, claim.is_queued()));
-                let frame = process.routing.limits(process.routing.route(from)).frame;
-                claims.truncate((frame - HEADER) / size_of::<Claim>());
-                let claims = Message::Claims(number, bytemuck::cast_slice(&claims));
-                process.out.send(from, local.id, claims);
-            }
-            Message::Claims(number, bytes) => process.locks.answer(number, wire::read_all(bytes)),
-            Message::Withdraw => {
-                let ticket = self.target.handle_withdrawal(from, &mut process.context(local))?;
-                ticket.inspect(|&ticket| process.locks.withdraw(local.own.control.clone(), ticket));
-            }
-            Message::Withdrawn => self.answered(from, process)?.0.handle_withdrawn(),
-            _ => unreachable!("the callers handle the others"),
-        }
-        Ok(())
     }
 }
 
@@ -356,121 +263,12 @@ impl Endpoint {
         Ok(granted)
     }
 
-    /// Runs `send` on the link's channel, unless the window is closed.
-    #[inline(always)]
-    fn on_channel<R>(
-        &mut self,
-        link: &Arc<Link>,
-        send: impl FnOnce(&mut Channel, &mut Sending<'_>) -> R,
-    ) -> Option<R> {
-        let window =
-            self.windows.get_mut(link.window).filter(|window| window.life == Life::Open)?;
-        let channel =
-            window.channels.get_or_insert_with(link.address, || Channel::new(link.clone()));
-        let sending = &mut self.process.sending(link.address, &window.target);
-        let result = send(channel, sending);
-        if sending.account.is_tied_up() {
-            self.ask_for_replies(link.address);
-        }
-        Some(result)
-    }
-
-    /// Wins back the credit that the idle channels to `peer` have used.
-    #[cold]
-    fn ask_for_replies(&mut self, peer: Address) {
-        for window in self.windows.values_mut().filter(|window| window.life == Life::Open) {
-            if let Some(channel) = window.channels.get_mut(peer) {
-                channel.ask_for_reply(&mut self.process.sending(peer, &window.target));
-            }
-        }
-    }
-
-    /// See [`Channel::last_sent`]. The outer `None` means that the window is closed.
-    pub fn last_sent(&mut self, link: &Arc<Link>) -> Option<Option<u64>> {
-        self.on_channel(link, |channel, _| channel.last_sent())
-    }
-
-    pub fn send(
-        &mut self,
-        link: &Arc<Link>,
-        dispatch: Dispatch,
-        thread: &'static Thread,
-    ) -> Receipt {
-        self.on_channel(link, |channel, sending| channel.send(dispatch, thread, sending))
-            .unwrap_or_default()
-    }
-
-    /// See [`Channel::settle`].
-    #[inline]
-    pub fn settle(&mut self, link: &Link) -> bool {
-        let window = self.windows.get_mut(link.window).filter(|window| window.life == Life::Open);
-        window.is_some_and(|window| {
-            let channel = window.channels.get_mut(link.address);
-            channel.is_some_and(|channel| channel.settle(window.target.fences()))
-        })
-    }
-
     /// Serves the record of a call, whose origin has found its channel settled. Returns the reply,
     /// or `None` if the record is not exposed: a frame will then say so.
     #[inline(always)]
     pub fn handle_call(&mut self, id: WindowId, record: &[u8]) -> Result<Option<&[u8]>> {
         let Some(window) = self.windows.get_mut(id) else { return Ok(None) };
         self.calls.serve(&window.local, record)
-    }
-
-    /// See [`Channel::try_push`].
-    pub fn try_push(&mut self, link: &Arc<Link>, thread: &'static Thread) {
-        self.on_channel(link, |channel, sending| channel.try_push(thread, sending));
-    }
-
-    /// See [`Channel::flush_since`].
-    pub fn flush_since(
-        &mut self,
-        link: &Arc<Link>,
-        since: u64,
-        thread: &'static Thread,
-    ) -> Receipt {
-        self.on_channel(link, |channel, sending| channel.flush_since(since, thread, sending))
-            .unwrap_or_default()
-    }
-
-    /// See [`Channel::send_bulk`].
-    pub fn send_bulk(
-        &mut self,
-        link: &Arc<Link>,
-        record: Bulk<'_>,
-        old: Option<Sink<'static>>,
-        thread: &'static Thread,
-    ) -> Receipt {
-        self.on_channel(link, |channel, sending| channel.send_bulk(record, old, thread, sending))
-            .unwrap_or_default()
-    }
-
-    pub fn send_long(
-        &mut self,
-        link: &Arc<Link>,
-        transfer: LongTransfer,
-        thread: &'static Thread,
-    ) -> Receipt {
-        self.on_channel(link, |channel, sending| channel.send_long(transfer, thread, sending))
-            .unwrap_or_default()
-    }
-
-    /// See [`Channel::withdraw`].
-    pub fn withdraw(&mut self, link: &Arc<Link>, deadlock: String) {
-        self.on_channel(link, |channel, sending| channel.withdraw(deadlock, sending.out));
-    }
-
-    /// The link to `peer` of a window, with whether it [wants the lock](Channel::wants_lock).
-    pub fn link(&self, id: WindowId, peer: Address) -> Option<(&Link, bool)> {
-        let channel = self.windows.get(id)?.channels.get(peer)?;
-        Some((channel.link(), channel.wants_lock()))
-    }
-
-    pub fn ask_extent(&mut self, link: &Arc<Link>) {
-        self.on_channel(link, |_, sending| {
-            sending.out.send(link.address, link.window, Message::AskExtent);
-        });
     }
 
     /// Returns the number with which to take the answer from [`locks`](Self::locks).

@@ -1,4 +1,4 @@
-//! The origin's way to one remote rank of one window, as far as issuing threads touch it.
+//! A link's lanes: issuing threads add operations to them, and the endpoint empties them.
 //!
 //! A thread appends to a lane under that lane's lock. Only the endpoint empties lanes, and it
 //! queues what it took before anyone else can use it, so a flush covers every operation whose call
@@ -9,80 +9,18 @@
 //! good, and whatever it has left in its own lane is sent before the first. That keeps all of a
 //! thread's operations in order.
 
-use std::ops::Range;
-use std::sync::Arc;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use std::sync::atomic::{AtomicIsize, AtomicUsize};
+use std::sync::atomic::Ordering::Relaxed;
 
-use crossbeam_utils::CachePadded;
-
-use super::flags::{AtomicFlags, Flags, Lanes};
-use super::lane::{Batch, Item, Lane};
+use super::Link;
 use crate::memory::{Run, Sink};
-use crate::protocol::budget::{LaneBudget, SMALLEST_LANE};
+use crate::protocol::budget::SMALLEST_LANE;
+use crate::protocol::origin::Lanes;
+use crate::protocol::origin::lane::{Batch, Item, Lane};
 use crate::protocol::output::Pool;
-use crate::protocol::wire::{self, Action, Extent, HEADER, Place};
-use crate::protocol::{Address, Limits, Route, Routing, WindowId};
-use crate::sync::{AtomicU32, AtomicU64, Biased, Mutex, OnceLock, Thread, fence};
+use crate::protocol::wire::{self, Action, HEADER, Place};
+use crate::sync::{Biased, Thread};
 
 const LINE: usize = 64;
-
-pub struct Link {
-    pub window: WindowId,
-    pub address: Address,
-    pub route: Route,
-    pub limits: Limits,
-    /// The longest frame that the peer's credit allows now.
-    frame_limit: AtomicUsize,
-    pub flags: AtomicFlags,
-    first_lane: Biased<Lane>,
-    other_lanes: [OnceLock<Box<CachePadded<Biased<Lane>>>>; Lanes::COUNT - 1],
-    /// One bit for each lane whose threads use the first instead, and for the first itself.
-    moved_lanes: AtomicU32,
-    budget: Arc<LaneBudget>,
-    /// What the lanes hold of that budget.
-    charged: AtomicIsize,
-    /// The channel numbers its requests. These are the last one that has left, and the last one
-    /// that is complete at both ends.
-    pub(super) sent: AtomicU64,
-    pub(super) acknowledged: AtomicU64,
-    /// A *loan* is a batch or long transfer that uses a buffer of the program. These are the number
-    /// of the last one made, and that up to which all have ended.
-    loans: AtomicU64,
-    pub(super) returned: AtomicU64,
-    /// The loans up to here have left their lanes.
-    pub(super) dispatched_loans: AtomicU64,
-    pub(super) last_put_loan: AtomicU64,
-    /// How many flushes have begun.
-    pub(super) flushes: AtomicU64,
-    /// This rank's claim on the target's lock in the open epoch, for the search for deadlocks.
-    pub claim: AtomicU32,
-    /// The first refusal that has not been reported.
-    refusal: Mutex<Option<Refusal>>,
-    /// The target's answer to `AskExtent`.
-    pub extent: OnceLock<Extent>,
-}
-
-/// Why the target has not done an operation.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Refusal {
-    /// It does not expose these addresses.
-    Unattached(Range<i128>),
-    /// The lock was given up, to end the deadlock described.
-    Withdrawn(String),
-}
-
-/// What a sender may wait for with [`Link::has_reached`]. Zeros are reached from the start.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Receipt {
-    /// The request that must leave before the sender may queue more.
-    pub sent: u64,
-    /// The loan with which every buffer is the program's again.
-    pub returned: u64,
-    /// The request with which everything is complete at the target. It is reached only if the
-    /// dispatch has asked for that.
-    pub acknowledged: u64,
-}
 
 /// What the issuer of an operation must do next.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -100,40 +38,6 @@ fn is_atomic(action: Action) -> bool {
 }
 
 impl Link {
-    pub fn new(
-        window: WindowId,
-        address: Address,
-        routing: &Routing,
-        budget: Arc<LaneBudget>,
-    ) -> Self {
-        let route = routing.route(address);
-        let limits = *routing.limits(route);
-        budget.change_lanes(1);
-        Self {
-            window,
-            address,
-            route,
-            limits,
-            frame_limit: limits.frame_within(routing.first_credit(address)).into(),
-            flags: AtomicFlags::default(),
-            first_lane: Biased::default(),
-            other_lanes: Default::default(),
-            moved_lanes: AtomicU32::new(1),
-            budget,
-            charged: AtomicIsize::new(0),
-            sent: AtomicU64::default(),
-            acknowledged: AtomicU64::default(),
-            loans: AtomicU64::default(),
-            returned: AtomicU64::default(),
-            dispatched_loans: AtomicU64::default(),
-            last_put_loan: AtomicU64::default(),
-            flushes: AtomicU64::default(),
-            claim: AtomicU32::default(),
-            refusal: Mutex::default(),
-            extent: OnceLock::new(),
-        }
-    }
-
     /// The lane in which the thread has left its operations so far.
     #[inline]
     fn lane_of(&self, thread: &Thread) -> usize {
@@ -153,7 +57,7 @@ impl Link {
     }
 
     #[inline]
-    fn made_lane(&self, index: usize) -> Option<&Biased<Lane>> {
+    pub(super) fn made_lane(&self, index: usize) -> Option<&Biased<Lane>> {
         match index.checked_sub(1) {
             None => Some(&self.first_lane),
             Some(other) => self.other_lanes[other].get().map(|lane| &***lane),
@@ -172,7 +76,7 @@ impl Link {
     /// Empties the first lane if it is among `lanes` and has operations. Returns its batch, and the
     /// other lanes to empty. Their batches must be sent before it, to keep each thread's order.
     #[inline(always)]
-    pub(super) fn take_first(
+    pub(in crate::protocol::origin) fn take_first(
         &self,
         lanes: Lanes,
         thread: &'static Thread,
@@ -189,7 +93,7 @@ impl Link {
 
     /// Empties a lane, which gets spare buffers in return if the budget lets it hold them.
     #[inline(always)]
-    pub(super) fn take_batch(
+    pub(in crate::protocol::origin) fn take_batch(
         &self,
         index: usize,
         thread: &'static Thread,
@@ -241,12 +145,12 @@ impl Link {
     }
 
     #[inline]
-    pub(super) fn frame_limit(&self) -> usize {
+    pub(in crate::protocol::origin) fn frame_limit(&self) -> usize {
         self.frame_limit.load(Relaxed)
     }
 
     #[inline]
-    pub(super) fn fit_frames_to(&self, credit: usize) {
+    pub(in crate::protocol::origin) fn fit_frames_to(&self, credit: usize) {
         let limit = self.limits.frame_within(credit);
         if limit != self.frame_limit() {
             self.frame_limit.store(limit, Relaxed);
@@ -394,95 +298,5 @@ impl Link {
         }
         lane.open_record(key, place);
         if unlisted { Issued::Unlisted } else { Issued::Done }
-    }
-
-    pub(super) fn new_loan(&self) -> u64 {
-        self.loans.fetch_add(1, Release) + 1
-    }
-
-    /// The last loan made.
-    #[inline]
-    pub fn last_loan(&self) -> u64 {
-        self.loans.load(Acquire)
-    }
-
-    /// The last loan that a put has made.
-    pub fn last_put_loan(&self) -> u64 {
-        self.last_put_loan.load(Relaxed)
-    }
-
-    /// Whether the loan, and every one before it, has ended.
-    #[inline]
-    pub fn has_returned(&self, loan: u64) -> bool {
-        self.returned.load(Acquire) >= loan
-    }
-
-    /// Whether the loan will end with nobody sending the lanes.
-    pub fn has_dispatched(&self, loan: u64) -> bool {
-        self.dispatched_loans.load(Relaxed) >= loan
-    }
-
-    /// Whether an operation still needs a buffer of the program.
-    #[inline]
-    pub fn is_borrowing(&self) -> bool {
-        !self.has_returned(self.last_loan())
-    }
-
-    /// Whether no operation or opening waits to be sent, and none to be confirmed. Without the
-    /// engine's lock this is only a hint.
-    #[inline]
-    pub fn seems_idle(&self) -> bool {
-        !self.flags.load().intersects(Flags::LANES | Flags::OPENINGS)
-            && self.acknowledged.load(Relaxed) == self.sent.load(Relaxed)
-    }
-
-    /// Whether a flush has nothing to send, to wait for or to report.
-    #[inline]
-    pub fn is_complete(&self) -> bool {
-        !self.flags.load().intersects(Flags::UNSETTLED | Flags::OPENINGS | Flags::FAULTED)
-    }
-
-    /// Whether a local flush has nothing to wait for, and nothing to report.
-    #[inline]
-    pub fn is_locally_complete(&self) -> bool {
-        !self.is_borrowing() && !self.flags.load().contains(Flags::FAULTED)
-    }
-
-    #[inline]
-    pub fn has_reached(&self, receipt: Receipt) -> bool {
-        self.acknowledged.load(Acquire) >= receipt.acknowledged
-            && self.has_returned(receipt.returned)
-            && self.sent.load(Relaxed) >= receipt.sent
-    }
-
-    /// Every flush that begins after this call covers the operations issued before it.
-    pub fn flushes(&self) -> u64 {
-        fence(SeqCst);
-        self.flushes.load(Relaxed)
-    }
-
-    #[cold]
-    pub(super) fn record_refusal(&self, refusal: Refusal) {
-        self.refusal.lock().get_or_insert(refusal);
-        self.flags.insert(Flags::FAULTED);
-    }
-
-    /// Whether the refusal to report is that of a lock.
-    pub fn was_withdrawn(&self) -> bool {
-        matches!(*self.refusal.lock(), Some(Refusal::Withdrawn(_)))
-    }
-
-    /// Why the target has refused an access since the last call, if it has.
-    #[inline]
-    pub fn take_refusal(&self) -> Option<Refusal> {
-        if self.flags.take(Flags::FAULTED).is_empty() { None } else { self.refusal.lock().take() }
-    }
-}
-
-impl Drop for Link {
-    fn drop(&mut self) {
-        let lanes = Lanes::ALL.filter_map(|index| self.made_lane(index)).count();
-        self.budget.change_lanes(-(lanes as isize));
-        self.budget.change_bytes(-self.charged.load(Relaxed));
     }
 }

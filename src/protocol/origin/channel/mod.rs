@@ -3,144 +3,32 @@
 //! A request that finds no credit waits in the channel's backlog, and each reply sends more of
 //! that. So a long operation streams while its thread does something else. A channel with a
 //! backlog always has a reply to come.
+//!
+//! The endpoint owns each [`Channel`], so only the thread that holds the engine touches it.
+
+mod backlog;
 
 use std::collections::VecDeque;
 use std::mem;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
-use super::lane::{Batch, Lane};
-use super::replies::{Expected, Replies};
-use super::{Flags, Lanes, Link, Receipt, Refusal, Tags};
-use crate::error::Result;
-use crate::memory::{Lease, Run, Sink, Source};
-use crate::protocol::output::{Output, Outputs, Pool, Transfer, memory_of};
-use crate::protocol::wire::{
-    Action, Body, Bulk, Closing, Envelope, Fault, Guard, Long, Message, Opening, Place, item_bytes,
+use super::lane::Batch;
+use super::replies::Replies;
+use super::{
+    Account, Acknowledge, Dispatch, Flags, Lanes, Link, LongTransfer, Receipt, Refusal, Tags,
 };
-use crate::protocol::{Address, Routing};
+use crate::error::Result;
+use crate::memory::Sink;
+use crate::protocol::Routing;
+use crate::protocol::output::{Outputs, memory_of};
+use crate::protocol::wire::{Bulk, Closing, Envelope, Fault, Message, Opening};
 use crate::sync::{Thread, fence};
 
-/// The first credit covers at most so many frames, however short they are.
-const FRAMES_PER_CREDIT: usize = 512;
 /// A frame up to this length may wait for credit without holding up its thread. It describes gets,
 /// or it is short; longer ones are better made when they can leave, while they are in the cache.
 /// The simulator's frames are tiny, and it has to meet both kinds.
 const LIGHT_FRAME: usize = if cfg!(test) { 100 } else { 1024 };
-
-/// What a sender wants the target to confirm.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Acknowledge {
-    Nothing,
-    /// The operations so far. A lock that no operation has used is not waited for.
-    Operations,
-    Everything,
-}
-
-/// What to send on a link.
-#[derive(Clone, Copy, Debug)]
-pub struct Dispatch {
-    pub lanes: Lanes,
-    pub closing: Option<Closing>,
-    pub signal: Option<u16>,
-    pub acknowledge: Acknowledge,
-}
-
-impl Dispatch {
-    /// Sends whatever waits, and asks for nothing more.
-    pub const PUSH: Self =
-        Self { lanes: Lanes::ALL, closing: None, signal: None, acknowledge: Acknowledge::Nothing };
-    pub const FLUSH: Self = Self { acknowledge: Acknowledge::Everything, ..Self::PUSH };
-}
-
-/// A contiguous put or get whose bytes go from or to the program's buffer, without a copy.
-#[derive(Clone, Copy)]
-pub struct LongTransfer {
-    pub buffer: LongBuffer,
-    /// Where it starts at the target.
-    pub offset: isize,
-    pub guard: Guard,
-}
-
-#[derive(Clone, Copy)]
-pub enum LongBuffer {
-    Put(Source<'static>),
-    Get(Sink<'static>),
-}
-
-impl LongBuffer {
-    #[inline]
-    pub fn len(&self) -> usize {
-        match self {
-            Self::Put(source) => source.bytes(),
-            Self::Get(sink) => sink.bytes(),
-        }
-    }
-
-    #[inline]
-    pub fn is_get(&self) -> bool {
-        matches!(self, Self::Get(_))
-    }
-}
-
-impl LongTransfer {
-    fn len(&self) -> usize {
-        self.buffer.len()
-    }
-
-    fn is_get(&self) -> bool {
-        self.buffer.is_get()
-    }
-
-    fn split_off(&mut self, len: usize) -> Self {
-        let buffer = match &mut self.buffer {
-            LongBuffer::Put(source) => LongBuffer::Put(source.split_off(len)),
-            LongBuffer::Get(sink) => LongBuffer::Get(sink.split_off(len)),
-        };
-        let piece = Self { buffer, ..*self };
-        self.offset = self.offset.wrapping_add_unsigned(piece.len());
-        piece
-    }
-
-    /// The same operation as a record.
-    fn into_batch(self, pool: &mut Pool) -> Batch {
-        let (action, run) = (
-            if self.is_get() { Action::Get } else { Action::Put },
-            Run::block(self.offset, self.len()),
-        );
-        let (mut lane, place) = (Lane::default(), Place { guard: self.guard, ..run.into() });
-        lane.open_record(action.key(place), place);
-        lane.batch.frame.reserve(item_bytes(action, run));
-        lane.batch.add_item(action, run, |item| match self.buffer {
-            LongBuffer::Put(source) => item.carry(source),
-            LongBuffer::Get(sink) => item.expect(sink),
-        });
-        lane.take(pool)
-    }
-}
-
-/// This process's credit with one target, which the channels of all their windows share.
-pub struct Account {
-    pub credit: usize,
-    /// What the requests that are not known to be complete have taken of it.
-    used: usize,
-    /// The part of `used` that no reply has been asked for.
-    unasked: usize,
-    /// What each request takes beyond its bytes, and those of its reply and long transfer.
-    overhead: usize,
-}
-
-impl Account {
-    pub fn new(routing: &Routing, target: Address) -> Self {
-        let credit = routing.first_credit(target);
-        Self { credit, used: 0, unasked: 0, overhead: (credit / FRAMES_PER_CREDIT).max(16) }
-    }
-
-    /// Whether idle channels tie up most of the credit. A single channel asks for a reply at half.
-    pub fn is_tied_up(&self) -> bool {
-        self.unasked > self.credit / 4 * 3
-    }
-}
 
 /// What a channel needs to send.
 pub struct Sending<'a> {
@@ -415,172 +303,6 @@ impl Channel {
             self.asked = self.queued;
         }
         Head { number: self.queued, envelope, holds_lock: self.wants_lock }
-    }
-
-    #[inline(never)]
-    fn add_to_backlog(&mut self, head: Head, mut work: Work, sending: &mut Sending<'_>) {
-        if let Work::Records(Batch { frame, .. }) = &mut work
-            && frame.len() <= LIGHT_FRAME
-            && frame.capacity() > 2 * LIGHT_FRAME
-        {
-            let copy = sending.out.pool.copy(frame);
-            sending.out.pool.give(mem::replace(frame, copy));
-        }
-        sending.out.backlog_bytes += work.memory();
-        self.backlog.push_back((head, work));
-        self.send_backlog(sending);
-    }
-
-    /// Whether a request that moves so many bytes may leave now.
-    #[inline(always)]
-    fn has_credit(&self, head: &Head, bytes: usize, sending: &Sending<'_>) -> bool {
-        let Account { credit, used, overhead, .. } = *sending.account;
-        let may_wait_at_target =
-            head.envelope.opening.is_some() || head.envelope.stamp != self.sent_stamp;
-        (self.has_nothing_unanswered()
-            && (used == 0 || bytes <= LIGHT_FRAME || !may_wait_at_target))
-            || (used + bytes + overhead <= credit
-                && sending.out.held_bytes() <= sending.routing.unsent_bytes())
-    }
-
-    #[inline]
-    fn has_nothing_unanswered(&self) -> bool {
-        self.unasked == 0 && self.replies.is_empty()
-    }
-
-    fn send_backlog(&mut self, sending: &mut Sending<'_>) {
-        let (link, credit) = (&self.link, sending.account.credit);
-        let long_piece = link.limits.long_piece.min((credit / 2).max(link.piece()));
-        while let Some((head, work)) = self.backlog.front() {
-            let bytes = match work {
-                Work::Records(batch) => bytes_of(batch),
-                Work::Long(..) if self.long_pieces == self.link.limits.long_pieces => return,
-                Work::Long(rest, _) => rest.len().min(long_piece),
-            };
-            if !self.has_credit(head, bytes, sending) {
-                if !self.has_nothing_unanswered() {
-                    return self.ask_for_reply(sending);
-                }
-                // Other windows hold the credit. Only the opening goes ahead, so that the data
-                // need not wait at the target.
-                let head = &mut self.backlog[0].0;
-                let (opening, stamp) = (head.envelope.opening.take(), head.envelope.stamp);
-                let holds_lock = self.holds_lock || matches!(opening, Some(Opening::Lock(_)));
-                return self.emit_bare(opening, stamp, holds_lock, sending);
-            }
-            let (head, work) = self.backlog.pop_front().expect("just seen");
-            let memory = work.memory();
-            let rest = match work {
-                Work::Records(batch) => {
-                    self.emit(head, batch, None, sending);
-                    None
-                }
-                Work::Long(transfer, loan) => self.emit_piece(head, transfer, loan, bytes, sending),
-            };
-            match rest {
-                Some(rest) => self.backlog.push_front(rest),
-                None => {
-                    sending.out.backlog_bytes -= memory;
-                }
-            }
-        }
-    }
-
-    /// Sends up to `len` bytes of a long transfer, and returns what is left of it.
-    fn emit_piece(
-        &mut self,
-        mut head: Head,
-        mut rest: LongTransfer,
-        loan: u64,
-        len: usize,
-        sending: &mut Sending<'_>,
-    ) -> Option<(Head, Work)> {
-        // Without a tag it goes in a frame, as all tags may belong to transfers behind a lock.
-        let (mut batch, long) = match sending.tags.acquire(rest.is_get()) {
-            Some(tag) => (sending.out.empty_batch(), Some((rest.split_off(len), tag))),
-            None => {
-                (rest.split_off(len.min(self.link.piece())).into_batch(&mut sending.out.pool), None)
-            }
-        };
-        let next = Head { envelope: Envelope { opening: None, ..head.envelope }, ..head };
-        if rest.len() == 0 {
-            batch.loans.first = loan;
-        } else {
-            head.number -= 1;
-        }
-        self.emit(head, batch, long, sending);
-        (rest.len() > 0).then_some((next, Work::Long(rest, loan)))
-    }
-
-    /// Has the target confirm the requests that have left, which returns their credit.
-    pub fn ask_for_reply(&mut self, sending: &mut Sending<'_>) {
-        if self.unasked > 0 {
-            self.emit_bare(None, self.sent_stamp, self.holds_lock, sending);
-        }
-    }
-
-    /// Sends a request that only wants a reply, once the target has done `opening`.
-    #[inline(never)]
-    fn emit_bare(
-        &mut self,
-        opening: Option<Opening>,
-        stamp: u32,
-        holds_lock: bool,
-        sending: &mut Sending<'_>,
-    ) {
-        let envelope = Envelope { opening, stamp, wants_reply: true, ..Envelope::default() };
-        let (number, batch) = (self.link.sent.load(Relaxed), sending.out.empty_batch());
-        self.emit(Head { number, envelope, holds_lock }, batch, None, sending);
-    }
-
-    #[inline(always)]
-    fn emit(
-        &mut self,
-        head: Head,
-        batch: Batch,
-        long: Option<(LongTransfer, u16)>,
-        Sending { account, out, .. }: &mut Sending<'_>,
-    ) {
-        let (Head { number, mut envelope, holds_lock }, link) = (head, &*self.link);
-        let cost = bytes_of(&batch) + account.overhead + long.map_or(0, |(piece, _)| piece.len());
-        (account.used, account.unasked) = (account.used + cost, account.unasked + cost);
-        self.unasked += cost;
-        envelope.wants_credit = account.used + cost > account.credit;
-        // Asking at half the credit lets the reply return before the sender has to stop.
-        envelope.wants_reply |= self.unasked >= account.credit / 2;
-        let Batch { frame, sinks, reply_bytes, loans } = batch;
-        if envelope.wants_reply {
-            let (cost, transfer) = (mem::take(&mut self.unasked), long.map(|long| (long.1, false)));
-            account.unasked -= cost;
-            self.asked = self.asked.max(number);
-            out.sink_bytes += memory_of(&sinks);
-            let expected =
-                Expected { number, cost, sinks, reply_bytes, loans, transfer, holds_lock };
-            self.replies.expect(expected);
-        } else {
-            out.pool.give_sinks(sinks);
-        }
-        (self.sent_stamp, self.holds_lock) = (envelope.stamp, holds_lock);
-        link.sent.store(number, Relaxed);
-        link.fit_frames_to(account.credit);
-        out.requests += 1;
-        let Some((piece, tag)) = long else {
-            let request = Message::Request(envelope, Body::Records(&[]));
-            return out.send_in(frame, link.address, link.window, request);
-        };
-        self.long_pieces += 1;
-        let (offset, len, guard) = (piece.offset as u64, piece.len() as u32, piece.guard);
-        let long = Long { offset, len, guard, tag, is_get: piece.is_get().into() };
-        let transfer =
-            Transfer { window: link.window, peer: link.address, tag, len, at_origin: true };
-        // Either way the receive is posted before its message can arrive, as far as possible.
-        if let LongBuffer::Get(sink) = piece.buffer {
-            out.queue.push_back(Output::Receive(transfer, Lease::of(sink)));
-        }
-        out.send_in(frame, link.address, link.window, Message::Request(envelope, Body::Long(long)));
-        if let LongBuffer::Put(source) = piece.buffer {
-            out.queue.push_back(Output::Send(transfer, Lease::of(source)));
-        }
     }
 
     /// Gives up the place in the queue for the lock. The target refuses the rest of the epoch.
