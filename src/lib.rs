@@ -1,4 +1,4 @@
-//! Fast, thread-safe MPI one-sided communication (RMA) on top of any MPI library.
+//! Fast, thread-safe MPI one-sided communication (RMA) on top of MPI's point-to-point calls.
 //!
 //! An [`Array`] or a [`Grid`] is spread over the ranks, and any of them can read, write and atomically
 //! update all of it while its owners do something else. A [`Mailbox`] carries values to the rank that

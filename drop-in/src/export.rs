@@ -162,7 +162,8 @@ macro_rules! call_next {
             // SAFETY: the next definition has the same signature.
             unsafe { transmute::<*mut (), Function>(address)($($arg),*) }
         }
-        /// Apart, so that the main thread's call saves no registers for this one's sake.
+        /// A function of its own, so that the main thread's call saves no registers for this one's
+        /// sake.
         #[inline(never)]
         unsafe extern "C-unwind" fn on_any_thread($($arg: $type),*) -> $result {
             let _pass = gate::enter();

@@ -13,7 +13,8 @@ use crate::runtime::{HAS_WORLD, USERS, has_world, running, start, stop};
 use crate::threads::{late_frees, level, others};
 use crate::{datatype, groups, lock, polling, requests};
 
-/// Counts the world model or a session out, just before the host finalises it.
+/// Takes the world model or a session off the count of the runtime's users, just before the host
+/// finalises it.
 fn leave() -> Outcome {
     groups::forget_all();
     let mut users = lock(&USERS);

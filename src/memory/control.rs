@@ -17,19 +17,21 @@ pub const ANNOUNCEMENTS: usize = 7;
 /// Enough for the barrier of 16,384 ranks on one host.
 const ARRIVALS: usize = 32;
 
+/// The part of a control block that does not grow with the number of neighbours.
 #[repr(C)]
 pub struct Header {
     pub lock: CachePadded<TicketLock>,
-    /// For fences, steps and plain barriers: how many each partner has entered.
+    /// For fences, their steps and plain barriers: how many of them each partner in the barrier has
+    /// entered.
     pub arrivals: [CachePadded<[AtomicU32; ARRIVALS]>; 3],
     /// In a fence: the frames that the group has sent to each group that this rank announces to.
     pub announced: CachePadded<[AtomicU32; ANNOUNCEMENTS]>,
     /// In a group's leader: the announcements that the group has got, and the frames still due.
     pub fence_balance: CachePadded<AtomicU64>,
     pub signals: [AtomicU64; SIGNALS],
-    /// It starts a cache line, which only the rarely written next field shares.
+    /// It starts a cache line. Only `departed` shares that, and is rarely written.
     pub gate: Gate,
-    /// Neighbours that will never touch this rank's memory again.
+    /// The number of neighbours that will never touch this rank's memory again.
     pub departed: AtomicU32,
 }
 
@@ -37,8 +39,9 @@ pub struct Header {
 #[derive(Default)]
 #[repr(C)]
 pub struct Pair {
-    /// Exposure epochs that the owner has opened to the other rank. The two take turns on this and
-    /// the next, and a cache line that goes back and forth brings the right to write it along.
+    /// Exposure epochs that the owner has opened to the other rank. It shares a cache line with
+    /// `completed`: the two ranks write them alternately, so one move of the line serves a read and
+    /// the next write.
     pub posted: AtomicU32,
     /// Access epochs that the other rank has completed on the owner.
     pub completed: AtomicU32,

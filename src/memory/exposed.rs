@@ -20,6 +20,7 @@ struct Regions {
 /// The addresses that leases use.
 type Leased = Mutex<Vec<Range<usize>>>;
 
+/// What a rank lets its peers access: one block, or the regions of a dynamic window.
 pub struct Exposed(Kind);
 
 enum Kind {

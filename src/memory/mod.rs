@@ -1,4 +1,9 @@
 //! Window memory: who owns it, how neighbours map it, and how bytes in it are moved and combined.
+//!
+//! A rank owns the [`Block`]s that it allocates, and a [`Control`] block for each window, which its
+//! neighbours map. Each process has one [`ProcessPage`]. [`Exposed`] is the memory that a window
+//! lets remote origins reach; they are served through a [`View`] of it. Any thread may use any of
+//! these.
 
 mod control;
 mod exposed;

@@ -1,4 +1,5 @@
-//! What a process shows its neighbours whatever the window: its doorbell and its threads' marks.
+//! Shared memory that a process has once, for all its windows: the doorbell that wakes its
+//! background thread, and a mark for each thread that shows when it is passing a gate.
 
 use std::io;
 use std::sync::OnceLock;
@@ -23,7 +24,7 @@ pub struct ProcessPage {
 }
 
 impl ProcessPage {
-    /// This process's process page, and where its neighbours find it.
+    /// The page of this process, and where its neighbours find it.
     pub fn own() -> (&'static Self, Location) {
         static BLOCK: OnceLock<(Block, Location)> = OnceLock::new();
         let (block, location) = BLOCK.get_or_init(|| {

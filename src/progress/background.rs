@@ -70,7 +70,7 @@ impl Background {
         self.parked.store(false, SeqCst);
     }
 
-    /// Returns whether there were any.
+    /// Wakes the futures that wait for a poll of the engines. Returns whether there were any.
     fn wake_futures(&self) -> bool {
         let wakers = mem::take(&mut *self.wakers.lock());
         let any = !wakers.is_empty();

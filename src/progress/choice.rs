@@ -1,11 +1,14 @@
-//! Choosing among a few ways to do something, by which has been fastest.
+//! Choosing among a few ways to do something, by which has been fastest. Each way is timed for a
+//! few uses, the winner then gets a long run of them, and all are timed again. The caller says what
+//! one *use* is: an operation, or a period of many.
 
 use crate::sync::thread::Tally;
 
-/// The timed turns of each way. The first pays for the change, and another may be interrupted, so
-/// the quickest counts.
+/// How many uses of each way are timed. The first pays for the change, and another may be
+/// interrupted, so the quickest counts.
 const TIMED: u64 = if cfg!(test) { 1 } else { 3 };
-/// The turns that the winner gets, times its lead over the slowest, before all are timed again.
+/// The uses that the winner gets before all are timed again. They are multiplied by how many times
+/// faster it was than the slowest way.
 const RUN: u64 = if cfg!(test) { 2 } else { 128 };
 const LONGEST_RUN: u64 = 32 * RUN;
 
@@ -15,12 +18,12 @@ pub const IMPOSSIBLE: u64 = u64::MAX;
 /// Ways are numbered from zero. Threads that use a choice at the same time may undo each other's
 /// counts; only a guess rests on them.
 pub struct Choice<const WAYS: usize> {
-    /// The turns timed in this round, one way after the other.
+    /// The uses timed in this round, one way after the other.
     timed: Tally,
     /// The least cost of each way in this round, in any unit.
     least: [Tally; WAYS],
     winner: Tally,
-    /// What is left of the winner's turns.
+    /// What is left of the winner's run.
     left: Tally,
 }
 
@@ -32,7 +35,7 @@ impl<const WAYS: usize> Default for Choice<WAYS> {
 }
 
 impl<const WAYS: usize> Choice<WAYS> {
-    /// The way for the next turn, and whether to [`record`](Self::record) its cost.
+    /// The way for the next use, and whether to [`record`](Self::record) its cost.
     #[inline]
     pub fn next(&self) -> (usize, bool) {
         let Some(left) = self.left.get().checked_sub(1) else { return (self.timed_way(), true) };
@@ -44,7 +47,7 @@ impl<const WAYS: usize> Choice<WAYS> {
         (self.timed.get() / TIMED) as usize
     }
 
-    /// Takes the cost of a turn of `way`, if that is the one being timed.
+    /// Takes the cost of a use of `way`, if that is the one being timed.
     pub fn record(&self, way: usize, cost: u64) {
         let (timed, least) = (self.timed.get(), &self.least[way]);
         if way != self.timed_way() {
@@ -68,7 +71,7 @@ impl<const WAYS: usize> Choice<WAYS> {
         (0..TIMED).for_each(|_| self.record(way, cost));
     }
 
-    /// Ends the winner's run sooner if a turn of it has cost much more than another way would have.
+    /// Ends the winner's run sooner if a use of it has cost much more than another way would have.
     pub fn doubt(&self, cost: u64) {
         let others = (0..WAYS).filter(|&way| way as u64 != self.winner.get());
         if others.into_iter().any(|way| cost / 2 > self.least[way].get()) {
@@ -86,7 +89,7 @@ impl<const WAYS: usize> Choice<WAYS> {
 mod tests {
     use super::*;
 
-    /// How many of 1,000 turns go each way, if they cost so much.
+    /// How many of 1,000 uses go each way, if they cost so much.
     fn shares(choice: &Choice<3>, costs: [u64; 3]) -> [u32; 3] {
         let mut shares = [0; 3];
         for _ in 0..1000 {
@@ -106,7 +109,7 @@ mod tests {
     }
 
     #[test]
-    fn the_fastest_way_gets_nearly_all_turns_until_another_is_faster() {
+    fn the_fastest_way_gets_nearly_all_uses_until_another_is_faster() {
         let choice = Choice::default();
         assert!(shares(&choice, [10, 200, 300])[0] > 900);
         assert!(shares(&choice, [4000, 200, 300])[1] > 900);

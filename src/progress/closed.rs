@@ -34,7 +34,7 @@ impl ClosedWindows {
 }
 
 impl Progress {
-    /// Keeps `closed` until its window is deserted.
+    /// Keeps `closed` until no peer can touch its window: see [`LocalWindow::is_deserted`].
     pub fn keep(&self, closed: Closed) {
         if !closed.local.is_deserted() {
             self.closed.0.lock().push_back(closed);

@@ -1,6 +1,6 @@
 //! Who else wants a thread's core, and so how soon the thread should yield it.
 //!
-//! How long its last yield took tells. If that returned at once, nobody does. If it took
+//! The length of its last yield shows that. If it returned at once, nobody does. If it took
 //! microseconds, the others are waiting too, and all do best to yield soon. If it took a time
 //! slice, one of them computes or spins, and yielding is a last resort.
 
@@ -9,15 +9,17 @@ use std::time::{Duration, Instant};
 use super::Progress;
 use crate::sync::Thread;
 
-/// Yields shorter than this ran nobody else; those longer than the next ran a whole time slice.
+/// A yield shorter than this has let no other thread run.
 const UNSHARED: Duration = Duration::from_micros(2);
+/// A yield longer than this has let another thread run for a whole time slice.
 pub(super) const HOGGED: Duration = Duration::from_micros(300);
-/// What a yield has shown holds for so many times its length, or this long if that is longer.
+/// What a yield has shown is trusted for this many times its length, and at least for `TRUSTED`.
 const TRUSTED_TIMES: u32 = 20;
 const TRUSTED: Duration = Duration::from_millis(1);
 /// Threads that poll at least this often are doing nothing else.
 const ATTENTIVE: Duration = Duration::from_micros(50);
 
+/// Who else runs on a thread's core.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Contention {
     /// The last yield was too long ago.
@@ -27,6 +29,7 @@ pub enum Contention {
     Siblings,
     /// Other processes that wait.
     Waiters,
+    /// A thread that computes or spins, and keeps the core for whole time slices.
     Hog,
 }
 
@@ -60,7 +63,8 @@ impl Contention {
 }
 
 impl Progress {
-    /// Notes what the yield shows, and returns the time after it.
+    /// Yields the core, records what that shows of its other users, and returns the time
+    /// afterwards.
     pub fn yield_core(&self, thread: &Thread) -> Instant {
         let (before, polls) = (Instant::now(), self.polls());
         std::thread::yield_now();
@@ -89,7 +93,8 @@ impl Progress {
         self.engines().map(|engine| engine.polls.get()).sum()
     }
 
-    /// Whether other threads have polled all through the `time` since there were so many `polls`.
+    /// Whether other threads have polled without a long gap during the last `time`. `polls` is the
+    /// count of polls at its start.
     pub(super) fn was_attended(&self, polls: u64, time: Duration) -> bool {
         u128::from(self.polls().saturating_sub(polls)) * ATTENTIVE.as_nanos() > time.as_nanos()
     }

@@ -1,6 +1,6 @@
 //! The engine of one network: an endpoint and its transport behind one lock.
 //!
-//! Any thread may take a poll. Polls only try the lock, so a call that comes back in through the
+//! Any thread may poll it. A poll only tries the lock, so a call that comes back in through the
 //! host's hook returns at once and the engine never recurses.
 
 use std::any::Any;
@@ -24,7 +24,7 @@ use crate::sync::{AtomicBool, OnceLock, SpinLock, Thread};
 use crate::trace::event;
 use crate::transport::{CallBox, Completion, InboxProbe, PollScope, Slot, Transport};
 
-/// Polls between two looks for operations that nobody flushes.
+/// The polls between two *sweeps*, which send the operations that nobody flushes.
 const SWEEP_POLLS: u64 = 1024;
 /// The links that one sweep looks at. With many in use, each thus has time to fill its frames.
 const SWEPT_LINKS: usize = 32;
@@ -76,10 +76,12 @@ pub struct Engine {
     /// Whether there is work that no new frame announces: a transfer or a queue for a lock. Polls
     /// trust the inbox probe only while this is false.
     urgent: AtomicBool,
-    /// Threads that poll at the same time may undo each other's counts; only guesses rest on it.
+    /// How often the engine has been polled. Threads that poll at the same time may undo each
+    /// other's counts, so this is used only to guess whether others are polling.
     pub(super) polls: Tally,
     /// The requests that have come through the host MPI.
     pub(super) mpi_requests: Tally,
+    /// The next engine in the list of the process.
     pub(super) next: OnceLock<Arc<Self>>,
 }
 
@@ -95,6 +97,7 @@ pub enum Sweep {
 pub enum Polled {
     Worked,
     Idle,
+    /// Another thread holds the engine, or this one does further up its stack.
     Taken,
     Failed,
 }

@@ -51,7 +51,7 @@ pub struct Progress {
     closing: AtomicBool,
     pub background: Background,
     closed: ClosedWindows,
-    /// Those that may be on.
+    /// The pipelines that may be on, which the background thread drains if they stand still.
     pipelines: Mutex<Vec<Arc<Pipeline>>>,
     /// How this process calls itself in what it prints.
     pub name: String,

@@ -16,9 +16,10 @@ use crate::transport::hook::Hooked;
 /// The time between polls of the host is so many times what an idle one costs, within bounds.
 const IDLE_POLL_SPACING: u64 = 64;
 const POLL_GAP_NANOS: (u64, u64) = (1_500, 20_000);
-/// For so long after a request from another host, polls come as soon as they can be afforded.
+/// For this long after a request from another host, the time between polls is only twice the cost
+/// of an idle one.
 const SERVING_NANOS: u64 = 200_000;
-/// The most calls between two looks at the clock, and how many the simulator has.
+/// The most calls between two readings of the clock. The simulator always makes `SIMULATED_CALLS`.
 const MOST_CALLS: u64 = 4096;
 const SIMULATED_CALLS: u64 = 64;
 /// How long a thread that does useful work runs between yields. If ranks that wait share its
@@ -79,7 +80,8 @@ impl Progress {
         let mut now = self.nanos_at(Instant::now());
         let mut gap = self.gap_after_poll(thread, now - before, now);
 
-        // A loop that only reads is probably waiting, the more so the shorter it has lasted.
+        // A loop that only reads is probably waiting for a peer, so it yields early. The longer it
+        // lasts, the likelier it is real work, and the rarer its yields become.
         let writes = thread.mapped_writes().operations() + thread.sent.operations();
         let has_written = pacing.writes.get() != writes;
         pacing.writes.set(writes);
@@ -134,7 +136,8 @@ impl Progress {
     }
 
     /// A neighbour's next request is usually a round trip away, and one pass of the host's progress
-    /// loop can take several times that. The host has the thread back after a few of them.
+    /// loop can take several times that. So the hook keeps polling the inbox while frames follow
+    /// each other, up to [`LINGERED_FRAMES`] of them.
     #[inline(never)]
     fn linger_at_inbox(&self, thread: &'static Thread) {
         let finds_work = |_| {

@@ -109,7 +109,7 @@ impl Waiting {
             // SAFETY: the promise given to `DeferredWord::new`, and the window keeps its gates.
             unsafe { &*ptr::with_exposed_provenance(word.gate) }
         };
-        // Without an early end, so that random targets cost no wrong guesses of the CPU.
+        // Not `all`, whose early exit would be a mispredicted branch when the targets are random.
         let has_one_gate =
             words.iter().fold(true, |is_one, word| is_one & (word.gate == words[0].gate));
         if has_one_gate
@@ -137,7 +137,7 @@ impl Waiting {
     }
 }
 
-/// One for each window.
+/// The words of one window that have been prefetched and not yet applied.
 #[derive(Default)]
 pub struct Pipeline {
     /// Written under the lock of `waiting`. While it is false, no word waits.

@@ -11,11 +11,14 @@ use crate::sync::{Thread, thread};
 use crate::trace::{event, print_line};
 use crate::transport::PollScope;
 
-/// When a wait first polls thoroughly, and up to where the gap doubles.
+/// When a wait first makes a [`PollScope::Thorough`] poll. The time between those then doubles, up
+/// to `THOROUGH_GAP`.
 const FIRST_THOROUGH: Duration = Duration::from_micros(2);
 const THOROUGH_GAP: Duration = Duration::from_micros(20);
-/// From then on a wait for a neighbour polls every route, which by then costs it little.
+/// After this long, every poll of a wait for a neighbour covers all routes. By then that adds
+/// little to the wait.
 const NEIGHBOURS_ONLY: Duration = Duration::from_micros(8);
+/// How often a wait for a neighbour polls the inbox before it first reads the clock.
 const BARE_SPINS: u32 = 48;
 const SPINS_PER_CLOCK: u32 = 4;
 
@@ -32,6 +35,7 @@ impl Progress {
         if done() { Ok(()) } else { self.wait_slowly(route, &mut done, Some(&stall)) }
     }
 
+    /// [`wait`](Self::wait) for any route, with no stall report.
     pub fn wait_quietly(&self, mut done: impl FnMut() -> bool) -> Result<()> {
         if done() { Ok(()) } else { self.wait_slowly(Route::Mpi, &mut done, None) }
     }

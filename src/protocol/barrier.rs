@@ -16,7 +16,7 @@ pub enum BarrierKind {
     /// Divides a fence epoch that goes on.
     Step,
     Plain,
-    /// The last, as it alone has no counters in shared memory.
+    /// Ends the window. It must be the last kind, as it alone has no counters in shared memory.
     Close,
 }
 

@@ -139,7 +139,8 @@ impl Lender {
             announce(origin, first + extra, out);
         }
         self.shortages += usize::from(extra < wanted);
-        // A review visits every borrower, so there is one for as many shortages.
+        // A review goes through all borrowers, so it waits for as many shortages. That keeps the
+        // cost of each shortage constant.
         if self.shortages > self.borrowers.len() {
             self.review(lendable, routing, out);
         }

@@ -248,7 +248,7 @@ impl Epochs {
         }
     }
 
-    /// Claims this rank too, whose hold the caller then takes.
+    /// Opens the epoch with this `rank` already accessed. The caller then takes its lock.
     #[inline(always)]
     pub fn lock_all(&mut self, unchecked: bool, rank: u32, own: &Access) -> Result<(), Refusal> {
         self.check_no_access()?;

@@ -89,7 +89,7 @@ impl Groups {
     /// The ranks of each node together.
     pub fn of_nodes(rank: u32, ranks: &Ranks, routing: &Routing) -> Self {
         let node_of = |rank| routing.node_of(ranks.address(rank));
-        // The place of each rank in its node comes to `visit` with the node's index.
+        // Calls `visit` with each rank, the index of its node, and its place in that node.
         let walk = |visit: &mut dyn FnMut(u32, usize, u32)| {
             let (mut nodes, mut last) = (IndexMap::<_, Node, FxBuildHasher>::default(), (None, 0));
             for rank in 0..ranks.len() {

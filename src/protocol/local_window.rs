@@ -92,7 +92,8 @@ impl LocalWindow {
         place.filter(|&place| self.is_mapped || place == self.place)
     }
 
-    /// What the group has been announced in this fence, less what it has served.
+    /// The announcements that the group has got in this fence, and the frames that are announced
+    /// but not yet served. See [`Exchange::weight`](super::Exchange::weight).
     pub fn fence_balance(&self) -> &AtomicU64 {
         &self.neighbours[0].control.header.fence_balance
     }

@@ -67,7 +67,8 @@ pub struct Wait {
 
 #[derive(Default)]
 pub struct Locks {
-    /// Each has to be taken and released in its turn, for the tickets behind it.
+    /// Tickets that were given up to end a deadlock. Each must still be granted and released, or
+    /// the tickets behind it would wait for ever.
     withdrawn: Vec<(Control, Ticket)>,
     /// The questions about claims that a thread still waits for, by number, with their answers.
     questions: FxHashMap<u32, Option<Vec<Claim>>>,
@@ -75,7 +76,7 @@ pub struct Locks {
     count: u32,
     /// The latest chain from each first waiter by way of each lock, with its number here.
     chains: FxHashMap<(Address, u64, u32), (u32, Vec<Wait>)>,
-    /// The threads that look at chains.
+    /// The number of threads that look at chains.
     watchers: usize,
 }
 
@@ -105,7 +106,7 @@ impl Locks {
         !self.withdrawn.is_empty()
     }
 
-    /// Returns whether any has had its turn.
+    /// Releases the withdrawn tickets that have been granted. Returns whether there were any.
     pub(super) fn pass_on_withdrawn_tickets(&mut self) -> bool {
         let before = self.withdrawn.len();
         self.withdrawn.retain_mut(|(control, ticket)| {

@@ -49,7 +49,8 @@ pub(super) fn memory_of<T>(list: &Vec<T>) -> usize {
 #[derive(Default)]
 pub struct Pool {
     spare: Vec<Vec<u8>>,
-    /// Those of copies. They are kept apart, as lanes would take them and make them too long.
+    /// The buffers of [`copy`](Self::copy). They are kept apart, as lanes would take them and make
+    /// them too long.
     spare_copies: Vec<Vec<u8>>,
     spare_sinks: Vec<Vec<Sink<'static>>>,
     /// How many more bytes those three may hold.
@@ -120,7 +121,8 @@ impl Pool {
         is_kept
     }
 
-    /// Otherwise what one burst has left could keep out the buffers that are in use now.
+    /// Makes room in a full pool. Otherwise what one burst has left could keep out the buffers that
+    /// are in use now.
     #[cold]
     fn drop_older_half(&mut self) {
         fn halve<T>(spares: &mut Vec<Vec<T>>) -> usize {

@@ -4,8 +4,8 @@
 //! Most programs want the safe API instead. This one follows chapter 12 of MPI 4.1 closely, for
 //! those who bind another interface to Farside.
 
-// A `Window` is made of parts, each with its own folder and private state. Any thread may use
-// any of them. From the bottom up:
+// A `Window` owns parts that each have their own folder and private state. Any thread may use any
+// of them. From the bottom up:
 //
 // | Folder       | State           | Job                                                       |
 // |--------------|-----------------|-----------------------------------------------------------|

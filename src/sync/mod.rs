@@ -1,6 +1,10 @@
 //! The primitives that threads and processes synchronise with.
 //!
 //! Everything else takes its atomics and locks from here, so that loom can stand in for them.
+//!
+//! Each thread has a [`Thread`] record that only it writes. Any thread may use a [`Biased`] lock, a
+//! [`SpinLock`] or a [`Table`], which belong to whatever they guard. A [`TicketLock`] or
+//! [`RawSpinLock`] may lie in shared memory, where the threads of all neighbours use it.
 
 #[cfg(not(all(test, loom)))]
 pub mod asymmetric;

@@ -71,13 +71,15 @@ pub struct Thread {
     pub in_engine: Tally,
     /// How long the thread's last yield took, which tells who else wants its core.
     pub last_yield_nanos: Tally,
-    /// Until when, counted from start-up, that is taken to hold.
+    /// Until when, counted from start-up, that yield is trusted.
     pub yield_trusted_nanos: Tally,
     /// Not zero if another thread drove an engine during that yield.
     pub met_a_sibling: Tally,
     /// The operations done by loads and stores: those that may only read, and those that write.
     pub mapped: [Volume; 2],
+    /// The operations that went to remote peers.
     pub sent: Volume,
+    /// The time that the thread has spent in waits.
     pub waiting_nanos: Tally,
     pub pacing: Pacing,
 }
@@ -85,8 +87,9 @@ pub struct Thread {
 /// When a thread that may be polling next has to poll the host, or yield. Times are nanoseconds.
 #[derive(Default)]
 pub struct Pacing {
-    /// The calls until the next look at the clock, and between the last look and that.
+    /// The calls left until the next look at the clock.
     pub calls_left: Tally,
+    /// The calls between the last look and the next.
     pub calls: Tally,
     /// Not zero if a wait has done what was due, so that the end of its call need not.
     pub has_waited: Tally,
@@ -97,9 +100,11 @@ pub struct Pacing {
     /// The requests from other hosts seen so far, and until when more are expected.
     pub mpi_requests: Tally,
     pub serving_until: Tally,
-    /// The thread's writes at the last look, and for how long it has run without one.
+    /// How many operations the thread had written or sent at the last look.
     pub writes: Tally,
+    /// For how long it has run without adding to that.
     pub reading: Tally,
+    /// For how long it has run without a yield.
     pub since_yield: Tally,
     /// The calls from the host's progress loop since the last yield there.
     pub hook_calls: Tally,

@@ -52,7 +52,8 @@ pub struct TicketLock {
     released: AtomicU64,
     /// Not zero while the lock's own rank shares it without a ticket.
     owner_shares: AtomicU64,
-    /// How often it has since the last writer, up to `STREAK`. Written by whoever has its turn.
+    /// How often that rank has done that since the last writer, up to `STREAK`. Written only by
+    /// that rank while it shares the lock, or by the writer at the head of the queue.
     streak: AtomicU64,
     /// The polls for which writers have held up readers. It is the clock that holds are timed by,
     /// so that no process needs a real one. Only fairness depends on this and the next.
@@ -119,7 +120,8 @@ impl TicketLock {
         is_free
     }
 
-    /// For the writer whose turn it is.
+    /// Whether the lock's own rank has no shared lock without a ticket. Only for the writer at the
+    /// head of the queue.
     #[inline]
     fn is_owner_out(&self) -> bool {
         self.owner_shares.load(SeqCst) == 0 && (self.streak.load(Relaxed) == 0 || self.end_streak())

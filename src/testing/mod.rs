@@ -1,4 +1,7 @@
 //! What the unit tests, the simulator and the loom models share.
+//!
+//! `forms` makes random shapes and buffers, `seeds` runs a test on many seeds, and `windows` makes
+//! processes and windows without MPI. Each test owns what it gets from them.
 
 #![cfg_attr(loom, allow(dead_code, unused_imports, reason = "the models need only a part"))]
 

@@ -18,13 +18,14 @@ use crate::protocol::{Address, Limits, Routing};
 use crate::settings::Settings;
 use crate::trace::event;
 
-/// Short enough that the two ends work at the same time, and in their first cache.
+/// Short enough that the two ends work at the same time, and within their L1 caches.
 const INBOX_FRAME: usize = 32 << 10;
 const INBOX_BURST: usize = 8 << 10;
 /// From this length a message is worth its handshake. Where frames need none, long transfers start
 /// here and go in parts of a frame's length. Elsewhere they go in parts of this length.
 const PART: usize = 256 << 10;
 
+/// What each process tells all others when they connect.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 struct Greeting {
@@ -34,6 +35,7 @@ struct Greeting {
     nonce: u64,
 }
 
+/// What each process tells the others on its host.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 struct Resident {

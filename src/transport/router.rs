@@ -8,7 +8,7 @@ use crate::protocol::{Address, LongBuffer, Output, Pool, Tags};
 
 /// Entries read from the inbox in one poll.
 const INBOX_BATCH: usize = 8;
-/// By then the CPU fetches ahead by itself.
+/// The most cache lines of a frame that are read ahead. Beyond them, the CPU prefetches by itself.
 const FETCHED_LINES: usize = 136;
 
 /// Sends each output through an inbox if it can, and else through the host MPI.

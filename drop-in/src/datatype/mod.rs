@@ -1,4 +1,7 @@
 //! The host's datatypes as layouts, decoded on first use and remembered until they are freed.
+//!
+//! A map for the whole process owns each [`Datatype`]. Any thread may read one without a lock,
+//! until the program frees its handle.
 
 mod contents;
 mod derived;
@@ -38,7 +41,7 @@ impl Datatype {
         KNOWN.get(handle.bits())
     }
 
-    /// Nearly always [`known`](Self::known), and quicker.
+    /// A quicker [`known`](Self::known), which in rare cases misses a datatype that is there.
     #[inline(always)]
     pub fn glance(handle: MPI_Datatype) -> Option<&'static Self> {
         KNOWN.glance(handle.bits())

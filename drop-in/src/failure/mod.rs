@@ -1,4 +1,6 @@
 //! Failed calls: their error class and their cause.
+//!
+//! A [`Failure`] belongs to the call that made it, until that gives it to an error handler.
 
 pub mod class;
 

@@ -1,4 +1,8 @@
 //! The host MPI library: its constants, its handles, and its own versions of wrapped functions.
+//!
+//! A [`Handle`] is the host's own, and any thread may use it. [`next`] calls the host's version of
+//! a function that this library defines too. [`library`] and [`family`] find out which library the
+//! host is. What they look up never changes, and all threads share it.
 
 pub mod constructors;
 pub mod errhandlers;

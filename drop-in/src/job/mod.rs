@@ -1,5 +1,7 @@
 //! Every process that may share a window needs this library. [`spawn`] gives it to new processes,
 //! and [`meeting`] ends a job in which some lack it. [`disconnect`] lets them part again.
+//!
+//! They keep no state, and run on the thread that makes the MPI call.
 
 mod disconnect;
 pub mod meeting;

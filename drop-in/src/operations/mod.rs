@@ -8,6 +8,9 @@
 //! | Word | One element of 4 or 8 bytes, if nothing has to wait | [`words`] |
 //! | Plain | Equal counts of one contiguous type on every side | [`transfers`], [`atomics`] |
 //! | Shaped | All else, bad arguments included | The `shaped` functions there |
+//!
+//! Operations keep no state of their own: a `Local` and a `Remote` hold the arguments of one call,
+//! on the thread that makes it.
 
 mod atomics;
 mod calls;

@@ -16,7 +16,7 @@ const OPS: [Op; 14] = [
 
 static KNOWN: HandleMap<Op, 1024> = HandleMap::new();
 
-/// Nearly always [`op_of`], once that has seen the handle.
+/// A quicker [`op_of`] for a handle that it has seen. In rare cases it misses one.
 #[inline(always)]
 pub fn glance_at_op(handle: MPI_Op) -> Option<Op> {
     KNOWN.glance(handle.bits()).copied()

@@ -1,8 +1,9 @@
 //! Progress inside the program's own blocking calls, on hosts whose progress loop has no hook.
 //!
-//! MPICH 4.0 and Intel MPI are such hosts, and so is any whose hook is not found at run time. While
-//! a window has peers that are served by messages, barrier, receive, probe and wait become loops
-//! that test the host and drive the engine in turn.
+//! MPICH before 4.3 and Intel MPI are such hosts, and so is any whose hook is not found at run
+//! time. While a window has peers that are served by messages, barrier, receive, probe and wait
+//! become loops that test the host and drive the engine in turn. Any thread of the program may do
+//! that.
 
 mod calls;
 pub mod marks;

@@ -120,7 +120,7 @@ impl Requests {
     }
 }
 
-/// Ours among a call's requests.
+/// Those among a call's requests that stand for Farside's operations, and not the host's.
 struct Ours {
     /// Those that are still ours, each with its index.
     requests: SmallVec<[(usize, &'static Request); 4]>,
@@ -131,8 +131,10 @@ struct Ours {
 /// How far to go for an unfinished operation.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Check {
+    /// Only see whether it has finished.
     Look,
-    /// Poll the engine too, until that leaves one unfinished. A poll serves all windows.
+    /// Poll the engine too. A poll serves all windows, so once it has left one request unfinished,
+    /// the others are only looked at.
     Poll,
     Wait,
 }

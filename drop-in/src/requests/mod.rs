@@ -7,6 +7,9 @@
 //! - If the call is sure to free the request, its window keeps it for another operation, and the
 //!   host sees `MPI_REQUEST_NULL`. That saves making one, which costs many times the operation.
 //! - Otherwise the host is told that it is complete, and it is no longer ours.
+//!
+//! A map for the whole process owns each [`Request`]. Any thread may look one up, and MPI lets only
+//! one call at a time complete it.
 
 mod calls;
 mod complete;

@@ -133,8 +133,8 @@ export! {
     }
 }
 
-// MPICH calls such a function in every turn of its progress, and only the function knows for how
-// long. Farside's own hook comes by the `PMPIX_` name, and so does not close the gate.
+// MPICH calls such a function in every pass of its progress loop, and only the function knows for
+// how long. Farside's own hook comes by the `PMPIX_` name, and so does not close the gate.
 #[cfg(async_hook)]
 export_as! {
     ["MPIX_Async_start"]

@@ -176,7 +176,8 @@ fn wait_if_asked(outer: u64) {
     }
 }
 
-/// Keeps the background thread out of the host, from this thread's next call until it is dropped.
+/// Keeps the gate closed to the background thread, from the maker's next call of the host until
+/// this is dropped.
 pub struct Closure(());
 
 pub fn close() -> Closure {

@@ -1,9 +1,9 @@
 //! Closes the [gate](super::gate) while the host may still have to delete the attributes of an
 //! object that the program has freed.
 //!
-//! The hosts do that when the last operation on the object ends, which may be in any turn of their
-//! progress. So an object that gets an attribute also gets one of ours, whose deletion opens the
-//! gate again. Open MPI does so for datatypes only, and MPICH for communicators too.
+//! The hosts do that when the last operation on the object ends, which may be in any pass of their
+//! progress loop. So an object that gets an attribute also gets one of ours, whose deletion opens
+//! the gate again. Open MPI does so for datatypes only, and MPICH for communicators too.
 
 use std::ffi::{c_int, c_void};
 

@@ -71,7 +71,8 @@ impl Hints {
         self.given.iter().find(|(given, _)| *given == key).map(|(_, value)| value.as_str())
     }
 
-    /// The address that the program is told. An empty segment has one only as a place in a row.
+    /// The address that the program is told. An empty segment has one only if the segments are
+    /// contiguous.
     pub fn base_of(&self, segment: Segment) -> *mut u8 {
         if segment.bytes > 0 || self.is_contiguous { segment.base } else { std::ptr::null_mut() }
     }

@@ -1,4 +1,7 @@
 //! Windows as the C interface sees them: the engine's window, and what MPI hangs on it.
+//!
+//! The table in [`handles`] owns each [`Window`] until `MPI_Win_free`, and its requests share it
+//! beyond that. Any thread may use it: what the program can change is in its `State`, under a lock.
 
 pub mod attributes;
 pub mod errhandlers;

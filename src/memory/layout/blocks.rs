@@ -6,11 +6,12 @@ use super::racy::{self, Baseline, LINE, PAGE, Registers, SHORT, Word, copy_ends,
 
 type Vector = <Baseline as Registers>::Narrow;
 
+/// Up to this many short blocks are copied by a plain loop.
 const FEW: usize = 4;
 /// Blocks or vectors in each round of a loop. The compiler unrolls none that holds assembly.
 pub(in crate::memory) const UNROLLED: usize = 4;
 
-/// What a set of the first cache holds, at the least.
+/// The fewest lines that a set of the L1 cache holds.
 const WAYS: usize = 8;
 /// Addresses this far apart share a set.
 const SET_DISTANCE: usize = PAGE;

@@ -81,7 +81,7 @@ unsafe fn copy_runs<const TO_PACKED: bool, const FROM_PACKED: bool>(
 /// As for `ptr::copy`.
 #[inline(always)]
 unsafe fn copy_block(from: *const u8, to: *mut u8, len: usize) {
-    /// Apart, or the compiler would prepare for a long copy at every block.
+    /// A function of its own, or the compiler would prepare for a long copy at every block.
     #[inline(never)]
     unsafe fn copy_long(from: *const u8, to: *mut u8, len: usize) {
         // SAFETY: the caller's promise.

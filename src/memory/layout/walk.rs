@@ -12,9 +12,11 @@ use super::span::Span;
 const PAIR: usize = 8;
 const PADDING: Range<usize> = 2..4;
 
-/// Takes the padding that results must not. Nothing reads it.
+/// Where the padding of a fetched pair is written if the result must keep its own. Nothing reads
+/// it.
 static DISCARDED: AtomicU16 = AtomicU16::new(0);
 
+/// A [`Cursor`] with the address of its shape, which makes its runs spans of memory.
 #[derive(Clone)]
 pub struct Walk<'a, const WRITABLE: bool> {
     base: *const u8,

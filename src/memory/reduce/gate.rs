@@ -2,9 +2,10 @@
 //!
 //! Bulk updates are vectorised, so they hold the gate's lock; so do updates of one word, at first.
 //! After a long stretch of nothing but words the gate *relaxes*: a word then takes one CPU atomic
-//! and no lock, so threads and ranks do not serialise. A thread shows by its mark that it is on
-//! that path. The next bulk update ends the relaxed state, issues a heavy fence and waits for the
-//! marks; each time that happens, the gate waits twice as long before it relaxes again.
+//! and no lock, so threads and ranks do not serialise. A thread shows that it is on that path by
+//! its *mark*, a counter in the [`ProcessPage`]. The next bulk update ends the relaxed state,
+//! issues a heavy fence and waits for the marks; each time that happens, the gate waits twice as
+//! long before it relaxes again.
 //!
 //! `relaxed`, `calm` and `setbacks` are written only under the lock.
 
@@ -28,6 +29,7 @@ pub struct Gate {
     relaxed: AtomicBool,
     /// Words since the last bulk update.
     calm: AtomicU32,
+    /// How often a bulk update has ended the relaxed state, up to [`MOST_DOUBLINGS`].
     setbacks: AtomicU32,
     lock: RawSpinLock,
 }

@@ -15,7 +15,8 @@ use multiversion::target::match_target;
 use crate::memory::layout::{Blocks, UNROLLED};
 use crate::memory::racy::{self, Baseline, LINE, Registers, SHORT, Word};
 
-/// Blocks from this length on are combined in steps, each of which asks for lines so far ahead.
+/// Blocks from this length on are combined `STEP` bytes at a time, and each step prefetches the
+/// cache lines that lie `AHEAD` bytes further.
 pub const PREFETCHED_BLOCK: usize = 128 << 10;
 const STEP: usize = 512;
 const AHEAD: usize = 1024;
@@ -115,7 +116,7 @@ unsafe fn combine_block<R: Registers, T: Pod>(
     unsafe { combine_elements(to, from, len, combine) }
 }
 
-/// The CPU stops fetching ahead at the end of each page, so this loop does it too.
+/// The CPU stops prefetching at the end of each page, so this loop prefetches for it.
 #[inline(always)]
 unsafe fn combine_long_block<R: Registers, T: Pod>(
     to: *mut u8,

@@ -78,6 +78,7 @@ impl Iterator for Lanes {
 // `atomic` would fall back to a lock for a type that the CPU cannot handle.
 const _: () = assert!(atomic::Atomic::<u32>::is_lock_free());
 
+/// [`Flags`] that any thread may change.
 #[derive(Default)]
 pub struct AtomicFlags(Atomic<u32>);
 

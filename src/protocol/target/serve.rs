@@ -9,10 +9,11 @@ use crate::protocol::LocalWindow;
 use crate::protocol::wire::{Action, Bulk, Fault, Guard, HEADER, MAX_BLOCK, Record, damaged};
 use crate::sync::thread;
 
-/// From so many words in a record, it pays to take the gate from this rank's own threads.
+/// From this many words in a record on, it pays to lock a relaxed gate, even though this rank's own
+/// threads then lose their CPU atomics for a while.
 const MANY_WORDS: usize = 64;
 
-/// So many items ahead of the one being applied, their memory is asked for.
+/// The memory of an item is prefetched this many items before it is applied.
 const PREFETCHED_ITEMS: usize = 24;
 
 /// What serving a request leaves to send back.

@@ -55,7 +55,8 @@ impl MaxLoc {
 struct Totals {
     /// Rank 0's.
     serial: u64,
-    /// The first rank that has failed above its failure, inverted; zero if none has.
+    /// The first rank that has failed, with the code of its failure in the low byte, all inverted.
+    /// Zero if none has failed.
     failure: u64,
     flavor: Bounds,
     host: Bounds,

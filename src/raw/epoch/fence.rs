@@ -153,7 +153,8 @@ impl Window {
         Ok(())
     }
 
-    /// Whether a fence is a barrier, and [`step`](Self::step) therefore saves one.
+    /// Whether a fence is a flush and a barrier. Only then is a [`step`](Self::step) cheaper than
+    /// closing one epoch and opening the next.
     #[inline]
     pub(crate) fn fences_by_barrier(&self) -> bool {
         !self.epochs.fences_by_exchange

@@ -29,7 +29,8 @@ const KERNEL: usize = 2;
 const LONGEST_COPY: usize = 4 << 20;
 /// Lengths within a factor of four share a choice: up to 256 bytes, and so on up to the longest.
 const CLASSES: usize = 8;
-/// Roughly the bytes that take as long as a round trip. It makes the lengths of a class comparable.
+/// Roughly the bytes that take as long as a round trip. A time is divided by the length plus this,
+/// so that different lengths of one class can be compared.
 const TRIP_BYTES: u64 = 8 << 10;
 /// After so many short operations with no wait between them, the next may be part of a burst.
 const LONE_IN_A_ROW: u64 = 4;
@@ -45,18 +46,20 @@ pub(in crate::raw) struct Direct {
     base: Option<usize>,
     /// For puts, gets and atomics.
     choices: [[Choice<3>; CLASSES]; 3],
+    /// The operations done without a frame since the last flush or wait.
     in_a_row: Tally,
-    sent: SentTurn,
+    sent: SentInFrame,
 }
 
-/// The last turn that went in a frame, until a wait has completed it.
+/// The last operation that had a choice and went in a frame. Its cost is known only once a wait has
+/// completed it.
 #[derive(Default)]
-struct SentTurn {
+struct SentInFrame {
     /// One more than the index of its thread, or zero.
     thread: Tally,
     kind: Tally,
     len: Tally,
-    /// One more than the time of its call if it is timed, or zero.
+    /// One more than the time at which it was issued if it is timed, or zero.
     started: Tally,
     /// The thread's operations before it.
     operations: Tally,

@@ -1,8 +1,9 @@
 //! The operations (MPI 4.1, section 12.3), their requests, and signals.
 //!
-//! Any thread may issue them, and their only state is what `direct` and `misses` have timed. An
-//! operation takes the path for a `word` if it can, or that for one `block`. The `general` path
-//! checks any other whole, and hands it to `stores` for a mapped peer or to `pieces` for a remote one.
+//! Any thread may issue them, and their only state is timings: each neighbour's peer owns a
+//! [`Direct`], and the window its [`Pipelining`]. An operation takes the path for a `word` if it
+//! can, or that for one `block`. The `general` path checks any other whole, and hands it to
+//! `stores` for a mapped peer or to `pieces` for a remote one.
 
 mod block;
 mod buffers;

@@ -16,7 +16,7 @@ const LIST_ENTRIES: usize = 256;
 /// A longer run is cheaper as a record of its own.
 const LISTED_RUN: usize = 4;
 
-/// It holds any element.
+/// The least length to which a piece is cut for the sake of its reply. Any element fits it.
 const LEAST_PIECE: usize = 64;
 
 type List = SmallVec<[Entry; LIST_ENTRIES]>;

@@ -10,8 +10,8 @@ use crate::sync::Thread;
 
 /// A long accumulate lets other atomics in after this many bytes.
 pub const ATOMIC_STRETCH: usize = 64 << 10;
-/// Up to this length it goes in stretches that prefetch. Longer ones come from main memory, where
-/// that makes them slower.
+/// An accumulate of up to this length goes in longer stretches, which prefetch. Longer ones come
+/// from main memory, where that makes them slower.
 const CACHED: usize = 4 << 20;
 
 /// Does a put or get whose layout is a list of short runs. Returns whether it was one.

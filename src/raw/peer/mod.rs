@@ -40,7 +40,8 @@ pub(super) enum Reach {
 pub(super) struct Peer {
     pub rank: u32,
     pub access: Access,
-    /// Offsets up to here pass the origin's check. These three are set before the access opens.
+    /// Offsets up to here pass the origin's check. This and the next two fields are set before the
+    /// access opens.
     bytes: AtomicUsize,
     /// Zero while it is not known.
     unit: AtomicUsize,

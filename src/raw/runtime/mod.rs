@@ -1,8 +1,8 @@
 //! Start-up, the networks that windows share, and shutdown.
 //!
-//! A process has one [`Runtime`], which any thread may use. It owns a [`Carrier`] for the world, and
-//! one for each communicator that reaches beyond all it has, as after a spawn. Those are
-//! retired when their processes disconnect.
+//! A process has one [`Runtime`], which any thread may use. It owns a [`Carrier`], which is a
+//! network and its engine, for the world. A communicator whose processes no carrier covers, as
+//! after a spawn, gets a new one. Those are retired when their processes disconnect.
 
 mod carrier;
 mod shutdown;

@@ -9,8 +9,9 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use super::{mpich, open_mpi};
 
-/// What the hook calls. Returns whether it found work.
+/// What the hook calls.
 pub trait Hooked: Send + Sync {
+    /// Serves peers from within the host's progress loop. Returns whether there was work.
     fn poll_from_host(&self) -> bool;
 
     /// Stops the calls to MPI that are not made on the program's own threads.

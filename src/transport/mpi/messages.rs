@@ -51,7 +51,7 @@ pub struct Messages {
     is_complete: Option<IsComplete>,
 }
 
-// SAFETY: MPI runs with `MPI_THREAD_MULTIPLE`, so any thread may use a request.
+// SAFETY: the runtime's contract lets any thread call MPI, and so use a request.
 unsafe impl Send for Messages {}
 
 impl Messages {

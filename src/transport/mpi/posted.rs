@@ -36,7 +36,8 @@ pub struct Posted {
     recycled: Option<usize>,
     /// Set where the host forbids driving its progress from within its hook.
     is_complete: Option<IsComplete>,
-    /// A persistent receive from nobody, which is started and therefore complete.
+    /// A persistent receive from `MPI_PROC_NULL`, which is complete whenever it is started. Testing
+    /// it with the real one keeps Open MPI from running its progress loop; see `test_oldest`.
     decoy: MPI_Request,
     pub one_pass: OnePassLoop,
 }

@@ -5,8 +5,8 @@
 //! reader's, until `consumed` passes them. A short frame lies in its slot, so that the cache line
 //! which the reader polls brings the data with it.
 //!
-//! Only the reader writes `consumed` and `begun`. Writers read `begun`, and inbox probes `consumed`
-//! and the stamps, as hints that give no right to a slot.
+//! Only the reader writes `consumed` and `begun`. Writers read `begun`, and an [`InboxProbe`] reads
+//! `consumed` and the stamps, but only as hints that give no right to a slot.
 
 #[cfg(all(test, loom))]
 #[path = "../../loom_models/inbox.rs"]

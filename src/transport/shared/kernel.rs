@@ -1,4 +1,5 @@
-//! Copies between this process and a neighbour by the kernel, which need no help from that.
+//! Copies between this process and a neighbour by the kernel, which need no help from the
+//! neighbour.
 //!
 //! Yama, a container or the neighbour's own flags may forbid them, and in another PID namespace
 //! its number means another process. So the first copy looks for a token in its memory.

@@ -2,7 +2,8 @@
 //!
 //! Any neighbour writes to an [`Inbox`]. Its process's engine owns the one [`Reader`], the
 //! [`Neighbours`] that it writes to, and the [`Arrivals`] of long transfers. Any thread may look
-//! through an [`InboxProbe`].
+//! through an [`InboxProbe`]. A short operation may skip the inbox: it is a [`Call`] in the
+//! neighbour's [`CallBox`], or the kernel copies it.
 
 mod arrivals;
 mod calls;

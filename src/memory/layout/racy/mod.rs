@@ -47,10 +47,11 @@ pub(super) const PAGE: usize = 4096;
 
 /// glibc copies up to this length with vectors, and more with the CPU's string instruction.
 const BY_VECTORS: usize = 2048;
-/// While both ends fit the first cache, vectors are up to half as fast again as that instruction.
+/// Up to this length both ends fit the L1 cache, and vectors are up to 1.5 times as fast as that
+/// instruction.
 const CACHED: usize = 16 << 10;
-/// Past the size of the second cache, glibc gives up the string instruction for a loop that is a
-/// fifth slower. So long blocks are copied in stretches.
+/// Past the size of the L2 cache, glibc gives up the string instruction for a loop that is a fifth
+/// slower. So long blocks are copied in stretches.
 const STRETCH: usize = 256 << 10;
 
 /// What is loaded into registers and stored from them, at any alignment.

@@ -60,6 +60,7 @@ impl Work {
     }
 }
 
+/// The engine's side of a link: the requests that wait to leave, and those that wait for replies.
 pub struct Channel {
     link: Arc<Link>,
     /// The numbers of the last request queued, of the last that wants a reply, and of the last
@@ -209,6 +210,7 @@ impl Channel {
     }
 
     /// Flushes the link, unless another flush has begun since [`Link::flushes`] returned `since`.
+    /// That one covers the caller's operations too, so its receipt is returned.
     pub fn flush_since(
         &mut self,
         since: u64,

@@ -6,8 +6,8 @@
 //!
 //! Each thread starts with a lane of its own. All atomics use the first lane, which keeps them in
 //! the order that MPI demands of one process. So with its first atomic a thread moves there for
-//! good, and whatever it has left in its own lane is sent before the first. That keeps all of a
-//! thread's operations in order.
+//! good, and whatever it has left in its own lane is sent before the contents of the first lane.
+//! That keeps all of a thread's operations in order.
 
 use std::sync::atomic::Ordering::Relaxed;
 
