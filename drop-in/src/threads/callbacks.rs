@@ -1,4 +1,4 @@
-//! Closes the [gate](super::gate) while the host's progress loop may call the program.
+//! Closes the [gate] while the host's progress loop may call the program.
 //!
 //! That is so while a nonblocking or persistent reduction with an operation of the program's is
 //! active. Except for [late frees](super::late_frees), other callbacks run within the call that

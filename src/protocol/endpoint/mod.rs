@@ -1,7 +1,7 @@
 //! One process's end of the protocol: routes each input to the state machines of its window.
 //!
-//! An engine owns its [`Endpoint`], and uses it under its lock. The endpoint has a `WindowState` for
-//! each window with remote peers, and a `Process` with what those share.
+//! An engine owns its [`Endpoint`], and uses it under its lock. The endpoint has a `WindowState`
+//! for each window with remote peers, and a `Process` with what those share.
 
 mod links;
 mod window;

@@ -1,7 +1,8 @@
 //! The origin's way to one remote rank of one window, as far as issuing threads touch it.
 //!
-//! A window's peer and its channel share the [`Link`]. Any thread may add operations to its `lanes`,
-//! and read the counts here that show how far they have got. The channel raises those counts.
+//! A window's peer and its channel share the [`Link`]. Any thread may add operations to its
+//! `lanes`, and read the counts here that show how far they have got. The channel raises those
+//! counts.
 
 mod lanes;
 
