@@ -79,13 +79,13 @@ pub enum Element {
 
 impl Element {
     /// Bytes from the first to the last that an element uses.
-    #[inline(always)]
+    #[inline]
     pub const fn size(self) -> usize {
         FACTS[self as usize].size as usize
     }
 
     /// Whether MPI defines `op` on this type.
-    #[inline(always)]
+    #[inline]
     pub(super) const fn allows(self, op: Op) -> bool {
         FACTS[self as usize].ops >> op as u8 & 1 != 0
     }

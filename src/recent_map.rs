@@ -20,7 +20,7 @@ impl<K, V> Default for RecentMap<K, V> {
 }
 
 impl<K: Copy + Eq + Hash, V> RecentMap<K, V> {
-    #[inline(always)]
+    #[inline]
     fn is_recent(&self, key: K) -> bool {
         self.entries.get_index(self.recent).is_some_and(|(recent, _)| *recent == key)
     }
@@ -30,7 +30,7 @@ impl<K: Copy + Eq + Hash, V> RecentMap<K, V> {
         self.entries.get_index_of(&key).map(|index| self.recent = index).is_some()
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn get_mut(&mut self, key: K) -> Option<&mut V> {
         (self.is_recent(key) || self.find(key)).then(|| &mut self.entries[self.recent])
     }

@@ -21,12 +21,12 @@ impl Buffer {
         Self(base)
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn as_ptr(self) -> *mut u8 {
         self.0
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn is_null(self) -> bool {
         self.0.is_null()
     }

@@ -37,7 +37,7 @@ thread_local! {
 }
 
 /// The rank in `whole` of each member of a caller's `part`. `name` names `whole` in an error.
-#[inline(always)]
+#[inline]
 pub fn ranks_in(whole: MPI_Group, part: MPI_Group, name: impl Fn() -> String) -> Outcome<Ranks> {
     let recall = |known: &RefCell<Translations>| {
         let known = known.borrow();

@@ -46,14 +46,14 @@ impl<T: Send + Sync + 'static, const BUCKETS: usize> HandleMap<T, BUCKETS> {
         Self { chains: [const { AtomicPtr::new(null_mut()) }; BUCKETS], writing: Mutex::new(()) }
     }
 
-    #[inline(always)]
+    #[inline]
     fn chain(&self, key: usize) -> &AtomicPtr<Node<T>> {
         const GOLDEN_RATIO: u32 = 0x9e37_79b1;
         let hash = (key as u32).wrapping_mul(GOLDEN_RATIO);
         &self.chains[(hash >> (u32::BITS - BUCKETS.ilog2())) as usize]
     }
 
-    #[inline(always)]
+    #[inline]
     fn nodes(chain: &AtomicPtr<Node<T>>) -> impl Iterator<Item = &'static Node<T>> {
         let mut next = chain.load(Acquire).cast_const();
         std::iter::from_fn(move || {
@@ -73,7 +73,7 @@ impl<T: Send + Sync + 'static, const BUCKETS: usize> HandleMap<T, BUCKETS> {
     }
 
     /// [`get`](Self::get), if the key is the first of its chain, as nearly all are.
-    #[inline(always)]
+    #[inline]
     pub fn glance(&self, key: usize) -> Option<&T> {
         // SAFETY: nodes are never freed.
         let node = unsafe { self.chain(key).load(Acquire).as_ref() }?;

@@ -153,7 +153,7 @@ impl View<'_> {
     }
 
     /// Has the CPU start to fetch the line at `offset`, which may be anything.
-    #[inline(always)]
+    #[inline]
     pub fn prefetch(&self, offset: isize, to_write: bool) {
         racy::prefetch(self.base.wrapping_add_signed(offset), to_write);
     }
@@ -181,7 +181,7 @@ impl View<'_> {
     }
 
     /// Whether all blocks of a run that is not empty are exposed.
-    #[inline(always)]
+    #[inline]
     pub fn exposes(&mut self, run: Run) -> bool {
         if run.count == 1 {
             self.covers(run.offset as usize, run.len)
@@ -190,7 +190,7 @@ impl View<'_> {
         }
     }
 
-    #[inline(always)]
+    #[inline]
     fn covers(&mut self, start: usize, len: usize) -> bool {
         let Some(end) = start.checked_add(len) else { return false };
         (self.valid.start <= start && end <= self.valid.end) || self.look_up(start..end)

@@ -283,7 +283,7 @@ impl Engine {
 
     /// Gives the notes to the subscriber. This may run in the host's progress loop, which the
     /// engine's holder may be waiting to enter, so a taken engine leaves them to that holder.
-    #[inline(always)]
+    #[inline]
     fn trace(&self) {
         #[cold]
         fn emit(engine: &Engine) {
@@ -326,7 +326,7 @@ impl Engine {
 }
 
 impl State {
-    #[inline(always)]
+    #[inline]
     fn answer_call(&mut self) -> Result<bool> {
         let Some(calls) = self.calls else { return Ok(false) };
         calls.answer(|window, record| self.endpoint.handle_call(window, record))
@@ -390,7 +390,7 @@ impl State {
     }
 }
 
-#[inline(always)]
+#[inline]
 fn is_tracing() -> bool {
     Level::TRACE <= LevelFilter::current()
 }

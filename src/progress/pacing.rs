@@ -37,7 +37,7 @@ const LINGERED_FRAMES: u32 = 32;
 impl Progress {
     /// Counts a call that a program may be polling with, unless it is the one that has to
     /// [`pace`](Self::pace). Returns whether it did.
-    #[inline(always)]
+    #[inline]
     pub fn try_count_call(thread: &Thread) -> bool {
         let left = thread.pacing.calls_left.get().checked_sub(1);
         left.inspect(|&left| thread.pacing.calls_left.set(left)).is_some()

@@ -148,7 +148,7 @@ pub struct Pipeline {
 }
 
 impl Pipeline {
-    #[inline(always)]
+    #[inline]
     pub fn is_on(&self) -> bool {
         self.is_on.load(Acquire)
     }
@@ -175,7 +175,7 @@ impl Pipeline {
     }
 
     /// Applies the words that wait.
-    #[inline(always)]
+    #[inline]
     pub fn drain(&self, thread: &'static Thread) {
         if self.is_on() {
             self.drain_unless_served(thread, Some(thread.index));

@@ -33,13 +33,13 @@ impl<T> Queue<T> {
     }
 
     /// [`push`](Self::push) without an atomic read-modify-write.
-    #[inline(always)]
+    #[inline]
     pub fn push_mut(&mut self, item: T) {
         self.ring.push_mut(item).unwrap_or_else(|item| self.overflow.push(item));
     }
 
     /// [`pop`](Self::pop) without a fence.
-    #[inline(always)]
+    #[inline]
     pub fn pop_mut(&mut self) -> Option<T> {
         self.ring.pop_mut().or_else(|| (!self.overflow.is_empty()).then(|| self.overflow.pop())?)
     }

@@ -39,7 +39,7 @@ pub enum Hold {
 }
 
 impl Hold {
-    #[inline(always)]
+    #[inline]
     pub fn of_lock(kind: LockKind, unchecked: bool) -> Self {
         if unchecked { Self::Unchecked } else { Self::Lock(kind) }
     }
@@ -64,7 +64,7 @@ pub struct Access {
 }
 
 impl Access {
-    #[inline(always)]
+    #[inline]
     pub fn is_open(&self) -> bool {
         self.open.load(Acquire)
     }
@@ -139,7 +139,7 @@ impl Epochs {
         if self.exposed { Ok(&self.origins) } else { Err("the window has not been posted") }
     }
 
-    #[inline(always)]
+    #[inline]
     fn check_no_access(&self) -> Result<(), Refusal> {
         if matches!(self.mode, Mode::Idle) { Ok(()) } else { self.check_unused() }
     }
@@ -167,7 +167,7 @@ impl Epochs {
         self.check_no_access().and(self.check_not_exposed())
     }
 
-    #[inline(always)]
+    #[inline]
     fn add(&mut self, target: AccessedRank, access: &Access) {
         self.accessed.push(target);
         access.slot.store(self.accessed.len() as u32, Relaxed);
@@ -179,7 +179,7 @@ impl Epochs {
     }
 
     /// Whether the open epoch covers `rank`, touched or not, and with which hold.
-    #[inline(always)]
+    #[inline]
     pub fn covers(&self, rank: u32, access: &Access) -> Option<Hold> {
         match self.mode {
             Mode::Idle | Mode::Ending => None,

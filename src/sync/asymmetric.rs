@@ -25,7 +25,7 @@ pub fn is_available() -> bool {
     *REGISTERED
 }
 
-#[inline(always)]
+#[inline]
 pub fn light() {
     compiler_fence(SeqCst);
 }

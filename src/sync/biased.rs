@@ -59,7 +59,7 @@ impl<T> Biased<T> {
         )
     }
 
-    #[inline(always)]
+    #[inline]
     fn enter_as_owner(&self, thread: &'static Thread) -> Option<Held<'_>> {
         debug_assert_eq!(thread.inside.load(Relaxed), 0, "biased locks do not nest");
         thread.inside.store(self.address(), Release);
@@ -98,7 +98,7 @@ impl<T> Biased<T> {
         }
     }
 
-    #[inline(always)]
+    #[inline]
     fn address(&self) -> usize {
         ptr::from_ref(self).addr()
     }

@@ -17,7 +17,7 @@ pub struct RawSpinLock {
 pub struct Held<'a>(pub(super) &'a AtomicUsize);
 
 impl Drop for Held<'_> {
-    #[inline(always)]
+    #[inline]
     fn drop(&mut self) {
         self.0.store(0, Release);
     }

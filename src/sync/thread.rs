@@ -18,12 +18,12 @@ impl Tally {
         self.0.load(Relaxed)
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn set(&self, value: u64) {
         self.0.store(value, Relaxed);
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn add(&self, amount: u64) {
         self.set(self.get().wrapping_add(amount));
     }
@@ -40,7 +40,7 @@ pub struct Volume {
 impl Volume {
     const WORD: u64 = 8;
 
-    #[inline(always)]
+    #[inline]
     pub fn count(&self, bytes: usize) {
         self.operations.add(1);
         if bytes as u64 != Self::WORD {
@@ -145,12 +145,12 @@ thread_local! {
 }
 
 /// The caller's record, unless it has none yet.
-#[inline(always)]
+#[inline]
 pub fn registered() -> Option<&'static Thread> {
     slot::get()
 }
 
-#[inline(always)]
+#[inline]
 pub fn current() -> &'static Thread {
     registered().unwrap_or_else(register)
 }

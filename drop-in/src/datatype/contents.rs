@@ -51,7 +51,7 @@ impl Combiner {
 const FEW: usize = 12;
 type List<T> = SmallVec<[T; FEW]>;
 
-#[inline(always)]
+#[inline]
 fn filled<T: Copy>(value: T, len: usize) -> List<T> {
     if len <= FEW { List::from_buf_and_len([value; FEW], len) } else { vec![value; len].into() }
 }

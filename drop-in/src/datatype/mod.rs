@@ -36,19 +36,19 @@ pub struct Datatype {
 
 impl Datatype {
     /// The datatype behind a caller's handle, if it has been decoded.
-    #[inline(always)]
+    #[inline]
     pub fn known(handle: MPI_Datatype) -> Option<&'static Self> {
         KNOWN.get(handle.bits())
     }
 
     /// A quicker [`known`](Self::known), which in rare cases misses a datatype that is there.
-    #[inline(always)]
+    #[inline]
     pub fn glance(handle: MPI_Datatype) -> Option<&'static Self> {
         KNOWN.glance(handle.bits())
     }
 
     /// The datatype behind a caller's handle; valid until the caller frees that.
-    #[inline(always)]
+    #[inline]
     pub fn of(handle: MPI_Datatype) -> Outcome<&'static Self> {
         Self::known(handle).map_or_else(|| Self::learn(handle), Ok)
     }
@@ -98,7 +98,7 @@ impl Datatype {
     }
 
     /// Whether compare-and-swap takes it.
-    #[inline(always)]
+    #[inline]
     pub fn can_be_compared(&self) -> bool {
         self.is_predefined && self.element.is_some_and(Element::is_integer)
     }

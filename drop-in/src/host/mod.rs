@@ -86,7 +86,7 @@ impl Zero for i64 {
 macro_rules! handles {
     ($($type:ident)+) => {$(
         impl Handle for ffi::$type {
-            #[inline(always)]
+            #[inline]
             fn bits(self) -> usize {
                 #[cfg(mpich)]
                 return self.0 as u32 as usize;

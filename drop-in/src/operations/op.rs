@@ -17,12 +17,12 @@ const OPS: [Op; 14] = [
 static KNOWN: HandleMap<Op, 1024> = HandleMap::new();
 
 /// A quicker [`op_of`] for a handle that it has seen. In rare cases it misses one.
-#[inline(always)]
+#[inline]
 pub fn glance_at_op(handle: MPI_Op) -> Option<Op> {
     KNOWN.glance(handle.bits()).copied()
 }
 
-#[inline(always)]
+#[inline]
 pub fn op_of(handle: MPI_Op) -> Outcome<Op> {
     #[cold]
     fn learn(handle: MPI_Op) -> Outcome<Op> {

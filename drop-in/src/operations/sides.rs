@@ -51,17 +51,17 @@ impl Local {
     }
 
     /// [`items`](Self::items), which are often `theirs`: those of the `target`.
-    #[inline(always)]
+    #[inline]
     pub fn items_like(self, target: Remote, theirs: Items) -> Outcome<Items> {
         if target.matches(self) { Ok(theirs) } else { self.items() }
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn input(self, shape: Shape<'_>) -> Input<'_> {
         Input { base: self.base.as_ptr(), shape }
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn output(self, shape: Shape<'_>) -> Output<'_> {
         Output { base: self.base.as_ptr(), shape }
     }
@@ -84,13 +84,13 @@ impl Remote {
         (self.rank != MPI_PROC_NULL).then(|| Items::new(self.count, self.datatype)).transpose()
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn at(self, shape: Shape<'_>) -> Target<'_> {
         Target { rank: self.rank, displacement: self.displacement, shape }
     }
 
     /// Whether `local` is a buffer with the same count and datatype.
-    #[inline(always)]
+    #[inline]
     pub fn matches(self, local: Local) -> bool {
         self.datatype == local.datatype && self.count == local.count && !local.base.is_null()
     }

@@ -66,7 +66,7 @@ impl Shortcut<'_> {
     }
 
     /// The datatype, if no buffer is null.
-    #[inline(always)]
+    #[inline]
     fn for_buffers(self, buffers: &[Buffer]) -> Option<&'static Datatype> {
         Datatype::glance(self.target.datatype).filter(|_| buffers.iter().all(|at| !at.is_null()))
     }
@@ -79,7 +79,7 @@ impl Shortcut<'_> {
     }
 }
 
-#[inline(always)]
+#[inline]
 fn kernel(op: MPI_Op, datatype: &Datatype) -> Option<Kernel> {
     Kernel::checked(glance_at_op(op)?, datatype.element?)
 }

@@ -27,14 +27,14 @@ pub fn end() {
     UNHOOKED.store(null_mut(), Ordering::Release);
 }
 
-#[inline(always)]
+#[inline]
 fn unhooked() -> Option<&'static Runtime> {
     // SAFETY: `begin` stored a static reference.
     unsafe { UNHOOKED.load(Ordering::Acquire).as_ref() }
 }
 
 /// The runtime, if the program's calls should drive it.
-#[inline(always)]
+#[inline]
 pub fn needed() -> Option<&'static Runtime> {
     // One that had a hook has given it up to finalise.
     unhooked().filter(|runtime| runtime.needs_polling() || runtime.is_hooked())

@@ -17,7 +17,7 @@ const NOT_STATIC: usize = usize::MAX - 1;
 
 static STATIC_REQUEST: AtomicUsize = AtomicUsize::new(UNKNOWN);
 
-#[inline(always)]
+#[inline]
 pub fn request() -> Outcome<MPI_Request> {
     match STATIC_REQUEST.load(Relaxed) {
         NOT_STATIC.. => ask_host(),
@@ -26,7 +26,7 @@ pub fn request() -> Outcome<MPI_Request> {
 }
 
 /// Whether `handle` is the static request, which needs no call to complete or free it.
-#[inline(always)]
+#[inline]
 pub fn is_static(handle: MPI_Request) -> bool {
     handle.bits() == STATIC_REQUEST.load(Relaxed)
 }

@@ -108,13 +108,13 @@ impl Requests {
         ours.failures.into_iter().fold(code, raise)
     }
 
-    #[inline(always)]
+    #[inline]
     fn handles(&self) -> &[MPI_Request] {
         // SAFETY: the promise given to `new`.
         unsafe { callbacks::requests(self.first, self.count) }
     }
 
-    #[inline(always)]
+    #[inline]
     fn has_ours(self) -> bool {
         Request::any_exists() && self.handles().iter().any(|&handle| Request::of(handle).is_some())
     }

@@ -109,13 +109,13 @@ impl Request {
         Ok(OURS.insert(handle.bits(), request).0)
     }
 
-    #[inline(always)]
+    #[inline]
     fn any_exists() -> bool {
         COUNT.load(Relaxed) != 0
     }
 
     /// Ours behind a caller's handle; valid until it is recycled or handed over.
-    #[inline(always)]
+    #[inline]
     fn of(handle: MPI_Request) -> Option<&'static Self> {
         OURS.get(handle.bits())
     }

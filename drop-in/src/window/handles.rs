@@ -29,7 +29,7 @@ struct Vacant {
 
 /// The handle of slot 0, and the logarithm of the step to the next. Where handles are pointers,
 /// ours are the slots' addresses. In MPICH they are what its own windows would have.
-#[inline(always)]
+#[inline]
 fn numbering() -> (usize, u32) {
     if cfg!(mpich) { (0xa000_0000, 0) } else { (SLOTS.as_ptr().addr(), size_of::<usize>().ilog2()) }
 }
@@ -40,7 +40,7 @@ fn handle_of(slot: usize) -> MPI_Win {
 }
 
 /// At least `LIMIT` if the handle is not one of ours.
-#[inline(always)]
+#[inline]
 fn slot_of(handle: MPI_Win) -> usize {
     let (first, shift) = numbering();
     handle.bits().wrapping_sub(first).rotate_right(shift)
@@ -54,7 +54,7 @@ pub fn get(handle: MPI_Win) -> Option<&'static Window> {
 }
 
 /// The engine's window behind a caller's handle, if its operations may take shortcuts.
-#[inline(always)]
+#[inline]
 pub fn engine_of(handle: MPI_Win) -> Option<&'static raw::Window> {
     // SAFETY: it lies in the window to which the slot holds a reference.
     unsafe { ENGINES.get(slot_of(handle))?.load(Ordering::Acquire).as_ref() }

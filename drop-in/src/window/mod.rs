@@ -84,20 +84,20 @@ impl Window {
     }
 
     /// For a call that was given this window's handle.
-    #[inline(always)]
+    #[inline]
     fn server(&self) -> &Server {
         // SAFETY: MPI forbids such a call during and after MPI_Win_free.
         unsafe { &*self.server.get() }
     }
 
     /// The host's handle, if the host serves the window.
-    #[inline(always)]
+    #[inline]
     pub fn of_host(&self) -> Option<MPI_Win> {
         if let Server::Host(handle) = self.server() { Some(*handle) } else { None }
     }
 
     /// The engine's window, which the caller knows to exist.
-    #[inline(always)]
+    #[inline]
     pub fn engine(&self) -> &raw::Window {
         let Server::Farside(engine) = self.server() else { unreachable!("the host serves it") };
         engine

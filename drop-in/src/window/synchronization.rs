@@ -37,7 +37,7 @@ impl Assertions {
     }
 }
 
-#[inline(always)]
+#[inline]
 fn lock_kind(kind: c_int) -> Outcome<LockKind> {
     #[cold]
     fn invalid(kind: c_int) -> Failure {
@@ -60,7 +60,7 @@ impl Window {
     }
 
     /// The engine's window for a flush, which MPI allows only in a passive epoch.
-    #[inline(always)]
+    #[inline]
     fn passive(&self) -> Outcome<&raw::Window> {
         #[cold]
         fn unlocked(engine: &raw::Window) -> Failure {

@@ -52,7 +52,7 @@ impl Exclusive {
     }
 
     /// Combines `target` with an operand that is packed.
-    #[inline(always)]
+    #[inline]
     pub fn combine(&self, kernel: Kernel, target: Sink<'_>, operand: &[u8]) {
         kernel.apply(target, target.matching(operand));
     }

@@ -37,7 +37,7 @@ impl Kernel {
     }
 
     /// [`new`](Self::new) without the error.
-    #[inline(always)]
+    #[inline]
     pub fn checked(op: Op, element: Element) -> Option<Self> {
         element.allows(op).then_some(Self { op, element })
     }

@@ -75,7 +75,7 @@ unsafe fn by_swapping<T: Atomic + Pod + Eq>(word: *mut T, kernel: Kernel, operan
 }
 
 impl Update<'_> {
-    #[inline(always)]
+    #[inline]
     pub(super) fn is_one_element(&self, target: Sink<'_>) -> bool {
         match self {
             Self::Combine { kernel, .. } => kernel.element().size() == target.bytes(),
@@ -83,7 +83,7 @@ impl Update<'_> {
         }
     }
 
-    #[inline(always)]
+    #[inline]
     pub(super) fn writes(&self) -> bool {
         !matches!(self, Self::Combine { kernel, .. } if matches!(kernel.op(), Op::NoOp))
     }

@@ -103,7 +103,7 @@ impl AtomicFlags {
     }
 
     /// Returns true if the link was not listed: the caller must then tell the engine.
-    #[inline(always)]
+    #[inline]
     pub fn mark_lane(&self, lane: usize) -> bool {
         let marks = Flags::from_bits_retain(1 << lane) | Flags::LISTED | Flags::UNSETTLED;
         !self.insert(marks).contains(Flags::LISTED)
@@ -126,7 +126,7 @@ impl AtomicFlags {
                 || self.0.compare_exchange(flags.bits(), settled, AcqRel, Acquire).is_ok())
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn take_lanes(&self, lanes: Lanes) -> Lanes {
         Lanes(self.take(Flags::from_bits_retain(lanes.0)).bits())
     }
@@ -144,12 +144,12 @@ impl AtomicFlags {
         self.insert(OPENINGS.iter().find(|entry| entry.1 == opening).expect("a complete table").0);
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn wants_opening(&self) -> bool {
         self.load().intersects(Flags::OPENINGS)
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn take_opening(&self) -> Option<Opening> {
         let taken = self.take(Flags::OPENINGS);
         OPENINGS.iter().find(|entry| taken.contains(entry.0)).map(|entry| entry.1)

@@ -45,12 +45,12 @@ impl Batch {
     }
 
     /// Whether the frame and its reply can grow by so much and stay within `limit`.
-    #[inline(always)]
+    #[inline]
     fn has_room(&self, bytes: usize, reply_bytes: usize, limit: usize) -> bool {
         self.frame.len() + bytes <= limit && HEADER + self.reply_bytes + reply_bytes <= limit
     }
 
-    #[inline(always)]
+    #[inline]
     pub(super) fn has_room_for(&self, action: Action, run: Run, limit: usize) -> bool {
         let item = wire::item_bytes(action, run);
         if action.fetches() {
@@ -60,13 +60,13 @@ impl Batch {
         }
     }
 
-    #[inline(always)]
+    #[inline]
     pub(super) fn has_capacity_for(&self, action: Action, run: Run) -> bool {
         wire::item_bytes(action, run) <= self.frame.capacity() - self.frame.len()
             && self.has_sink_for(action)
     }
 
-    #[inline(always)]
+    #[inline]
     pub(super) fn has_sink_for(&self, action: Action) -> bool {
         !action.fetches() || self.sinks.len() < self.sinks.capacity()
     }
@@ -138,7 +138,7 @@ pub struct Lane {
 
 impl Lane {
     /// Whether an item with this key can join the last record.
-    #[inline(always)]
+    #[inline]
     pub fn continues(&self, key: u64) -> bool {
         self.key == key
     }
@@ -154,7 +154,7 @@ impl Lane {
         self.key = if place.is_block() { key } else { 0 };
     }
 
-    #[inline(always)]
+    #[inline]
     fn close_record(&mut self) {
         if !self.batch.is_empty() {
             wire::close_record(&mut self.batch.frame, self.head.clone());

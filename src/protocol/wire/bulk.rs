@@ -68,7 +68,7 @@ pub enum Bulk<'a> {
 }
 
 impl<'a> Bulk<'a> {
-    #[inline(always)]
+    #[inline]
     pub fn is_next(records: &[u8]) -> bool {
         records.first() == Some(&0)
     }

@@ -61,7 +61,7 @@ pub struct Place<'a> {
 }
 
 impl From<Run> for Place<'_> {
-    #[inline(always)]
+    #[inline]
     fn from(run: Run) -> Self {
         Self { run, list: &[], guard: None }
     }
@@ -69,7 +69,7 @@ impl From<Run> for Place<'_> {
 
 impl Place<'_> {
     /// Whether items with the same key may share a record.
-    #[inline(always)]
+    #[inline]
     pub fn is_block(self) -> bool {
         self.run.count == 1 && self.list.is_empty() && self.guard.is_none()
     }
@@ -77,7 +77,7 @@ impl Place<'_> {
 
 impl Action {
     /// The payload of an item that covers `bytes` at the target.
-    #[inline(always)]
+    #[inline]
     pub fn payload(self, bytes: usize) -> usize {
         match self {
             Self::Get | Self::Check { .. } => 0,
@@ -88,7 +88,7 @@ impl Action {
     }
 
     /// What such an item adds to the reply.
-    #[inline(always)]
+    #[inline]
     pub fn reply(self, bytes: usize) -> usize {
         match self {
             Self::Put | Self::Accumulate(_) | Self::Check { .. } => 0,
@@ -96,23 +96,23 @@ impl Action {
         }
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn carries(self) -> bool {
         self.payload(1) > 0
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn fetches(self) -> bool {
         self.reply(1) > 0
     }
 
     /// Whether it is meant to change the target. A compare-and-swap often only waits.
-    #[inline(always)]
+    #[inline]
     pub fn writes(self) -> bool {
         self.carries() && !matches!(self, Self::Swap)
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn kernel(self) -> Option<Kernel> {
         match self {
             Self::Accumulate(kernel) | Self::GetAccumulate(kernel) => Some(kernel),
@@ -163,7 +163,7 @@ impl Action {
 }
 
 /// The most that an item adds to a frame, besides its list.
-#[inline(always)]
+#[inline]
 pub fn item_bytes(action: Action, run: Run) -> usize {
     OVERHEAD - HEADER + action.payload(run.len * run.count)
 }
@@ -195,7 +195,7 @@ pub fn open_record(
 }
 
 /// What comes before the payload, in a record that has one item of one block.
-#[inline(always)]
+#[inline]
 pub fn lone_head(action: Action, run: Run) -> [u8; LONE_HEAD] {
     let (mut head, items) = ([0; LONE_HEAD], (ITEM_OFFSET + action.payload(run.len)) as u32);
     head[..8].copy_from_slice(&action.key(run.into()).to_le_bytes());
@@ -205,18 +205,18 @@ pub fn lone_head(action: Action, run: Run) -> [u8; LONE_HEAD] {
 }
 
 /// What an item starts with; its payload follows.
-#[inline(always)]
+#[inline]
 pub fn item_offset(run: Run) -> [u8; ITEM_OFFSET] {
     (run.offset as u32).to_ne_bytes()
 }
 
-#[inline(always)]
+#[inline]
 pub fn close_record(frame: &mut [u8], head: Range<usize>) {
     let items = (frame.len() - head.end) as u32;
     frame[head.start + 8..head.start + HEAD].copy_from_slice(&items.to_ne_bytes());
 }
 
-#[inline(always)]
+#[inline]
 fn entries(list: &[u8]) -> impl Iterator<Item = Entry> {
     list.chunks_exact(size_of::<Entry>()).map(bytemuck::pod_read_unaligned)
 }
@@ -290,7 +290,7 @@ impl<'a> Record<'a> {
     }
 
     /// The blocks of a listed record's item at `offset`.
-    #[inline(always)]
+    #[inline]
     pub fn listed_blocks(&self, offset: isize) -> impl Iterator<Item = Run> {
         entries(self.list).map(move |entry| {
             Run::block(offset.wrapping_add(entry.offset as isize), entry.len as usize)

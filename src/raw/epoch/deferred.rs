@@ -60,13 +60,13 @@ impl DeferredLocks {
     }
 
     /// Whether any thread has deferred a lock.
-    #[inline(always)]
+    #[inline]
     pub(super) fn any(&self) -> bool {
         self.count.load(Relaxed) != 0
     }
 
     /// Acquires the lock that `thread` has deferred, if there is one.
-    #[inline(always)]
+    #[inline]
     pub(super) fn settle(&self, thread: &'static Thread) -> Result<()> {
         if self.any() { self.settle_slowly(thread) } else { Ok(()) }
     }

@@ -15,7 +15,7 @@ use crate::transport::PollScope;
 
 /// Completes the thread's loads and stores. On x86-64 a CPU atomic is its own fence, and loads need
 /// only not be overtaken. Elsewhere a later plain load may pass the store of an atomic.
-#[inline(always)]
+#[inline]
 fn fence_mapped(thread: &Thread, until: Until) {
     let is_fenced = || cfg!(target_arch = "x86_64") && thread.unfenced.get() == 0;
     if matches!(until, Until::Remote) && !is_fenced() {
@@ -65,7 +65,7 @@ impl Window {
     }
 
     /// Completes the thread's loads and stores, and serves peers, as the program may be polling.
-    #[inline(always)]
+    #[inline]
     pub(super) fn complete_mapped(&self, thread: &'static Thread, until: Until) -> Result<()> {
         self.drain_pipeline(thread);
         fence_mapped(thread, until);
@@ -116,7 +116,7 @@ impl Window {
         self.flush_touched("flush_local_all", Until::Local)
     }
 
-    #[inline(always)]
+    #[inline]
     fn flush_touched(&self, call: &str, until: Until) -> Result<()> {
         if self.epochs.is_in(Phase::Closed) {
             return self.wrong_epoch(call, None, "no access epoch is open");

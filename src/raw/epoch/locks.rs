@@ -18,7 +18,7 @@ fn releasing(hold: Hold) -> Dispatch {
 }
 
 /// Releases the lock of a mapped peer. [`Window::complete_mapped`] must follow.
-#[inline(always)]
+#[inline]
 fn release_mapped(thread: &Thread, peer: &Peer, hold: Hold) {
     if let (Reach::Mapped(mapped), Hold::Lock(kind)) = (&peer.reach, hold)
         && mapped.unlock(kind)

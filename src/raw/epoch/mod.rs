@@ -59,7 +59,7 @@ impl EpochState {
         self.open.with(thread::current(), Epochs::keep_fences);
     }
 
-    #[inline(always)]
+    #[inline]
     fn is_in(&self, phase: Phase) -> bool {
         self.phase.load(Relaxed) == phase as u32
     }
@@ -101,7 +101,7 @@ impl Window {
         self.epochs.deferred.forget_window(&self.context);
     }
 
-    #[inline(always)]
+    #[inline]
     fn trace_epoch(&self, call: &'static str, target: Option<(i32, Hold)>) {
         #[cold]
         #[inline(never)]

@@ -36,7 +36,7 @@ impl Contiguous {
 
     /// # Safety
     /// The buffers that the action uses must be valid for as long as they are lent.
-    #[inline(always)]
+    #[inline]
     pub unsafe fn spans(self) -> Spans {
         let run = Run::block(0, self.len);
         // SAFETY: the caller's promise; the other spans are never touched.
@@ -103,18 +103,18 @@ impl Spans {
         unsafe { DeferredWord::new(action, (gate, target), self.input, self.output) }
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn call_request(self, window: WindowId, action: Action, run: Run) -> CallRequest<'static> {
         CallRequest { window, action, run, expected: self.expected, input: self.input }
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn output(self, action: Action) -> Option<Sink<'static>> {
         action.fetches().then_some(self.output)
     }
 
     /// The buffer of a put or a get.
-    #[inline(always)]
+    #[inline]
     pub fn whole(self, action: Action) -> Option<LongBuffer> {
         match action {
             Action::Put => Some(LongBuffer::Put(self.input)),

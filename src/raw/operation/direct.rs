@@ -151,7 +151,7 @@ impl Remote<'_> {
     }
 
     /// Notes a flush that had nothing to wait for.
-    #[inline(always)]
+    #[inline]
     pub(in crate::raw) fn learn_from_flush(self) {
         self.direct.inspect(|direct| direct.in_a_row.set(0));
     }

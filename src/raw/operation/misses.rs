@@ -36,14 +36,14 @@ pub(in crate::raw) struct Pipelining {
 }
 
 /// Whether the next operation that `volume` counts must leave the path for a word, to end a period.
-#[inline(always)]
+#[inline]
 pub(super) fn ends_period(volume: &Volume) -> bool {
     volume.operations() % PERIOD == PERIOD - 1
 }
 
 impl Window {
     /// Completes the words that wait in the pipeline, as far as their loads and stores go.
-    #[inline(always)]
+    #[inline]
     pub(in crate::raw) fn drain_pipeline(&self, thread: &'static Thread) {
         self.pipelining.pipeline.drain(thread);
     }

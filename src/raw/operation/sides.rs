@@ -42,7 +42,7 @@ pub(super) struct Operation<'a> {
 }
 
 impl<'a> Operation<'a> {
-    #[inline(always)]
+    #[inline]
     pub fn of_block(action: Action, rank: i32, displacement: isize, block: Contiguous) -> Self {
         let shape = Shape::Bytes(block.len);
         Self {

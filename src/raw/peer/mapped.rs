@@ -49,7 +49,7 @@ impl Mapped {
 
     /// # Safety
     /// The bytes must lie within the peer's memory.
-    #[inline(always)]
+    #[inline]
     pub unsafe fn block(&self, offset: isize, len: usize) -> Sink<'static> {
         // SAFETY: the caller's promise.
         unsafe { Sink::new(ptr::with_exposed_provenance(self.base), Run::block(offset, len)) }
@@ -85,7 +85,7 @@ impl Mapped {
     }
 
     /// Shows stall reports and the search for deadlocks the state of this rank's [`Claim`].
-    #[inline(always)]
+    #[inline]
     pub fn set_claim(&self, state: u32) {
         self.pair.claim.store(state, Relaxed);
     }

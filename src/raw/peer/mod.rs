@@ -69,14 +69,14 @@ impl Peer {
     }
 
     /// The offset of `displacement`, if a word of 4 or 8 bytes there is in range.
-    #[inline(always)]
+    #[inline]
     pub fn word_offset(&self, displacement: isize, len: usize) -> Option<isize> {
         ((displacement as usize) < self.word_displacements[len / 8].load(Relaxed))
             .then(|| displacement.wrapping_mul(self.unit.load(Relaxed) as isize))
     }
 
     /// The offset of `displacement`, if the next `len` bytes there are in range.
-    #[inline(always)]
+    #[inline]
     pub fn block_offset(&self, displacement: isize, len: usize) -> Option<isize> {
         let offset = usize::try_from(displacement).ok()?.checked_mul(self.unit.load(Relaxed))?;
         (offset.checked_add(len)? <= self.bytes.load(Relaxed)).then_some(offset as isize)
@@ -110,7 +110,7 @@ impl Peers {
     }
 
     /// Whether any other rank is mapped.
-    #[inline(always)]
+    #[inline]
     pub fn has_mapped(&self) -> bool {
         self.has_mapped
     }
@@ -121,7 +121,7 @@ impl Peers {
     }
 
     /// Whether a neighbour may be waiting for this rank to serve its inbox.
-    #[inline(always)]
+    #[inline]
     pub fn have_written(&self) -> bool {
         self.inbox.is_some_and(|inbox| !inbox.shows_nothing())
     }
@@ -132,7 +132,7 @@ impl Peers {
         self.table.get(rank as u32 as usize)
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn find(&self, rank: i32) -> Result<&Peer> {
         match self.get(rank) {
             Some(peer) => Ok(peer),
@@ -219,7 +219,7 @@ impl Peers {
     }
 
     /// The offset of `displacement`, if `bounds` from there can be in the memory of an open peer.
-    #[inline(always)]
+    #[inline]
     pub fn check_range(
         &self,
         peer: &Peer,

@@ -95,7 +95,7 @@ impl CallBox {
     }
 
     /// A hint of whether a call waits for its answer.
-    #[inline(always)]
+    #[inline]
     pub fn is_asked(&self) -> bool {
         self.state.load(Relaxed) == ASKED
     }
@@ -150,7 +150,7 @@ impl CallBox {
         Ok(true)
     }
 
-    #[inline(always)]
+    #[inline]
     fn end_asking(&self, next: u32) -> bool {
         self.state.compare_exchange(ASKED, next, Acquire, Relaxed).is_ok()
     }

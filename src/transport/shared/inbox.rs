@@ -187,7 +187,7 @@ pub struct InboxProbe {
 }
 
 impl InboxProbe {
-    #[inline(always)]
+    #[inline]
     pub fn shows_nothing(self) -> bool {
         let next = Position::from_word(self.inbox.reader.consumed.load(Relaxed)).slots;
         self.inbox.slot(next).stamp.load(Relaxed) != next.wrapping_add(1) && !self.calls.is_asked()
@@ -262,7 +262,7 @@ impl Reader {
         })
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn frame(&self, number: u32) -> &[u8] {
         let (inbox, label) = (self.inbox(), self.label(number));
         // SAFETY: the bytes are the reader's until `recycle`, which borrows `self` mutably.
@@ -272,7 +272,7 @@ impl Reader {
     }
 
     /// Gives the oldest frame's room back to the writers.
-    #[inline(always)]
+    #[inline]
     pub fn recycle(&mut self) {
         let bytes = self.label(self.oldest).end;
         self.oldest = self.oldest.wrapping_add(1);

@@ -150,7 +150,7 @@ impl Neighbours {
         self.blocked.is_empty() && self.sent.is_empty()
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn has(&mut self, address: Address) -> bool {
         self.outboxes.get_mut(address).is_some()
     }

@@ -27,7 +27,7 @@ impl Channel {
     }
 
     /// Whether a request that moves so many bytes may leave now.
-    #[inline(always)]
+    #[inline]
     pub(super) fn has_credit(&self, head: &Head, bytes: usize, sending: &Sending<'_>) -> bool {
         let Account { credit, used, overhead, .. } = *sending.account;
         let may_wait_at_target =

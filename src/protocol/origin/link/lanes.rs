@@ -75,7 +75,7 @@ impl Link {
 
     /// Empties the first lane if it is among `lanes` and has operations. Returns its batch, and the
     /// other lanes to empty. Their batches must be sent before it, to keep each thread's order.
-    #[inline(always)]
+    #[inline]
     pub(in crate::protocol::origin) fn take_first(
         &self,
         lanes: Lanes,
