@@ -61,21 +61,6 @@ impl<T: Pod> Array<T> {
         self.storage.check_len(name, operands.len(), wanted)
     }
 
-    fn check_indices(&self, indices: &[usize]) -> Result<()> {
-        // The top bit of a bad index is set, or else that of its distance to the last. Unlike a
-        // comparison, this is vectorised on any CPU.
-        let last = self.len().wrapping_sub(1);
-        if indices.iter().fold(0, |bits, &index| bits | index | last.wrapping_sub(index)) as isize
-            >= 0
-        {
-            return Ok(());
-        }
-        match indices.iter().find(|&&index| index >= self.len()) {
-            Some(&index) => self.out_of_range(index, 1),
-            None => Ok(()),
-        }
-    }
-
     fn is_worth_a_copy(&self, indices: &[usize]) -> bool {
         indices.len() >= self.len() / COPY_ADVANTAGE && self.len() <= LONGEST_COPY / size_of::<T>()
     }
@@ -118,11 +103,15 @@ impl<T: Pod> Array<T> {
         fetched: &mut [T],
     ) -> Result<()> {
         self.storage.check(action.writes())?;
-        self.check_indices(indices)?;
+        // A write checks the whole list first, so that a bad one changes nothing.
+        if action.writes()
+            && let Some(index) = self.placement.first_outside(indices)
+        {
+            return self.out_of_range(index, 1);
+        }
         let spare = self.sorters.lock().pop();
         let mut sorter = spare.unwrap_or_else(|| Sorter::new(self.placement));
-        // SAFETY: the indices are checked.
-        unsafe { sorter.run(&self.storage, action, indices, operands, fetched) }?;
+        sorter.run(self, action, indices, operands, fetched)?;
         self.sorters.lock().push(sorter);
         Ok(())
     }

@@ -5,16 +5,16 @@ use std::collections::VecDeque;
 use bytemuck::{Pod, cast_slice};
 use scopeguard::ScopeGuard;
 
-use super::buckets::{Bucket, Buckets};
+use super::Array;
+use super::buckets::{Bucket, Buckets, STEP};
 use super::placement::Placement;
 use crate::Result;
-use crate::collections::storage::Storage;
 use crate::raw::{self, Action, IndexedOperation};
 
 /// Sorting goes on while so many full buckets wait for what they fetch.
 const FETCHES_AHEAD: usize = 4;
 /// Positions have 32 bits.
-const LONGEST_LIST: usize = if cfg!(test) { 400 } else { 1 << 32 };
+const LONGEST_LIST: usize = if cfg!(test) { 400 } else { 1 << 31 };
 
 /// What a bucket fetches, and where in the list that belongs.
 struct Fetch<T> {
@@ -44,23 +44,17 @@ impl<T: Pod> Sorter<T> {
 
     /// There is one of the `operands` for each index or for all, if the action carries any, and a
     /// place in `fetched` for each, if it fetches. After an error the sorter is of no more use.
-    ///
-    /// # Safety
-    /// The indices must lie within the array of `storage`, for which the sorter was made.
-    pub unsafe fn run(
+    pub fn run(
         &mut self,
-        storage: &Storage<T>,
+        array: &Array<T>,
         action: Action,
         indices: &[usize],
         operands: &[T],
         fetched: &mut [T],
     ) -> Result<()> {
-        let (Self { buckets, traffic }, raw) = (self, storage.raw());
-        let on_failure = storage.ending_loans();
-        let fill = match action.fetches() || operands.len() > 1 {
-            true => Buckets::fill::<true>,
-            false => Buckets::fill::<false>,
-        };
+        let (Self { buckets, traffic }, raw) = (self, array.storage.raw());
+        let on_failure = array.storage.ending_loans();
+        let has_positions = action.fetches() || operands.len() > 1;
         for (start, indices) in (0..).step_by(LONGEST_LIST).zip(indices.chunks(LONGEST_LIST)) {
             let fetched = fetched.get_mut(start..).unwrap_or_default();
             let mut issue = |bucket: Bucket<'_>, ahead| {
@@ -71,14 +65,19 @@ impl<T: Pod> Sorter<T> {
                         .operands
                         .extend(bucket.positions.iter().map(|&at| operands[start + at as usize])),
                 }
-                // SAFETY: the caller's promise. On a failure the guard ends the loans.
+                // SAFETY: the indices have been checked. On a failure the guard ends the loans.
                 unsafe { traffic.issue(raw, action, bucket, fetched) }?;
                 traffic.finish(raw, ahead, fetched)
             };
-            let mut sorted = 0;
-            while let Some((number, next)) = fill(buckets, indices, sorted) {
-                issue(buckets.take(number).expect("it is full"), FETCHES_AHEAD)?;
-                sorted = next;
+            for (first, indices) in (0..).step_by(STEP).zip(indices.chunks(STEP)) {
+                if let Some(index) = array.placement.first_outside(indices) {
+                    return array.out_of_range(index, 1);
+                }
+                buckets.add(indices, has_positions.then_some(first));
+                while let Some(number) = buckets.full.pop() {
+                    issue(buckets.take(number).expect("it is full"), FETCHES_AHEAD)?;
+                    raw.serve_peers();
+                }
             }
             for number in buckets.numbers(raw.rank()) {
                 buckets.take(number).map_or(Ok(()), |bucket| issue(bucket, usize::MAX))?;

@@ -4,6 +4,7 @@ use std::iter::StepBy;
 use std::ops::Range;
 
 use mpi::Rank;
+use multiversion::multiversion;
 
 use crate::collections::storage::{Piece, Rows};
 
@@ -47,6 +48,41 @@ impl Placement {
             Distribution::Block => (quotient, remainder),
             Distribution::Cyclic => (remainder, quotient),
         }
+    }
+
+    /// [`locate`](Self::locate) for each of `indices`, in an array of fewer than 2^32 elements.
+    pub fn locate_narrow(self, indices: &[usize], [ranks, offsets]: [&mut [u32]; 2]) {
+        #[multiversion(targets("x86_64+avx512f+avx512vl", "x86_64+avx2"))]
+        fn divide(
+            indices: &[usize],
+            divisor: u32,
+            reciprocal: u32,
+            quotients: &mut [u32],
+            remainders: &mut [u32],
+        ) {
+            for ((&index, quotient), remainder) in indices.iter().zip(quotients).zip(remainders) {
+                let estimate =
+                    ((u64::from(index as u32) * u64::from(reciprocal)) >> u32::BITS) as u32;
+                let rest = index as u32 - estimate * divisor;
+                *quotient = estimate + u32::from(rest >= divisor);
+                *remainder = if rest >= divisor { rest - divisor } else { rest };
+            }
+        }
+        let (divisor, reciprocal) = (self.divisor as u32, (self.reciprocal >> u32::BITS) as u32);
+        match self.distribution {
+            Distribution::Block => divide(indices, divisor, reciprocal, ranks, offsets),
+            Distribution::Cyclic => divide(indices, divisor, reciprocal, offsets, ranks),
+        }
+    }
+
+    /// The first of `indices` that lies outside the array.
+    pub fn first_outside(self, indices: &[usize]) -> Option<usize> {
+        #[multiversion(targets("x86_64+avx512f", "x86_64+avx2"))]
+        fn any_outside(indices: &[usize], len: usize) -> bool {
+            indices.iter().fold(false, |any, &index| any | (index >= len))
+        }
+        let find = || indices.iter().copied().find(|&index| index >= self.len);
+        any_outside(indices, self.len).then(find).flatten()
     }
 
     pub fn indices_of(self, rank: usize) -> StepBy<Range<usize>> {
@@ -93,7 +129,17 @@ mod tests {
             let ranks = random.usize(1..1 << 20);
             let block = len.div_ceil(ranks);
             for index in [0, len - 1, random.usize(..len), random.usize(..len) / block * block] {
-                let locate = |distribution| Placement::new(distribution, len, ranks).locate(index);
+                let locate = |distribution| {
+                    let (placement, mut narrow) =
+                        (Placement::new(distribution, len, ranks), [[0]; 2]);
+                    let wide = placement.locate(index);
+                    if len < 1 << 32 {
+                        placement
+                            .locate_narrow(&[index], narrow.each_mut().map(|one| &mut one[..]));
+                        assert_eq!(narrow, [[wide.0 as u32], [wide.1 as u32]]);
+                    }
+                    wide
+                };
                 assert_eq!(locate(Distribution::Block), (index / block, index % block));
                 assert_eq!(locate(Distribution::Cyclic), (index % ranks, index / ranks));
             }

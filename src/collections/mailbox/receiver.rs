@@ -75,29 +75,34 @@ impl<'a, T: Pod, F: FnMut(&[T], &mut Outbox<'_, T>) -> Result<(), E>, E> Receive
 
     /// Does a little of what there is to do, and returns whether there was anything.
     fn step(&mut self) -> Result<bool> {
-        let Self { rings, inbox, backlog, receive, failure, is_ending } = self;
-        let Inbox { heads, replies, sent, received, .. } = &mut **inbox;
-        let mut worked = false;
-        while let Some((rank, batch)) = backlog.front()
+        let (rings, mut worked) = (self.rings, false);
+        while let Some((rank, batch)) = self.backlog.front()
             && rings.try_send(Kind::Reply, *rank, batch)?
         {
-            backlog.pop_front();
+            self.backlog.pop_front();
             worked = true;
         }
         for kind in [Kind::Reply, Kind::Original] {
-            if kind == Kind::Original && !backlog.is_empty() {
-                break;
+            if (kind == Kind::Reply || self.backlog.is_empty())
+                && let Some(slot) = rings.try_take(&mut self.inbox.heads, kind)?
+            {
+                slot.lend(|values| self.handle(values))?;
+                worked = true;
             }
-            let len = rings.try_receive(heads, kind, |values| {
-                if failure.is_none() {
-                    let post = &mut replying(rings, backlog, sent);
-                    *failure = replies.outbox(rings, post, |outbox| receive(values, outbox)).err();
-                }
-            })?;
-            *received += len.unwrap_or(0) as u64;
-            worked |= len.is_some();
         }
-        Ok(worked || (*is_ending && replies.flush(&mut replying(rings, backlog, sent))?))
+        let Inbox { replies, sent, .. } = self.inbox;
+        Ok(worked
+            || (self.is_ending && replies.flush(&mut replying(rings, &mut self.backlog, sent))?))
+    }
+
+    fn handle(&mut self, values: &[T]) {
+        let Inbox { replies, sent, received, .. } = self.inbox;
+        if self.failure.is_none() {
+            let post = &mut replying(self.rings, &mut self.backlog, sent);
+            self.failure =
+                replies.outbox(self.rings, post, |outbox| (self.receive)(values, outbox)).err();
+        }
+        *received += values.len() as u64;
     }
 
     /// Receives until `attempt` gives something. It is told whether this rank is idle.
@@ -125,12 +130,16 @@ impl<'a, T: Pod, F: FnMut(&[T], &mut Outbox<'_, T>) -> Result<(), E>, E> Receive
     /// Sends a batch that is no reply, and receives what has come meanwhile.
     pub fn post(&mut self, rank: Rank, batch: &[T]) -> Result<()> {
         self.inbox.sent += batch.len() as u64;
+        let is_own = rank == self.rings.raw().rank();
         self.serve_until("a rank to make room in its mailbox", |this, _| {
-            let is_sent =
-                this.backlog.is_empty() && this.rings.try_send(Kind::Original, rank, batch)?;
-            Ok(is_sent.then_some(()))
+            let has_room = this.backlog.is_empty()
+                && (is_own || this.rings.try_send(Kind::Original, rank, batch)?);
+            Ok(has_room.then_some(()))
         })?;
-        self.rings.raw().sync()?;
+        if is_own {
+            self.handle(batch);
+        }
+        self.rings.raw().serve_peers();
         while self.step()? {}
         Ok(())
     }

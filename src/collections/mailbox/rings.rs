@@ -115,6 +115,39 @@ pub(super) struct Heads {
     next: [Rank; 2],
 }
 
+/// A batch that has been taken. Those of a ring must be lent in their order.
+pub(super) struct Slot<'a> {
+    rings: &'a Rings,
+    kind: Kind,
+    sender: Rank,
+    number: u64,
+    start: *const u64,
+    len: usize,
+}
+
+impl Slot<'_> {
+    /// Lends `receive` the values, and then frees the slot.
+    pub fn lend<T: Pod>(self, receive: impl FnOnce(&[T])) -> Result<()> {
+        let (geometry, Self { rings, kind, sender, number, start, len }) =
+            (self.rings.geometry, self);
+        assert!(
+            start.cast::<T>().is_aligned() && len * size_of::<T>() <= geometry.slot_words * WORD
+        );
+        // SAFETY: the values lie in the slot, which is this rank's until it is freed below.
+        receive(unsafe { slice::from_raw_parts(start.cast(), len) });
+        // One message frees half a ring.
+        if !(number + 1).is_multiple_of(geometry.depth.div_ceil(2) as u64) {
+            return Ok(());
+        }
+        rings.set_word(
+            sender,
+            geometry.freed(geometry.ring(kind, rings.raw().rank())),
+            number + 1,
+            FREED,
+        )
+    }
+}
+
 impl Rings {
     /// `window` is zeroed, has the words of `geometry`, and is aligned for its values.
     pub fn new(window: Window<u64>, geometry: Geometry) -> Result<(Self, Heads)> {
@@ -177,13 +210,8 @@ impl Rings {
         raw.flush_local(rank).and(labelled).map(|()| true)
     }
 
-    /// Lends `receive` a batch of this exchange if one has arrived, and returns its length.
-    pub fn try_receive<T: Pod>(
-        &self,
-        heads: &mut Heads,
-        kind: Kind,
-        receive: impl FnOnce(&[T]),
-    ) -> Result<Option<usize>> {
+    /// Takes a batch of this exchange, if one has arrived.
+    pub fn try_take(&self, heads: &mut Heads, kind: Kind) -> Result<Option<Slot<'_>>> {
         let (raw, geometry, k) = (self.raw(), self.geometry, kind as usize);
         if raw.peek_signal(k) <= heads.totals[k] {
             return Ok(None);
@@ -194,18 +222,10 @@ impl Rings {
             let (label, slot) = geometry.place(ring, number);
             let is_next = |word: &u64| word >> 32 == stamp(number, self.exchanges);
             let Some(word) = self.word_if(label, is_next)? else { continue };
-            let (start, len) = (self.own_word(slot).cast::<T>(), word as u32 as usize);
-            assert!(start.is_aligned() && len * size_of::<T>() <= geometry.slot_words * WORD);
             (heads.taken[ring], heads.next[k]) = (number + 1, sender + 1);
             heads.totals[k] += 1;
-            // SAFETY: the values lie in the slot, which is this rank's until it is freed below.
-            receive(unsafe { slice::from_raw_parts(start, len) });
-            // One message frees half a ring.
-            if (number + 1).is_multiple_of(geometry.depth.div_ceil(2) as u64) {
-                let freed = geometry.freed(geometry.ring(kind, raw.rank()));
-                self.set_word(sender, freed, number + 1, FREED)?;
-            }
-            return Ok(Some(len));
+            let (start, len) = (self.own_word(slot), word as u32 as usize);
+            return Ok(Some(Slot { rings: self, kind, sender, number, start, len }));
         }
         Ok(None)
     }

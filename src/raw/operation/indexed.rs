@@ -7,9 +7,12 @@ use crate::protocol::wire::{BULK_HEAD, Bulk, IndexedOperation};
 use crate::raw::Window;
 use crate::raw::peer::Remote;
 use crate::sync::thread;
+use crate::transport::PollScope;
 
 /// On a mapped peer, other atomics are let in after so many elements.
 const STRETCH: usize = 4096;
+/// The most frames that are served before a long call goes on.
+const FRAMES_IN_A_ROW: usize = 16;
 
 impl Window {
     /// Does `operation` on `rank`, after what the thread has issued to it, and fetches into `old`
@@ -65,6 +68,13 @@ impl Window {
             thread.sent.count(size * offsets.len());
         }
         Ok(())
+    }
+
+    /// Serves what has arrived. A long call does this now and then, or the background thread would,
+    /// at the price of a switch between threads.
+    pub(crate) fn serve_peers(&self) {
+        let thread = thread::current();
+        let _ = (0..FRAMES_IN_A_ROW).all(|_| self.progress.poll(thread, PollScope::Quick));
     }
 
     /// An element that no frame holds goes as an ordinary put or get.

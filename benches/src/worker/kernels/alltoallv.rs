@@ -3,7 +3,7 @@
 //! One pass sorts values into buckets that are reused. Indices become 32-bit offsets by a shift and a
 //! mask, a rank's own bucket is never copied, and the loops over a table prefetch.
 
-use super::{Mover, Router, Table, visit_prefetched};
+use super::{Addressed, Mover, Router, Sums, Table, visit_prefetched};
 use crate::backend::Host;
 use farside::bytemuck::{Pod, cast_slice, cast_slice_mut};
 use mpi::Count;
@@ -13,6 +13,7 @@ use mpi::traits::*;
 
 impl Mover for Host {
     type Table = Blocks;
+    type Sums = RoutedSums;
     type Router<T: Pod> = Buckets<T>;
 
     const BATCHES: &[usize] = &[1 << 12, 1 << 14, 1 << 16, 1 << 18];
@@ -20,6 +21,10 @@ impl Mover for Host {
     fn table(&self, len: usize) -> Blocks {
         let (slots, answers, replies) = Default::default();
         Blocks { local: vec![0; len], offsets: Buckets::new(), slots, answers, replies }
+    }
+
+    fn sums(&self, len: usize) -> RoutedSums {
+        RoutedSums { local: vec![0.0; len], terms: Buckets::new() }
     }
 
     fn router<T: Pod>(&self) -> Buckets<T> {
@@ -139,6 +144,35 @@ impl<T: Pod> Router<T> for Buckets<T> {
                 return any;
             }
         }
+    }
+}
+
+pub struct RoutedSums {
+    local: Vec<f64>,
+    terms: Buckets<Addressed>,
+}
+
+impl Sums for RoutedSums {
+    fn add(&mut self, terms: impl Iterator<Item = (usize, f64)>, batch: usize) {
+        let (shift, mask) = (self.local.len().ilog2(), self.local.len() - 1);
+        let terms = terms.map(|(index, term)| {
+            (index >> shift, Addressed { offset: (index & mask) as u32, word: term.to_bits() })
+        });
+        let add = |terms: &[Addressed]| {
+            visit_prefetched(
+                terms,
+                &mut self.local,
+                |term| term.offset as usize,
+                |term, sums, at| {
+                    sums[at] += f64::from_bits(term.word);
+                },
+            );
+        };
+        self.terms.route(terms, add, batch);
+    }
+
+    fn with_local(&mut self, body: impl FnOnce(&mut [f64])) {
+        body(&mut self.local);
     }
 }
 

@@ -10,7 +10,7 @@ mod tables;
 
 use super::timer::{Timer, Timing};
 use crate::case::Operation;
-use farside::bytemuck::Pod;
+use farside::bytemuck::{self, Pod, Zeroable};
 use mpi::collective::SystemOperation;
 use mpi::topology::SimpleCommunicator;
 use mpi::traits::*;
@@ -19,6 +19,7 @@ use std::time::Instant;
 /// How a library moves a kernel's data. Every call of these traits is collective.
 pub trait Mover {
     type Table: Table;
+    type Sums: Sums;
     type Router<T: Pod>: Router<T>;
 
     /// The batch lengths that a program would have to choose from. The fastest counts.
@@ -26,6 +27,7 @@ pub trait Mover {
 
     /// A table of zeros, with a block of `len` at each rank. That is a power of two.
     fn table(&self, len: usize) -> Self::Table;
+    fn sums(&self, len: usize) -> Self::Sums;
     fn router<T: Pod>(&self) -> Self::Router<T>;
 }
 
@@ -35,6 +37,23 @@ pub trait Table {
     /// Waits until all additions are complete.
     fn complete(&mut self);
     fn with_local(&mut self, body: impl FnOnce(&mut [u64]));
+}
+
+/// A table of real numbers.
+pub trait Sums {
+    /// Adds each number to the element whose index is beside it.
+    fn add(&mut self, terms: impl Iterator<Item = (usize, f64)>, batch: usize);
+    /// Lends this rank's block, once all additions are complete.
+    fn with_local(&mut self, body: impl FnOnce(&mut [f64]));
+}
+
+/// A word on its way to an element of a rank's block.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[bytemuck(crate = "bytemuck")]
+#[repr(C, packed(4))]
+pub struct Addressed {
+    offset: u32,
+    word: u64,
 }
 
 pub trait Router<T> {
