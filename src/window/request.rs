@@ -18,9 +18,10 @@ use crate::{Op, Result, raw};
 /// How long the first poll of a future waits for the answer. A neighbour's takes less than that, and
 /// less than a turn of some executors.
 const FIRST_POLL: Duration = Duration::from_micros(2);
+const POLLS_PER_CLOCK: u32 = 4;
 /// For so long a future has its executor poll it again at once, and so drives the engine. After that
-/// it leaves this to the background thread, whose naps then matter little.
-const EAGER_POLLS: Duration = Duration::from_micros(500);
+/// it leaves this to the background thread, so that a wait for a lock does not keep a core busy.
+const EAGER_POLLS: Duration = Duration::from_millis(20);
 
 /// What a request can send: a `Vec<T>`, or a reference to a slice, array or vector that outlives
 /// the epoch. The trait is sealed.
@@ -236,18 +237,24 @@ impl<B> Future for Request<'_, B> {
     type Output = Result<B>;
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Result<B>> {
-        while !self.test()? {
-            let now = Instant::now();
-            let waited = now - *self.first_polled.get_or_insert(now);
-            if waited >= EAGER_POLLS {
-                self.window.runtime().wake_later(context.waker().clone());
-                return Poll::Pending;
-            } else if waited >= FIRST_POLL {
-                context.waker().wake_by_ref();
-                return Poll::Pending;
-            }
+        if let (None, Some(&last)) = (self.first_polled, self.pending.last()) {
+            // Reading the clock takes longer than a poll of the inbox.
+            let (mut polls, mut started) = (0_u32, None);
+            self.window.wait_unless(last, || {
+                polls += 1;
+                polls.is_multiple_of(POLLS_PER_CLOCK)
+                    && started.get_or_insert_with(Instant::now).elapsed() >= FIRST_POLL
+            })?;
         }
-        Poll::Ready(self.finish())
+        if self.test()? {
+            return Poll::Ready(self.finish());
+        }
+        if self.first_polled.get_or_insert_with(Instant::now).elapsed() < EAGER_POLLS {
+            context.waker().wake_by_ref();
+        } else {
+            self.window.runtime().wake_later(context.waker().clone());
+        }
+        Poll::Pending
     }
 }
 

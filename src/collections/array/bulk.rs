@@ -1,11 +1,11 @@
 //! The calls that take a list of indices.
 //!
 //! A list is sorted by owner, but two cases have a shorter way. Where every rank is mapped, a gather
-//! just loads. And a list that is long beside the array works on a private copy, which travels whole.
+//! just loads. And a list that is long beside the array reads from a private copy, or sums in one.
 
 use std::ptr;
 
-use bytemuck::Pod;
+use bytemuck::{Pod, bytes_of};
 
 use super::Array;
 use super::by_owner::Sorter;
@@ -14,10 +14,12 @@ use crate::raw::Action;
 use crate::window::kernel;
 use crate::{Number, Op, Result};
 
-/// A copied element costs about this many times less than one that goes by its index.
+/// Copying an element costs about this many times less than gathering it.
 const COPY_ADVANTAGE: usize = 4;
 /// A longer copy would not stay in the cache, and so gain nothing.
 const LONGEST_COPY: usize = 16 << 20;
+/// The sums of a private copy are sent in lists of up to so many.
+const SUMS_PER_LIST: usize = if cfg!(test) { 50 } else { 1 << 15 };
 
 impl<T: Pod> Array<T> {
     /// Fills `buffer` with the elements at `indices`, of which it has as many. Not collective.
@@ -36,7 +38,7 @@ impl<T: Pod> Array<T> {
         self.storage.check(false)?;
         if let Some(bases) = self.mapped_bases()? {
             self.load(&bases, indices, buffer)
-        } else if self.is_worth_a_copy(indices) {
+        } else if indices.len() >= self.len() / COPY_ADVANTAGE && self.fits_the_cache() {
             let mut copy = vec![T::zeroed(); self.len()];
             self.read(0, &mut copy)?;
             for (place, &index) in buffer.iter_mut().zip(indices) {
@@ -61,8 +63,8 @@ impl<T: Pod> Array<T> {
         self.storage.check_len(name, operands.len(), wanted)
     }
 
-    fn is_worth_a_copy(&self, indices: &[usize]) -> bool {
-        indices.len() >= self.len() / COPY_ADVANTAGE && self.len() <= LONGEST_COPY / size_of::<T>()
+    fn fits_the_cache(&self) -> bool {
+        self.len() <= LONGEST_COPY / size_of::<T>()
     }
 
     /// Where the elements of each rank start, if all are mapped.
@@ -124,21 +126,34 @@ impl<T: Number> Array<T> {
     pub fn scatter_op(&self, indices: &[usize], operands: &[T], op: Op) -> Result<()> {
         let action = Action::Accumulate(kernel::<T>(op)?);
         self.check_operands("operands", operands, indices)?;
-        match T::SUM {
-            Some((zero, add)) if op == Op::Sum && self.is_worth_a_copy(indices) => {
-                let mut sums = vec![zero; self.len()];
-                let add_at = |(&index, &operand): (&usize, &T)| {
-                    sums.get_mut(index).map(|sum| *sum = add(*sum, operand)).ok_or(index)
-                };
-                let added = match operands {
-                    [operand] => indices.iter().map(|index| (index, operand)).try_for_each(add_at),
-                    _ => indices.iter().zip(operands).try_for_each(add_at),
-                };
-                added.or_else(|index| self.out_of_range(index, 1))?;
-                self.accumulate(0, &sums, op)
+        let is_summed = op == Op::Sum && indices.len() >= self.len() && self.fits_the_cache();
+        let (Some((zero, _)), true) = (T::SUM, is_summed) else {
+            return self.by_owner(action, indices, operands, &mut []);
+        };
+        // Taken from the constant at each use, so that it is inlined.
+        let add = |sum, operand| T::SUM.map_or(sum, |(_, add)| add(sum, operand));
+        let mut sums = vec![zero; self.len()];
+        let add_at = |(&index, &operand): (&usize, &T)| {
+            sums.get_mut(index).map(|sum| *sum = add(*sum, operand)).ok_or(index)
+        };
+        let added = match operands {
+            [operand] => indices.iter().map(|index| (index, operand)).try_for_each(add_at),
+            _ => indices.iter().zip(operands).try_for_each(add_at),
+        };
+        added.or_else(|index| self.out_of_range(index, 1))?;
+
+        // Even adding zero could undo a write to an element that the list does not name.
+        let mut places = vec![0; SUMS_PER_LIST.min(sums.len())];
+        for (first, sums) in (0..).step_by(SUMS_PER_LIST).zip(sums.chunks_mut(SUMS_PER_LIST)) {
+            let mut kept = 0;
+            for at in 0..sums.len() {
+                let sum = sums[at];
+                (places[kept], sums[kept]) = (first + at, sum);
+                kept += usize::from(bytes_of(&sum) != bytes_of(&zero));
             }
-            _ => self.by_owner(action, indices, operands, &mut []),
+            self.by_owner(action, &places[..kept], &sums[..kept], &mut [])?;
         }
+        Ok(())
     }
 
     /// A [`scatter_op`](Self::scatter_op) that fills `old` with the value that each update found.

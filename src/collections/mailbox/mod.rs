@@ -156,7 +156,7 @@ impl<T: Pod> Mailbox<T> {
                 });
                 served.map(|()| sender.join().expect("a panic has ended the job"))
             });
-            receiver.inbox.sent += senders.sent.into_inner();
+            receiver.inbox.counts.sent += senders.sent.into_inner();
             sent
         })
     }

@@ -5,12 +5,13 @@
 //!
 //! The end is found in waves, each of which adds up over a tree the values that idle ranks have sent
 //! and received. If one wave finds as many sent as the one before found received, then none was
-//! under way between the two, and no rank had work (Mattern's four counters).
+//! under way between the two, and no rank had work (Mattern's four counters). Without replies one
+//! wave can do: it has then seen all that was ever sent, and only has to find it received.
 
 use std::collections::VecDeque;
 use std::mem;
 
-use bytemuck::Pod;
+use bytemuck::{Pod, Zeroable, cast};
 use mpi::Rank;
 
 use super::outbox::{Batches, Outbox};
@@ -24,17 +25,26 @@ const CHILDREN: usize = CELLS - 1;
 pub(super) struct Inbox<T> {
     heads: Heads,
     replies: Batches<T>,
-    /// The values that this rank has ever sent and received.
+    pub counts: Counts,
+    waves: u64,
+    /// What the last wave has found.
+    totals: Counts,
+}
+
+/// Values, since the mailbox was made.
+#[derive(Clone, Copy, Default, Pod, Zeroable)]
+#[repr(C)]
+pub(super) struct Counts {
     pub sent: u64,
     received: u64,
-    waves: u64,
-    /// What the last wave has found of the same.
-    totals: [u64; 2],
+    /// Those of either kind that are replies.
+    replies: u64,
 }
 
 impl<T: Pod> Inbox<T> {
     pub fn new(rings: &Rings, heads: Heads) -> Self {
-        Self { heads, replies: Batches::new(rings), sent: 0, received: 0, waves: 0, totals: [0; 2] }
+        let (counts, waves, totals) = Default::default();
+        Self { heads, replies: Batches::new(rings), counts, waves, totals }
     }
 }
 
@@ -55,10 +65,11 @@ pub(super) struct Receiver<'a, T, F, E> {
 fn replying<T: Pod>(
     rings: &Rings,
     backlog: &mut Backlog<T>,
-    sent: &mut u64,
+    counts: &mut Counts,
 ) -> impl FnMut(Rank, &mut Vec<T>) -> Result<()> {
     move |rank, batch| {
-        *sent += batch.len() as u64;
+        counts.sent += batch.len() as u64;
+        counts.replies += batch.len() as u64;
         if !(backlog.is_empty() && rings.try_send(Kind::Reply, rank, batch)?) {
             // A short batch leaves its buffer behind.
             let is_full = batch.len() == batch.capacity();
@@ -86,23 +97,25 @@ impl<'a, T: Pod, F: FnMut(&[T], &mut Outbox<'_, T>) -> Result<(), E>, E> Receive
             if (kind == Kind::Reply || self.backlog.is_empty())
                 && let Some(slot) = rings.try_take(&mut self.inbox.heads, kind)?
             {
-                slot.lend(|values| self.handle(values))?;
+                slot.lend(|values| self.handle(kind, values))?;
                 worked = true;
             }
         }
-        let Inbox { replies, sent, .. } = self.inbox;
+        let Inbox { replies, counts, .. } = self.inbox;
         Ok(worked
-            || (self.is_ending && replies.flush(&mut replying(rings, &mut self.backlog, sent))?))
+            || (self.is_ending
+                && replies.flush(&mut replying(rings, &mut self.backlog, counts))?))
     }
 
-    fn handle(&mut self, values: &[T]) {
-        let Inbox { replies, sent, received, .. } = self.inbox;
+    fn handle(&mut self, kind: Kind, values: &[T]) {
+        let Inbox { replies, counts, .. } = self.inbox;
         if self.failure.is_none() {
-            let post = &mut replying(self.rings, &mut self.backlog, sent);
+            let post = &mut replying(self.rings, &mut self.backlog, counts);
             self.failure =
                 replies.outbox(self.rings, post, |outbox| (self.receive)(values, outbox)).err();
         }
-        *received += values.len() as u64;
+        counts.received += values.len() as u64;
+        counts.replies += if kind == Kind::Reply { values.len() as u64 } else { 0 };
     }
 
     /// Receives until `attempt` gives something. It is told whether this rank is idle.
@@ -129,7 +142,7 @@ impl<'a, T: Pod, F: FnMut(&[T], &mut Outbox<'_, T>) -> Result<(), E>, E> Receive
 
     /// Sends a batch that is no reply, and receives what has come meanwhile.
     pub fn post(&mut self, rank: Rank, batch: &[T]) -> Result<()> {
-        self.inbox.sent += batch.len() as u64;
+        self.inbox.counts.sent += batch.len() as u64;
         let is_own = rank == self.rings.raw().rank();
         self.serve_until("a rank to make room in its mailbox", |this, _| {
             let has_room = this.backlog.is_empty()
@@ -137,7 +150,7 @@ impl<'a, T: Pod, F: FnMut(&[T], &mut Outbox<'_, T>) -> Result<(), E>, E> Receive
             Ok(has_room.then_some(()))
         })?;
         if is_own {
-            self.handle(batch);
+            self.handle(Kind::Original, batch);
         }
         self.rings.raw().serve_peers();
         while self.step()? {}
@@ -147,27 +160,31 @@ impl<'a, T: Pod, F: FnMut(&[T], &mut Outbox<'_, T>) -> Result<(), E>, E> Receive
     /// Receives until no value is under way anywhere. Returns how many all ranks have sent.
     pub fn finish(&mut self) -> Result<u64> {
         self.is_ending = true;
-        let [sent_before, _] = self.inbox.totals;
+        let before = self.inbox.totals;
         loop {
-            let [_, received] = self.inbox.totals;
-            self.inbox.totals = self.wave()?;
-            if self.inbox.totals[0] == received {
-                return Ok(received - sent_before);
+            let now = self.wave()?;
+            let last = mem::replace(&mut self.inbox.totals, now);
+            if now.sent == last.received
+                || (now.sent == now.received && now.replies == before.replies)
+            {
+                return Ok(now.sent - before.sent);
             }
         }
     }
 
-    fn wave(&mut self) -> Result<[u64; 2]> {
+    fn wave(&mut self) -> Result<Counts> {
         const WHAT: &str = "the other ranks to end it too";
         self.inbox.waves += 1;
         let (rings, wave) = (self.rings, self.inbox.waves);
         let (rank, size) = (rings.raw().rank() as usize, rings.raw().size() as usize);
         let children = CHILDREN * rank + 1..size.min(CHILDREN * (rank + 1) + 1);
         let mut totals = self.serve_until(WHAT, |this, is_idle| {
-            let add = |[sent, received]: [u64; 2], cell| {
-                rings.read_cell(cell, wave).map(|theirs| [sent + theirs[0], received + theirs[1]])
+            let add = |ours: [u64; 3], cell| {
+                rings
+                    .read_cell(cell, wave)
+                    .map(|theirs| std::array::from_fn(|at| ours[at] + theirs[at]))
             };
-            let own = [this.inbox.sent, this.inbox.received];
+            let own = cast(this.inbox.counts);
             Ok((0..children.len()).try_fold(own, add).filter(|_| is_idle))
         })?;
         if let Some(place) = rank.checked_sub(1) {
@@ -177,6 +194,6 @@ impl<'a, T: Pod, F: FnMut(&[T], &mut Outbox<'_, T>) -> Result<(), E>, E> Receive
         children
             .into_iter()
             .try_for_each(|child| rings.write_cell(child as Rank, CHILDREN, totals))?;
-        Ok(totals)
+        Ok(cast(totals))
     }
 }

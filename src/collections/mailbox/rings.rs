@@ -27,8 +27,9 @@ const LINE: usize = 64;
 /// on its way, and then one for each cell.
 const FREED: usize = 2;
 const FIRST_CELL: usize = 3;
-/// The cells, which hold two words each.
+/// The cells, in which ranks leave each other a few words.
 pub(super) const CELLS: usize = 9;
+const CELL_WORDS: usize = 3;
 
 /// Each kind of batch has its own rings, so that replies can pass batches that would cause more.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -61,7 +62,7 @@ impl Geometry {
     pub fn with<T>(ranks: usize, depth: usize, batch: usize) -> Self {
         let align = align_of::<T>().max(LINE) / WORD;
         let slot_words = (batch * size_of::<T>()).div_ceil(WORD).next_multiple_of(align);
-        let first_slot = (2 * CELLS + 2 * ranks * (1 + depth)).next_multiple_of(align);
+        let first_slot = (CELL_WORDS * CELLS + 2 * ranks * (1 + depth)).next_multiple_of(align);
         Self { ranks, depth, batch, slot_words, first_slot }
     }
 
@@ -75,13 +76,13 @@ impl Geometry {
     }
 
     fn freed(self, ring: usize) -> usize {
-        2 * CELLS + ring
+        CELL_WORDS * CELLS + ring
     }
 
     /// The label and the slot of a ring's batch with this `number`.
     fn place(self, ring: usize, number: u64) -> (usize, usize) {
         let slot = ring * self.depth + (number % self.depth as u64) as usize;
-        (2 * CELLS + 2 * self.ranks + slot, self.first_slot + slot * self.slot_words)
+        (CELL_WORDS * CELLS + 2 * self.ranks + slot, self.first_slot + slot * self.slot_words)
     }
 }
 
@@ -231,14 +232,14 @@ impl Rings {
     }
 
     /// Fills a cell of `rank`, which has read what was there.
-    pub fn write_cell(&self, rank: Rank, cell: usize, words: [u64; 2]) -> Result<()> {
-        self.storage.epoch(true)?.put_notify(&words, rank, 2 * cell, FIRST_CELL + cell)
+    pub fn write_cell(&self, rank: Rank, cell: usize, words: [u64; CELL_WORDS]) -> Result<()> {
+        self.storage.epoch(true)?.put_notify(&words, rank, CELL_WORDS * cell, FIRST_CELL + cell)
     }
 
     /// This rank's `cell`, once it has been written so many `times`.
-    pub fn read_cell(&self, cell: usize, times: u64) -> Option<[u64; 2]> {
+    pub fn read_cell(&self, cell: usize, times: u64) -> Option<[u64; CELL_WORDS]> {
         // SAFETY: the cell lies in the window, and outside the slots.
-        let read = || unsafe { racy::load(self.own_word(2 * cell).cast()) };
+        let read = || unsafe { racy::load(self.own_word(CELL_WORDS * cell).cast()) };
         (self.raw().peek_signal(FIRST_CELL + cell) >= times).then(read)
     }
 }

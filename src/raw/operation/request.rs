@@ -82,11 +82,21 @@ impl Window {
 
     /// Waits until the request is complete. Local.
     pub fn wait(&self, request: Request) -> Result<()> {
+        self.wait_unless(request, || false)
+    }
+
+    /// Waits until the request is complete, or `gives_up`, which is asked after each poll.
+    #[inline]
+    pub(crate) fn wait_unless(
+        &self,
+        request: Request,
+        mut gives_up: impl FnMut() -> bool,
+    ) -> Result<()> {
         let Some(remote) = self.peers.remote(self.peers.find(request.rank)?) else { return Ok(()) };
         let mut state = Ok(false);
         remote.wait("a request", || {
             state = self.advance(request);
-            !matches!(state, Ok(false))
+            !matches!(state, Ok(false)) || gives_up()
         })?;
         state.map(drop)
     }

@@ -10,6 +10,7 @@ use crate::named;
 
 pub const ALL: &[Scenario] = named![
     threads_share_an_array,
+    a_long_sum_leaves_other_elements_alone,
     misuse_leaves_an_array_as_it_was,
     ranks_must_agree_on_a_collection,
     misuse_leaves_a_grid_as_it_was,
@@ -45,6 +46,19 @@ fn threads_share_an_array(cx: &Context) -> Result<()> {
         array.gather(&indices, &mut found)?;
         assert!(indices.iter().map(|&index| expected[index]).eq(found));
     }
+    Ok(())
+}
+
+/// One thread adds to the even elements, while another counts in an odd one without atomics.
+fn a_long_sum_leaves_other_elements_alone(cx: &Context) -> Result<()> {
+    let array = cx.farside.array::<u32>(&cx.world(), 8 * cx.size as usize, Distribution::Block)?;
+    let (evens, odd) =
+        (Vec::from_iter((0..array.len()).map(|index| index & !1)), 8 * cx.rank as usize + 1);
+    on_threads(2, |thread| match thread {
+        0 => (0..1000).try_for_each(|_| array.scatter_op(&evens, &[1], Op::Sum)),
+        _ => (0..50_000).try_for_each(|_| array.set(odd, array.get(odd)? + 1)),
+    })?;
+    assert_eq!(contents(&array)?[odd - 1..=odd], [2000 * cx.size as u32, 50_000]);
     Ok(())
 }
 

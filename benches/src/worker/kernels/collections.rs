@@ -49,7 +49,7 @@ impl Table for Array<u64> {
 }
 
 /// The terms that are listed for one call.
-const LIST: usize = 1 << 18;
+const LIST: usize = 1 << 20;
 
 pub struct ListedSums {
     array: Array<f64>,

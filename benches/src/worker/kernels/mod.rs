@@ -79,6 +79,9 @@ pub fn measure(mover: &impl Mover, timer: &Timer, table_bytes: usize) -> f64 {
 
 /// Tries `round` with each of the `batches`, and then times it with the fastest.
 fn time(timer: &Timer, batches: &[usize], mut round: impl FnMut(usize)) -> Timing {
+    // MPI counts the bytes of all buckets together in 32 bits.
+    let fitting = batches.partition_point(|batch| batch * timer.role.ranks as usize <= 1 << 26);
+    let batches = &batches[..fitting.max(1)];
     let (world, mut rounds) = (SimpleCommunicator::world(), 0);
     let mut best_of_two = |&&batch: &&usize| {
         let once = |_| {
