@@ -97,6 +97,13 @@ fn farside_moves_the_right_data_in_every_named_case() {
 }
 
 #[test]
+fn both_libraries_get_every_kernel_right() {
+    let cases = "short_histogram_1m,gather_1m,count_keys_1m,bfs_1m,page_rank_1m";
+    let report = report(bench(&format!("--case {cases} -n 3")));
+    assert_eq!(rows(&report).iter().filter(|row| row["ratio"].is_f64()).count(), 5, "{report}");
+}
+
+#[test]
 fn each_row_says_which_kind_of_peer_it_measured() {
     let cases = "--case put_flush,acc_rate,pscw_put,hand_off,round_trip,busy_get,fence_put";
     let report = report(bench(&format!("{cases} --peer neighbour,remote")));

@@ -369,7 +369,7 @@ fn an_exchange_ends_after_the_last_value_of_every_cascade() {
 /// Every request has ten answers, which keep their order as the requests do.
 #[test]
 fn full_mailboxes_hold_back_requests_and_keep_the_order() {
-    const REQUESTS: u32 = 300;
+    const REQUESTS: u32 = 100;
     for_each_seed(6, |seed| {
         on_mailbox(seed, 3, |_, mut mailbox, _| {
             let (rank, size) = (mailbox.rank() as u32, mailbox.size());

@@ -6,8 +6,8 @@ use crate::worker::expect;
 use crate::worker::special::scramble;
 use crate::worker::timer::Timer;
 
-/// The indices or keys of one rank in a round.
-const ITEMS: usize = 1 << 22;
+/// The indices or keys of one rank in a round. A debug build is there only to check them.
+const ITEMS: usize = if cfg!(debug_assertions) { 1 << 16 } else { 1 << 22 };
 
 /// This rank's random numbers below `each` times the number of ranks.
 fn draws(timer: &Timer, each: usize) -> impl Iterator<Item = usize> {
