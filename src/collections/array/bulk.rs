@@ -5,12 +5,12 @@
 
 use std::ptr;
 
-use bytemuck::{Pod, bytes_of};
+use bytemuck::{Pod, bytes_of, cast_slice};
 
 use super::Array;
 use super::by_owner::Sorter;
 use crate::memory::{PREFETCHED_ELEMENTS, racy};
-use crate::raw::Action;
+use crate::raw::{Action, IndexedOperation};
 use crate::window::kernel;
 use crate::{Number, Op, Result};
 
@@ -141,17 +141,32 @@ impl<T: Number> Array<T> {
             _ => indices.iter().zip(operands).try_for_each(add_at),
         };
         added.or_else(|index| self.out_of_range(index, 1))?;
+        self.add_sums(action, &sums, zero)
+    }
 
-        // Even adding zero could undo a write to an element that the list does not name.
-        let mut places = vec![0; SUMS_PER_LIST.min(sums.len())];
-        for (first, sums) in (0..).step_by(SUMS_PER_LIST).zip(sums.chunks_mut(SUMS_PER_LIST)) {
-            let mut kept = 0;
-            for at in 0..sums.len() {
-                let sum = sums[at];
-                (places[kept], sums[kept]) = (first + at, sum);
-                kept += usize::from(bytes_of(&sum) != bytes_of(&zero));
+    /// Sends the `sums`, one for each element, that are not `zero`. Even adding that could undo a
+    /// write to an element that the caller's list does not name.
+    fn add_sums(&self, action: Action, sums: &[T], zero: T) -> Result<()> {
+        self.storage.check(true)?;
+        let (size, longest) = (size_of::<T>(), SUMS_PER_LIST.min(sums.len()));
+        let (mut offsets, mut operands) = (vec![0_u32; longest], vec![zero; longest]);
+        // Each rank starts with another owner.
+        for rank in (self.rank() + 1..self.size()).chain(0..=self.rank()) {
+            let mut theirs = self.placement.indices_of(rank as usize).map(|index| sums[index]);
+            for first in (0..theirs.len()).step_by(SUMS_PER_LIST) {
+                let mut kept = 0;
+                for (offset, sum) in (0..SUMS_PER_LIST as u32).zip(&mut theirs) {
+                    (offsets[kept], operands[kept]) = (offset, sum);
+                    kept += usize::from(bytes_of(&sum) != bytes_of(&zero));
+                }
+                let (offsets, operands) =
+                    (cast_slice(&offsets[..kept]), cast_slice(&operands[..kept]));
+                let operation =
+                    IndexedOperation { action, size, first: first * size, offsets, operands };
+                // SAFETY: these are elements of `rank`, and nothing is fetched.
+                unsafe { self.storage.raw().indexed(rank, operation, ptr::null_mut()) }?;
+                self.storage.raw().serve_peers();
             }
-            self.by_owner(action, &places[..kept], &sums[..kept], &mut [])?;
         }
         Ok(())
     }
