@@ -1,5 +1,5 @@
-//! C = A B, where each rank has a panel of rows of each matrix. A rank multiplies by its own panel of
-//! B in place, and by each of the others while the next one travels.
+//! C = A B, where each rank has a panel of rows of each matrix. A rank multiplies by its own panel
+//! of B in place, and by each of the others while the next one travels.
 
 use farside::mpi::traits::Communicator;
 use farside::{Error, Farside, Grid, GridSpec, Result};

@@ -1,8 +1,8 @@
 //! Fast, thread-safe MPI one-sided communication (RMA) on top of MPI's point-to-point calls.
 //!
-//! An [`Array`] or a [`Grid`] is spread over the ranks, and any of them can read, write and atomically
-//! update all of it while its owners do something else. A [`Mailbox`] carries values to the rank that
-//! should handle them. All are built on MPI's [`Window`]s, which you can use too.
+//! An [`Array`] or a [`Grid`] is spread over the ranks, and any of them can read, write and
+//! atomically update all of it while its owners do something else. A [`Mailbox`] carries values to
+//! the rank that should handle them. All are built on MPI's [`Window`]s, which you can use too.
 //!
 //! ```
 //! use farside::{Distribution, Op};

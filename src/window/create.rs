@@ -48,8 +48,8 @@ impl Farside {
         unsafe { self.create(comm, memory) }
     }
 
-    /// Allocates the window of a collection `C`, aligned to at least `align`. Fails unless all ranks
-    /// name the same `C` and give the same `arguments`.
+    /// Allocates the window of a collection `C`, aligned to at least `align`. Fails unless all
+    /// ranks name the same `C` and give the same `arguments`.
     pub(crate) fn allocate_for<C, T: Pod>(
         &self,
         comm: &impl Communicator,

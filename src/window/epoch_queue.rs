@@ -121,7 +121,8 @@ impl EpochQueue {
         then_close(body, close)
     }
 
-    /// Opens a `lock_all` epoch that belongs to no thread, until [`close_owned`](Self::close_owned).
+    /// Opens a `lock_all` epoch that belongs to no thread, until
+    /// [`close_owned`](Self::close_owned).
     pub fn open_owned(
         &self,
         window: &raw::Window,

@@ -16,8 +16,8 @@ use crate::{Op, Result, raw};
 /// in an [`Arc`]. Any thread may use, close or drop it.
 ///
 /// It has the operations of an [`Epoch`]. It could be leaked, so those that keep a buffer take
-/// only a `'static` one: lend any other in a [`batch`](Epoch::batch), or give a vector to a request.
-/// Its requests borrow nothing, so they can be stored, or spawned as tasks.
+/// only a `'static` one: lend any other in a [`batch`](Epoch::batch), or give a vector to a
+/// request. Its requests borrow nothing, so they can be stored, or spawned as tasks.
 ///
 /// While it is open, this rank's other epochs are [`Error::WrongEpoch`](crate::Error::WrongEpoch)
 /// unless they are `lock_all` too. A rank that it has accessed cannot be locked exclusively, as
@@ -52,8 +52,8 @@ trait Holder<T>: RawWindow {
 macro_rules! holders {
     ($($holder:ident $(: $bound:ident)?),*) => {$(
         impl<T: Pod $(+ $bound)?> $holder<T> {
-            /// Opens a [`lock_all`](Window::lock_all) epoch that lasts until the result is closed or
-            /// dropped. Not collective.
+            /// Opens a [`lock_all`](Window::lock_all) epoch that lasts until the result is closed
+            /// or dropped. Not collective.
             pub fn lock_all_owned(self: &Arc<Self>) -> Result<OwnedEpoch<T>> {
                 OwnedEpoch::open(self.clone())
             }
@@ -77,8 +77,8 @@ holders!(Window, OwnedWindow: Send, DynamicWindow: Send);
 
 impl<T: Pod> OwnedEpoch<T> {
     fn open(holder: Arc<dyn Holder<T>>) -> Result<Self> {
-        // SAFETY: the `Arc` keeps the window in place for as long as the epoch exists, and no method
-        // of an `Epoch` returns a reference that outlives its borrow of that epoch.
+        // SAFETY: the `Arc` keeps the window in place for as long as the epoch exists, and no
+        // method of an `Epoch` returns a reference that outlives its borrow of that epoch.
         let window: &'static Window<T> = unsafe { &*std::ptr::from_ref(holder.window()) };
         window.epoch_queue.open_owned(&window.raw, || window.join_lock_all(false))?;
         Ok(Self {

@@ -83,8 +83,9 @@ impl<T: Pod> Window<T> {
     ///
     /// # Safety
     ///
-    /// Until every `lock_all` epoch of this process has ended, owned ones included, no process holds
-    /// or asks for an exclusive lock in the window. [`with_local`](Self::with_local) counts as one.
+    /// Until every `lock_all` epoch of this process has ended, owned ones included, no process
+    /// holds or asks for an exclusive lock in the window. [`with_local`](Self::with_local) counts
+    /// as one.
     #[inline]
     pub unsafe fn lock_all_unchecked<'env, R, E: From<Error>>(
         &'env self,

@@ -15,12 +15,13 @@ use smallvec::SmallVec;
 use super::{Epoch, Number};
 use crate::{Op, Result, raw};
 
-/// How long the first poll of a future waits for the answer. A neighbour's takes less than that, and
-/// less than a turn of some executors.
+/// How long the first poll of a future waits for the answer. A neighbour's takes less than that,
+/// and less than a turn of some executors.
 const FIRST_POLL: Duration = Duration::from_micros(2);
 const POLLS_PER_CLOCK: u32 = 4;
-/// For so long a future has its executor poll it again at once, and so drives the engine. After that
-/// it leaves this to the background thread, so that a wait for a lock does not keep a core busy.
+/// For so long a future has its executor poll it again at once, and so drives the engine. After
+/// that it leaves this to the background thread, so that a wait for a lock does not keep a core
+/// busy.
 const EAGER_POLLS: Duration = Duration::from_millis(20);
 
 /// What a request can send: a `Vec<T>`, or a reference to a slice, array or vector that outlives

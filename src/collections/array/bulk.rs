@@ -1,7 +1,8 @@
 //! The calls that take a list of indices.
 //!
-//! A list is sorted by owner, but two cases have a shorter way. Where every rank is mapped, a gather
-//! just loads. And a list that is long beside the array reads from a private copy, or sums in one.
+//! A list is sorted by owner, but two cases have a shorter way. Where every rank is mapped, a
+//! gather just loads. And a list that is long beside the array reads from a private copy, or sums
+//! in one.
 
 use std::ptr;
 
@@ -51,8 +52,8 @@ impl<T: Pod> Array<T> {
         }
     }
 
-    /// Sets the elements at `indices` to `values`: one for each index, or one for all. Where an index
-    /// repeats, the last value stays. Not collective.
+    /// Sets the elements at `indices` to `values`: one for each index, or one for all. Where an
+    /// index repeats, the last value stays. Not collective.
     pub fn scatter(&self, indices: &[usize], values: &[T]) -> Result<()> {
         self.check_operands("values", values, indices)?;
         self.by_owner(Action::Put, indices, values, &mut [])

@@ -200,8 +200,9 @@ impl<T: Pod> Array<T> {
         self.storage.sync()
     }
 
-    /// Lends `body` this rank's elements, which are those of [`local_indices`](Self::local_indices).
-    /// Collective, with a [`sync`](Self::sync) before and after. A panic in `body` ends the job.
+    /// Lends `body` this rank's elements, which are those of
+    /// [`local_indices`](Self::local_indices). Collective, with a [`sync`](Self::sync) before and
+    /// after. A panic in `body` ends the job.
     ///
     /// ```
     /// # let farside = farside::initialize()?;

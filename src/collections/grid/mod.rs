@@ -24,8 +24,8 @@ pub type Patch<const N: usize> = [Range<usize>; N];
 /// Elements of type `T` in `N` dimensions, of which each rank has one block.
 ///
 /// Any thread of any rank reads, writes and updates patches, whichever blocks they span. Buffers
-/// and blocks are row-major; with the `ndarray` feature they can be views. Completion, conflicts and
-/// dropping are as for an [`Array`](crate::Array).
+/// and blocks are row-major; with the `ndarray` feature they can be views. Completion, conflicts
+/// and dropping are as for an [`Array`](crate::Array).
 ///
 /// ```
 /// # let farside = farside::initialize()?;
@@ -99,7 +99,8 @@ impl<T: Pod, const N: usize> Grid<T, N> {
         self.blocks.patch_of(self.rank() as usize)
     }
 
-    /// The shape of this rank's elements: its block, with the ghost cells around it. Not collective.
+    /// The shape of this rank's elements: its block, with the ghost cells around it. Not
+    /// collective.
     pub fn local_shape(&self) -> [usize; N] {
         self.blocks.padded_shape(self.rank() as usize)
     }
@@ -113,7 +114,8 @@ impl<T: Pod, const N: usize> Grid<T, N> {
         Ok(patch.map(|range| range.start as usize..range.end as usize))
     }
 
-    /// Their local rows lie within the `len` elements of the buffer that the caller knows as `name`.
+    /// Their local rows lie within the `len` elements of the buffer that the caller knows as
+    /// `name`.
     fn pieces(
         &self,
         patch: Patch<N>,

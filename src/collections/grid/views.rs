@@ -15,8 +15,8 @@ use crate::{Error, Number, Op, Result};
 type View<'a, T, const N: usize> = ArrayView<'a, T, Dim<[usize; N]>>;
 type ViewMut<'a, T, const N: usize> = ArrayViewMut<'a, T, Dim<[usize; N]>>;
 
-/// With the `ndarray` feature. A patch is given by its first `corner`, and has the shape of the view,
-/// whose strides may be any.
+/// With the `ndarray` feature. A patch is given by its first `corner`, and has the shape of the
+/// view, whose strides may be any.
 impl<T: Pod, const N: usize> Grid<T, N>
 where
     Dim<[usize; N]>: Dimension,

@@ -23,12 +23,12 @@ use crate::{Error, Farside, Result, Window};
 
 /// Carries values of type `T` from any rank to any other, in batches, for its own code to handle.
 ///
-/// Use it where an update is more than an [`Op`](crate::Op): to insert into a hash table, or to visit
-/// a vertex. All traffic happens in an [`exchange`](Self::exchange), which ends when every value
-/// has been received.
+/// Use it where an update is more than an [`Op`](crate::Op): to insert into a hash table, or to
+/// visit a vertex. All traffic happens in an [`exchange`](Self::exchange), which ends when every
+/// value has been received.
 ///
-/// A mailbox takes at most 24 MiB at each rank, and 4 MiB for each further thread that sends; beyond
-/// 16,384 ranks, or with values over 256 bytes, that grows with the ranks.
+/// A mailbox takes at most 24 MiB at each rank, and 4 MiB for each further thread that sends;
+/// beyond 16,384 ranks, or with values over 256 bytes, that grows with the ranks.
 ///
 /// ```
 /// # let farside = farside::initialize()?;
@@ -98,12 +98,12 @@ impl<T: Pod> Mailbox<T> {
     /// under way anywhere. Returns how many values all ranks have sent. Collective.
     ///
     /// Both run on the calling thread: `receive` within [`Outbox::send`], and after `send` has
-    /// returned. So a full mailbox slows its senders down, and never deadlocks them. What one of the
-    /// closures sends to a rank arrives in that order.
+    /// returned. So a full mailbox slows its senders down, and never deadlocks them. What one of
+    /// the closures sends to a rank arrives in that order.
     ///
     /// `receive` may send too, and never waits for room. While its values have none, the rank holds
-    /// them, stops `send`, and receives only what other `receive`s have sent. Memory thus grows only
-    /// if those lead to yet more values.
+    /// them, stops `send`, and receives only what other `receive`s have sent. Memory thus grows
+    /// only if those lead to yet more values.
     ///
     /// If a closure fails, the exchange runs to its end and then returns the error; after one from
     /// `receive`, this rank drops what comes. A panic ends the job. Neither closure may wait for
@@ -120,8 +120,9 @@ impl<T: Pod> Mailbox<T> {
         })
     }
 
-    /// An [`exchange`](Self::exchange) in which any threads send, while the calling one only receives.
-    /// `send` runs on a new thread, and may share its [`Senders`] with others. Collective.
+    /// An [`exchange`](Self::exchange) in which any threads send, while the calling one only
+    /// receives. `send` runs on a new thread, and may share its [`Senders`] with others.
+    /// Collective.
     ///
     /// ```
     /// # let farside = farside::initialize()?;

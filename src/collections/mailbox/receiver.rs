@@ -1,12 +1,13 @@
 //! The owner's side of an exchange: receiving, replying, and finding out that all is over.
 //!
-//! A reply never waits for room, because every rank might be waiting in one. It joins a backlog, and
-//! a rank with a backlog takes only replies. So replies always move, and with them everything else.
+//! A reply never waits for room, because every rank might be waiting in one. It joins a backlog,
+//! and a rank with a backlog takes only replies. So replies always move, and with them everything
+//! else.
 //!
-//! The end is found in waves, each of which adds up over a tree the values that idle ranks have sent
-//! and received. If one wave finds as many sent as the one before found received, then none was
-//! under way between the two, and no rank had work (Mattern's four counters). Without replies one
-//! wave can do: it has then seen all that was ever sent, and only has to find it received.
+//! The end is found in waves, each of which adds up over a tree the values that idle ranks have
+//! sent and received. If one wave finds as many sent as the one before found received, then none
+//! was under way between the two, and no rank had work (Mattern's four counters). Without replies
+//! one wave can do: it has then seen all that was ever sent, and only has to find it received.
 
 use std::collections::VecDeque;
 use std::mem;

@@ -23,8 +23,8 @@ const DEPTHS: (usize, usize) = (2, 8);
 const WORD: usize = size_of::<u64>();
 const LINE: usize = 64;
 
-/// The signals of the window: one for each kind of batch, one that only sends a count of freed slots
-/// on its way, and then one for each cell.
+/// The signals of the window: one for each kind of batch, one that only sends a count of freed
+/// slots on its way, and then one for each cell.
 const FREED: usize = 2;
 const FIRST_CELL: usize = 3;
 /// The cells, in which ranks leave each other a few words.
@@ -38,8 +38,8 @@ pub(super) enum Kind {
     Reply,
 }
 
-/// The sizes in a mailbox's window, which holds the cells, the counts of freed slots, the labels and
-/// the slots, in that order.
+/// The sizes in a mailbox's window, which holds the cells, the counts of freed slots, the labels
+/// and the slots, in that order.
 #[derive(Clone, Copy)]
 pub(crate) struct Geometry {
     ranks: usize,

@@ -125,7 +125,8 @@ impl Indexed<'_> {
         }
     }
 
-    /// The loop for the sums that most programs want, which spares each element the kernel's choice.
+    /// The loop for the sums that most programs want, which spares each element the kernel's
+    /// choice.
     ///
     /// # Safety
     /// The elements are `T`s, and `operands` and `old` come from [`values`](Self::values).

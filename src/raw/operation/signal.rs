@@ -1,4 +1,5 @@
-//! Signals: counters at the target that rise, or are set, once the operations before them have landed.
+//! Signals: counters at the target that rise, or are set, once the operations before them have
+//! landed.
 
 use std::sync::atomic::Ordering::{Acquire, Release};
 

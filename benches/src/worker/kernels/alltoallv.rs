@@ -1,7 +1,7 @@
 //! The kernels' data moves as a careful programmer would have it move without Farside.
 //!
-//! One pass sorts values into buckets that are reused. Indices become 32-bit offsets by a shift and a
-//! mask, a rank's own bucket is never copied, and the loops over a table prefetch.
+//! One pass sorts values into buckets that are reused. Indices become 32-bit offsets by a shift and
+//! a mask, a rank's own bucket is never copied, and the loops over a table prefetch.
 
 use super::{Addressed, Mover, Router, Sums, Table, visit_prefetched};
 use crate::backend::Host;

@@ -15,8 +15,8 @@ fn draws(timer: &Timer, each: usize) -> impl Iterator<Item = usize> {
     (rank * ITEMS..(rank + 1) * ITEMS).map(move |draw| below(scramble(draw as u64), each * ranks))
 }
 
-/// Ends the job unless the `counts` of all ranks' keys are `rounds` times those of their `keys`. Each
-/// key has a weight, and the totals are compared.
+/// Ends the job unless the `counts` of all ranks' keys are `rounds` times those of their `keys`.
+/// Each key has a weight, and the totals are compared.
 fn expect_counts(
     timer: &Timer,
     keys: impl Iterator<Item = u64>,
