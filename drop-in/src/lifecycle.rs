@@ -93,7 +93,7 @@ unsafe fn init(
     let mut of_host = 0;
     // SAFETY: the caller's own arguments.
     let init = || unsafe { next::PMPI_Init_thread(argc, argv, needed, &mut of_host) };
-    let code = level::with_frequent_polls(needed, || others::while_starting(init));
+    let code = others::while_starting(init);
     if code == SUCCESS {
         let level = level::settle(required, of_host);
         // SAFETY: the caller passed a valid pointer or null.

@@ -217,8 +217,9 @@ impl<T: Pod> Storage<T> {
         let (raw, mut watchdog) = (shared(collection).raw(), None);
         // SAFETY: every rank has completed its operations, and only reads until all have left.
         let mine = unsafe { &*elements_of(raw.local()) };
-        let result = or_abort(raw, CALL, || body(collection, mine));
-        let result = watched(raw, Left::Epoch, &mut watchdog, result);
+        let result = or_abort(raw, CALL, || {
+            watched(raw, Left::Epoch, &mut watchdog, body(collection, mine))
+        });
         let ended = of(collection).change_phase(CALL, BarrierKind::Step, Permit::Everything);
         result.and_then(|value| Ok(ended.map(|()| value)?))
     }

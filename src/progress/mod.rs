@@ -58,6 +58,8 @@ pub struct Progress {
     pub stall_after: Option<Duration>,
     /// Says whether another thread of the program might release a lock that the caller holds.
     pub other_threads: std::sync::OnceLock<fn() -> bool>,
+    /// The open epochs that belong to no thread.
+    pub owned_epochs: std::sync::atomic::AtomicIsize,
     started: Instant,
     /// What a simulator runs in place of spinning, yielding and reading the clock.
     pause: Option<fn()>,
@@ -82,6 +84,7 @@ impl Progress {
             name,
             stall_after,
             other_threads: Default::default(),
+            owned_epochs: Default::default(),
             started: Instant::now(),
             pause,
             simulated_spins: Tally::default(),

@@ -271,6 +271,11 @@ impl Window {
         self.progress.wait(Route::Mpi, done, stall)
     }
 
+    /// Counts in or out an epoch that any thread may close, even one that Farside has not met.
+    pub(crate) fn count_owned_epochs(&self, change: isize) {
+        self.progress.owned_epochs.fetch_add(change, Relaxed);
+    }
+
     /// Makes an error from the window's name, and traces it.
     pub(crate) fn refuse<T>(&self, error: impl FnOnce(String) -> Error) -> Result<T> {
         self.context.refuse(error)

@@ -3,10 +3,13 @@
 use std::fmt;
 use std::mem::MaybeUninit;
 use std::ops::Deref;
-use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::{Arc, OnceLock};
 
 use bytemuck::Pod;
 use mpi::Rank;
+use scopeguard::defer;
 
 use super::request::RawWindow;
 use super::{DynamicWindow, Epoch, Number, OwnedWindow, Request, Window};
@@ -40,12 +43,32 @@ pub struct OwnedEpoch<T: Pod> {
     /// Always initialised, and borrows from `window`. The wrapper keeps the compiler from assuming
     /// that its reference is valid while a call that drops this value returns.
     epoch: MaybeUninit<Epoch<'static, T>>,
+    shared: Arc<Shared<T>>,
+}
+
+/// What an epoch shares with its requests.
+struct Shared<T> {
     window: Arc<dyn Holder<T>>,
-    is_open: bool,
+    /// Set by the thread that is initialising `closed`.
+    is_closing: AtomicBool,
+    closed: OnceLock<Result<()>>,
+}
+
+impl<T: Pod> RawWindow for Shared<T> {
+    fn raw(&self) -> &raw::Window {
+        &self.window.window().raw
+    }
+
+    fn check_closing(&self) -> Result<()> {
+        match self.is_closing.load(Acquire) {
+            true => self.closed.get_or_init(|| Ok(())).clone(),
+            false => Ok(()),
+        }
+    }
 }
 
 /// A window of any kind.
-trait Holder<T>: RawWindow {
+trait Holder<T>: Send + Sync {
     fn window(&self) -> &Window<T>;
 }
 
@@ -64,12 +87,6 @@ macro_rules! holders {
                 self
             }
         }
-
-        impl<T: Pod $(+ $bound)?> RawWindow for $holder<T> {
-            fn raw(&self) -> &raw::Window {
-                &self.raw
-            }
-        }
     )*};
 }
 
@@ -81,30 +98,31 @@ impl<T: Pod> OwnedEpoch<T> {
         // method of an `Epoch` returns a reference that outlives its borrow of that epoch.
         let window: &'static Window<T> = unsafe { &*std::ptr::from_ref(holder.window()) };
         window.epoch_queue.open_owned(&window.raw, || window.join_lock_all(false))?;
-        Ok(Self {
-            epoch: MaybeUninit::new(Epoch::new(window, None)),
-            window: holder,
-            is_open: true,
-        })
+        window.raw.count_owned_epochs(1);
+        let shared = Shared { window: holder, is_closing: false.into(), closed: OnceLock::new() };
+        Ok(Self { epoch: MaybeUninit::new(Epoch::new(window, None)), shared: Arc::new(shared) })
     }
 
     /// The epoch's window, for its barriers and signals. Not collective.
     pub fn window(&self) -> &Window<T> {
-        self.window.window()
+        self.shared.window.window()
     }
 
     /// Completes the operations, those of requests included, and releases the locks. Dropping the
-    /// epoch does the same, but cannot report an error. Not collective.
-    pub fn close(mut self) -> Result<()> {
+    /// epoch does the same. An error also goes to each request that gives its buffer back later. Not
+    /// collective.
+    pub fn close(self) -> Result<()> {
         self.end()
     }
 
-    fn end(&mut self) -> Result<()> {
-        let window = self.window.window();
-        match std::mem::take(&mut self.is_open) {
-            true => window.epoch_queue.close_owned(|| window.leave_lock_all()),
-            false => Ok(()),
-        }
+    fn end(&self) -> Result<()> {
+        let close = || {
+            let window = self.window();
+            self.shared.is_closing.store(true, Release);
+            defer!(window.raw.count_owned_epochs(-1));
+            window.epoch_queue.close_owned(|| window.leave_lock_all())
+        };
+        self.shared.closed.get_or_init(close).clone()
     }
 
     /// An [`Epoch::request_put`] that may outlive the epoch. Not collective.
@@ -115,7 +133,7 @@ impl<T: Pod> OwnedEpoch<T> {
         rank: Rank,
         offset: usize,
     ) -> Result<Request<'static, Vec<T>>> {
-        Ok(Epoch::request_put(self, data, rank, offset)?.keeping(self.window.clone()))
+        Ok(Epoch::request_put(self, data, rank, offset)?.keeping(self.shared.clone()))
     }
 
     /// An [`Epoch::request_get`] that may outlive the epoch. Not collective.
@@ -126,7 +144,7 @@ impl<T: Pod> OwnedEpoch<T> {
         rank: Rank,
         offset: usize,
     ) -> Result<Request<'static, Vec<T>>> {
-        Ok(Epoch::request_get(self, buffer, rank, offset)?.keeping(self.window.clone()))
+        Ok(Epoch::request_get(self, buffer, rank, offset)?.keeping(self.shared.clone()))
     }
 }
 
@@ -142,7 +160,7 @@ impl<T: Number> OwnedEpoch<T> {
         op: Op,
     ) -> Result<Request<'static, Vec<T>>> {
         let request = Epoch::request_get_accumulate(self, data, old, rank, offset, op)?;
-        Ok(request.keeping(self.window.clone()))
+        Ok(request.keeping(self.shared.clone()))
     }
 }
 

@@ -108,6 +108,9 @@ pub(super) enum WindowOf<'epoch> {
 
 pub(super) trait RawWindow: Send + Sync {
     fn raw(&self) -> &raw::Window;
+
+    /// The error with which the request's epoch has closed, and perhaps left it undone.
+    fn check_closing(&self) -> Result<()>;
 }
 
 impl Deref for WindowOf<'_> {
@@ -226,6 +229,9 @@ impl<'epoch, B> Request<'epoch, B> {
         let mut waited = Ok(());
         while let Some(last) = self.pending.pop() {
             waited = waited.and(self.window.wait(last));
+        }
+        if let WindowOf::Shared(window) = &self.window {
+            waited = waited.and_then(|()| window.check_closing());
         }
         let buffer = self.buffer.take().expect("a request was polled after it had finished");
         // SAFETY: the buffer is initialised, and even a failed wait has ended the loan.

@@ -174,7 +174,7 @@ fn the_engine_fails() -> Result<()> {
                     let polled = Pin::new(&mut get).poll(&mut task::Context::from_waker(waker));
                     assert!(polled.is_pending());
                     // A young request wakes its task itself.
-                    thread::sleep(Duration::from_millis(20));
+                    thread::sleep(Duration::from_millis(50));
                 }
                 get.wait().map(drop)
             }),

@@ -233,9 +233,10 @@ impl HostAccess for Access {
         let mut locked = lock(&LOCK);
         let is_open = || CLOSURES.load(SeqCst) == 0;
         let is_empty = |counts| counts & IN_PROGRESS == 0;
-        let may_enter = if self.is_concurrent {
+        // Even where the host allows two threads, they would spin on its locks and share a core.
+        let may_enter = if self.is_concurrent && !self.is_hooked {
             // Without a hook, nobody else could answer the peer that a blocked rank waits for.
-            is_open() || (!self.is_hooked && locked.hold_if_blocked())
+            is_open() || locked.hold_if_blocked()
         } else {
             is_open() && is_empty(counts()) && is_empty(locked.stop_program()) && is_open()
         };

@@ -50,24 +50,6 @@ pub fn for_host(required: c_int) -> c_int {
     required.clamp(least, host::THREAD_MULTIPLE)
 }
 
-/// Runs `init`, which starts the host at `level`.
-///
-/// Below `MPI_THREAD_MULTIPLE`, MPICH's collectives on one host spin on flags, and run the hook
-/// only once in 1,000 spins. Unless the user has chosen, it is told to do so ten times as often.
-pub fn with_frequent_polls<T>(level: c_int, init: impl FnOnce() -> T) -> T {
-    const VARIABLE: &str = "MPIR_CVAR_POSIX_POLL_FREQUENCY";
-    if cfg!(open_mpi) || level == host::THREAD_MULTIPLE || env::var_os(VARIABLE).is_some() {
-        return init();
-    }
-    // SAFETY: the hosts change the environment as they start too, so no thread may be using it.
-    unsafe {
-        env::set_var(VARIABLE, "100");
-        let result = init();
-        env::remove_var(VARIABLE);
-        result
-    }
-}
-
 fn note_program(has_multiple: bool) {
     if has_multiple { HAS_MULTIPLE.store(true, Relaxed) } else { gate::turn_on() }
 }

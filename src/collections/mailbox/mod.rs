@@ -200,7 +200,7 @@ impl<T: Pod> Senders<'_, T> {
             })?;
             sent.map(drop)
         };
-        let outcome = batches.outbox(rings, post, body);
+        let outcome = or_abort(rings.raw(), SCOPE, || batches.outbox(rings, post, body));
         let flushed = batches.flush(post);
         outcome.and_then(|value| Ok(flushed.map(|_| value)?))
     }

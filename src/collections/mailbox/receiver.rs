@@ -15,9 +15,11 @@ use std::mem;
 use bytemuck::{Pod, Zeroable, cast};
 use mpi::Rank;
 
+use super::SCOPE;
 use super::outbox::{Batches, Outbox};
 use super::rings::{CELLS, Heads, Kind, Rings};
 use crate::Result;
+use crate::window::or_abort;
 
 /// A rank has a cell for each of its children in the tree, and then one for its parent.
 const CHILDREN: usize = CELLS - 1;
@@ -112,8 +114,10 @@ impl<'a, T: Pod, F: FnMut(&[T], &mut Outbox<'_, T>) -> Result<(), E>, E> Receive
         let Inbox { replies, counts, .. } = self.inbox;
         if self.failure.is_none() {
             let post = &mut replying(self.rings, &mut self.backlog, counts);
-            self.failure =
-                replies.outbox(self.rings, post, |outbox| (self.receive)(values, outbox)).err();
+            // A panic that `send` catches would leave these values uncounted for ever.
+            let rings = self.rings;
+            let receive = || replies.outbox(rings, post, |outbox| (self.receive)(values, outbox));
+            self.failure = or_abort(rings.raw(), SCOPE, receive).err();
         }
         counts.received += values.len() as u64;
         counts.replies += if kind == Kind::Reply { values.len() as u64 } else { 0 };

@@ -173,7 +173,9 @@ impl<C: Deref<Target = WindowContext>> DeadlockWatch<C> {
             None if wait.window == self.context.local.id.0 => true,
             _ if !self.blocks_thread => false,
             Some(locker) if is_scoped && locker == thread::current().index => true,
-            _ if is_scoped => !thread::has_other_users(),
+            _ if is_scoped => {
+                !thread::has_other_users() && self.context.progress.owned_epochs.load(Relaxed) == 0
+            }
             _ => self.context.progress.other_threads.get().is_some_and(|may_unlock| !may_unlock()),
         }
     }

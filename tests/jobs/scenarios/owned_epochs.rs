@@ -11,6 +11,7 @@ use crate::named;
 
 pub const ALL: &[Scenario] = named![
     requests_outlive_their_epoch_and_window,
+    a_request_fails_if_its_epoch_has_closed_without_it,
     an_owned_epoch_refuses_what_would_wait_for_it,
     a_forgotten_epoch_only_leaks,
     closures_return_their_own_errors,
@@ -31,6 +32,15 @@ fn requests_outlive_their_epoch_and_window(cx: &Context) -> Result<()> {
     }
     assert_eq!(late.wait()?, [cx.next; 9]);
     Ok(())
+}
+
+fn a_request_fails_if_its_epoch_has_closed_without_it(cx: &Context) -> Result<()> {
+    let window = Arc::new(cx.farside.dynamic::<u8>(&cx.world())?);
+    let epoch = window.lock_all_owned()?;
+    let request = epoch.request_get(vec![7; 8], cx.next, 4096);
+    drop(epoch);
+    assert_fails!(request.and_then(|request| request.wait()), Error::Unattached { .. });
+    window.barrier()
 }
 
 fn an_owned_epoch_refuses_what_would_wait_for_it(cx: &Context) -> Result<()> {
