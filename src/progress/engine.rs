@@ -375,9 +375,15 @@ impl State {
     /// Sends the lanes of links that have sent nothing since the last sweep, and forgets idle ones.
     fn sweep(&mut self, newly_listed: &Queue<Arc<Link>>, thread: &'static Thread) {
         self.listed.extend(iter::from_fn(|| newly_listed.pop()).map(|link| (link, None)));
-        for _ in 0..self.listed.len().min(SWEPT_LINKS) {
+        let mut swept = 0;
+        for _ in 0..self.listed.len() {
+            if swept == SWEPT_LINKS {
+                break;
+            }
             let (link, seen) = self.listed.pop_front().expect("so many are there");
+            // Links of closed windows do not count, or they could come faster than they go.
             let Some(last_sent) = self.endpoint.last_sent(&link) else { continue };
+            swept += 1;
             if last_sent.is_some() && last_sent == seen {
                 if link.flags.try_unlist() {
                     link.trim(thread);

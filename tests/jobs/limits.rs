@@ -94,13 +94,20 @@ fn creating_and_freeing_leaks_nothing() -> Result<()> {
         let mappings = fs::read_to_string("/proc/self/maps").unwrap().lines().count();
         (status("VmRSS:"), fs::read_dir("/proc/self/fd").unwrap().count(), mappings)
     };
+    const CYCLES: usize = 20_000;
     cycles(5000)?;
-    let before = usage();
-    cycles(100_000)?;
-    let after = usage();
-    println!("rank {}: bytes, descriptors and mappings went from {before:?} to {after:?}", cx.rank);
-    // Ten bytes a cycle would show. The C library may add an arena for the background thread.
-    assert!(after.0 < before.0 + MIB && after.1 == before.1 && after.2 <= before.2 + 2);
+    let mut usages = vec![usage()];
+    for _ in 0..8 {
+        cycles(CYCLES)?;
+        usages.push(usage());
+    }
+    println!("rank {}: bytes, descriptors and mappings were {usages:?}", cx.rank);
+    // Freed blocks keep their pages, so memory rises whenever more dropped windows wait at once than
+    // ever before. A leak would show in every round, even one of ten bytes a cycle.
+    assert!(usages.windows(2).any(|pair| pair[1].0 < pair[0].0 + 10 * CYCLES));
+    // The C library may add an arena for the background thread.
+    let (before, after) = (usages[0], usages[8]);
+    assert!(after.1 == before.1 && after.2 <= before.2 + 2);
     Ok(())
 }
 
