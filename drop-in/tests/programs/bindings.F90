@@ -1,10 +1,16 @@
 ! One program for mpif.h, `use mpi` and `use mpi_f08`, which shares a window with bindings.c.
 #ifdef USE_MPI_F08
 #define HANDLE(kind) type(kind)
-#define NUMBER(handle) handle%MPI_VAL
+#define VALUE_OF(handle) handle%MPI_VAL
 #else
 #define HANDLE(kind) integer
-#define NUMBER(handle) handle
+#define VALUE_OF(handle) handle
+#endif
+! Intel's mpi_f08 departs from the standard in this.
+#if defined(USE_MPI_F08) && defined(__INTEL_COMPILER)
+#define DELETER_BINDING bind(c)
+#else
+#define DELETER_BINDING
 #endif
 #define CHECK(holds) call check(holds, __LINE__)
 
@@ -34,15 +40,15 @@ contains
   subroutine on_error(win, code)
     HANDLE(MPI_Win) :: win
     integer :: code
-    seen_window = NUMBER(win)
+    seen_window = VALUE_OF(win)
     seen_code = code
   end subroutine
 
-  subroutine on_delete(win, key, value, state, error)
+  subroutine on_delete(win, key, value, state, error) DELETER_BINDING
     HANDLE(MPI_Win) :: win
     integer :: key, error
     integer(aint) :: value, state
-    seen_window = NUMBER(win)
+    seen_window = VALUE_OF(win)
     deleted = value + state
     error = MPI_SUCCESS
   end subroutine
@@ -129,7 +135,7 @@ program bindings
   CHECK(.not. found)
   call MPI_Win_set_attr(win, key, 1_aint, e)
   call MPI_Win_set_attr(win, key, 2_aint**40, e)
-  CHECK(deleted == 1001 .and. seen_window == NUMBER(win))
+  CHECK(deleted == 1001 .and. seen_window == VALUE_OF(win))
   call MPI_Win_get_attr(win, key, value, found, e)
   CHECK(found .and. value == 2_aint**40)
 
@@ -139,10 +145,10 @@ program bindings
   seen_window = -1
   call MPI_Win_unlock(right, win, code)
   call MPI_Error_class(code, class, e)
-  CHECK(class == MPI_ERR_RMA_SYNC .and. seen_code == code .and. seen_window == NUMBER(win))
+  CHECK(class == MPI_ERR_RMA_SYNC .and. seen_code == code .and. seen_window == VALUE_OF(win))
 
   call MPI_Win_set_name(win, 'from Fortran', e)
-  call use_from_c(NUMBER(win), key, c_key)
+  call use_from_c(VALUE_OF(win), key, c_key)
   CHECK(seen_code == MPI_ERR_OTHER)
   call MPI_Win_get_attr(win, c_key, value, found, e)
   CHECK(found .and. value == address)
