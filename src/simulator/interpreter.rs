@@ -150,7 +150,10 @@ impl<'a> Runner<'a> {
             // SAFETY: the window keeps the memory until it is closed.
             Step::Attach(bytes) => unsafe { window.attach(own(bytes.start), bytes.len()) }.unwrap(),
             Step::Detach(offset) => window.detach(own(offset)).unwrap(),
-            Step::Signal(target, signal) => window.signal(target, signal).unwrap(),
+            // One that reports a refusal is not raised, or the target would count too many.
+            Step::Signal(target, signal) => {
+                while rank.synchronised(window.signal(target, signal)).is_none() {}
+            }
             Step::WaitSignal(signal, count) => {
                 assert_eq!(window.wait_signal(signal, count), Ok(count));
             }

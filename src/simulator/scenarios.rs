@@ -327,3 +327,31 @@ fn a_refused_put_into_the_start_of_an_irregular_layout_writes_nothing() {
         unsafe { window.put(from, Target { rank: 1, displacement: base, shape }) }
     });
 }
+
+/// The other thread's flushes often take the error that the first one's put has caused.
+#[test]
+fn a_refused_put_raises_no_signal_whichever_thread_hears_of_it() {
+    let blueprint = Blueprint { flavor: Flavor::Dynamic, ..Blueprint::new(2, 1) };
+    for_each_seed(40, |seed| {
+        Job::new(seed, 2).run_on(&blueprint, |host, window| {
+            if window.rank() == 0 {
+                window.lock_all(false).unwrap();
+                host.in_threads([true, false].map(|notifies| {
+                    let window = window.clone();
+                    move || {
+                        if !notifies {
+                            return (0..10).for_each(|_| _ = (pause(), window.flush(1)));
+                        }
+                        let refusals = Some(window.refusals_by(1));
+                        put(&window, &[1], 1, 8).unwrap();
+                        let signalled = window.signal_since(1, 0, refusals);
+                        assert!(matches!(signalled, Err(Error::Unattached { .. })));
+                    }
+                }));
+                window.unlock_all().unwrap();
+            }
+            window.barrier().unwrap();
+            assert_eq!(window.signal_count(0), Ok(0));
+        });
+    });
+}

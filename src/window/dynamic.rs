@@ -17,7 +17,7 @@ use crate::{Error, Result};
 ///
 /// A rank tells its peers the offsets of its regions, by a message or through another window. Only
 /// the target knows what is attached, so an access outside its regions comes back as
-/// [`Error::Unattached`] from the origin's next flush or the end of its epoch.
+/// [`Error::Unattached`] from the origin's next flush or signal, or the end of its epoch.
 ///
 /// ```
 /// # let farside = farside::initialize()?;

@@ -13,6 +13,10 @@ impl<T: Pod> Epoch<'_, T> {
     ///
     /// Each rank of a window has [`SIGNALS`](crate::SIGNALS) counters, which start at zero.
     ///
+    /// On a [dynamic window](crate::DynamicWindow), this and every other call that changes a signal
+    /// first waits for a round trip. If `rank` has refused an access, the call returns that error
+    /// and leaves the signal alone.
+    ///
     /// ```
     /// # let farside = farside::initialize()?;
     /// let window = farside.allocate::<u64>(&farside.world(), 2)?;
@@ -28,9 +32,10 @@ impl<T: Pod> Epoch<'_, T> {
     #[inline]
     pub fn put_notify(&self, data: &[T], rank: Rank, offset: usize, signal: usize) -> Result<()> {
         self.raw.check_signal(signal)?;
+        let refusals = self.raw.refusals_by(rank);
         // SAFETY: `release` ends the loan, whatever becomes of the signal.
         unsafe { self.start_put(data, rank, offset) }?;
-        let signalled = self.raw.signal(rank, signal);
+        let signalled = self.raw.signal_since(rank, signal, Some(refusals));
         let released = self.release(data, rank);
         signalled.and(released)
     }
@@ -77,8 +82,9 @@ impl<T: Number> Epoch<'_, T> {
         signal: usize,
     ) -> Result<()> {
         self.raw.check_signal(signal)?;
+        let refusals = self.raw.refusals_by(rank);
         self.accumulate(data, rank, offset, op)?;
-        self.raw.signal(rank, signal)
+        self.raw.signal_since(rank, signal, Some(refusals))
     }
 }
 

@@ -1,5 +1,8 @@
 //! Signals: counters at the target that rise, or are set, once the operations before them have
 //! landed.
+//!
+//! The target of a dynamic window may refuse those operations, and a signal would then announce
+//! data that is not there. So on such a window the origin waits for the target's answer first.
 
 use std::sync::atomic::Ordering::{Acquire, Release};
 
@@ -7,8 +10,8 @@ use super::indexed::send_bulk;
 use crate::error::{Error, Result};
 use crate::protocol::Dispatch;
 use crate::protocol::wire::Bulk;
-use crate::raw::peer::Until;
-use crate::raw::{SIGNALS, Window};
+use crate::raw::peer::{Remote, Until};
+use crate::raw::{Flavor, SIGNALS, Window};
 use crate::sync::thread;
 
 impl Window {
@@ -24,9 +27,45 @@ impl Window {
 
     /// Sends what was issued to `rank` at once, and adds one to its counter `signal` when that has
     /// landed. Local; needs an access epoch.
+    ///
+    /// On a dynamic window it does a [`flush`](Self::flush) first, and no more if that fails.
     pub fn signal(&self, rank: i32, signal: usize) -> Result<()> {
+        self.signal_since(rank, signal, None)
+    }
+
+    /// The peer at `rank`, if it has been used and may refuse an access that this end has accepted.
+    #[inline]
+    fn refusing_peer(&self, rank: i32) -> Option<Remote<'_>> {
+        (self.flavor() == Flavor::Dynamic).then(|| self.peers.remote(self.peers.get(rank)?))?
+    }
+
+    /// How many accesses `rank` has refused so far.
+    #[inline]
+    pub(crate) fn refusals_by(&self, rank: i32) -> u32 {
+        self.refusing_peer(rank).map_or(0, |remote| remote.link.refusals())
+    }
+
+    /// Fails if `rank` refuses what was issued to it. Another thread's flush may take that error,
+    /// so with `refusals` it also fails if there are now more than those.
+    #[inline]
+    fn check_accepted(&self, rank: i32, refusals: Option<u32>) -> Result<()> {
+        let Some(remote) = self.refusing_peer(rank) else { return Ok(()) };
+        self.flush(rank)?;
+        let refusal = refusals.and_then(|count| remote.link.refusal_since(count));
+        refusal.map_or(Ok(()), |refusal| remote.report(refusal))
+    }
+
+    /// [`signal`](Self::signal) for an operation of the caller's. `refusals` is what
+    /// [`refusals_by`](Self::refusals_by) gave before that was issued.
+    pub(crate) fn signal_since(
+        &self,
+        rank: i32,
+        signal: usize,
+        refusals: Option<u32>,
+    ) -> Result<()> {
         self.check_signal(signal)?;
         let peer = self.access(rank)?;
+        self.check_accepted(rank, refusals)?;
         self.drain_pipeline(thread::current());
         if let Some(mapped) = peer.mapped() {
             mapped.control.header.signals[signal].fetch_add(1, Release);
@@ -41,6 +80,7 @@ impl Window {
     pub fn set_signal(&self, rank: i32, signal: usize, value: u64) -> Result<()> {
         self.check_signal(signal)?;
         let peer = self.access(rank)?;
+        self.check_accepted(rank, None)?;
         self.drain_pipeline(thread::current());
         if let Some(mapped) = peer.mapped() {
             mapped.control.header.signals[signal].store(value, Release);

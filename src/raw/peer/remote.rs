@@ -181,7 +181,11 @@ impl Remote<'_> {
     /// Reports an access that the target has refused since the last report.
     #[inline]
     pub fn check_refusal(self) -> Result<()> {
-        let Some(refusal) = self.link.take_refusal() else { return Ok(()) };
+        self.link.take_refusal().map_or(Ok(()), |refusal| self.report(refusal))
+    }
+
+    #[cold]
+    pub fn report(self, refusal: Refusal) -> Result<()> {
         let rank = self.rank as i32;
         self.context.refuse(|window| match refusal {
             Refusal::Unattached(range) => {

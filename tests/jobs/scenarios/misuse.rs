@@ -14,6 +14,7 @@ pub const ALL: &[Scenario] = named![
     bad_lengths_layouts_and_signals_are_refused,
     nesting_that_would_deadlock_is_refused,
     an_unattached_access_comes_back_at_the_next_synchronisation,
+    a_refused_access_raises_no_signal,
 ];
 
 /// Runs `misuse` on a window of four elements, which must then be untouched and work.
@@ -196,6 +197,29 @@ fn an_unattached_access_comes_back_at_the_next_synchronisation(cx: &Context) -> 
         epoch.write_value(1, to, theirs)
     })?;
     window.barrier()?;
+    assert_eq!(window.detach(region)?, [1, 0, 0, 0]);
+    Ok(())
+}
+
+fn a_refused_access_raises_no_signal(cx: &Context) -> Result<()> {
+    let window = cx.farside.dynamic::<u32>(&cx.world())?;
+    let region = window.attach(vec![0; 4])?;
+    let (to, theirs) = (cx.next, cx.gather(&[region])[cx.next as usize]);
+    window.lock_all(|epoch| {
+        let overrun = || epoch.write(&[7, 7], to, theirs + 3);
+        for refused in [
+            epoch.put_notify(&[7, 7], to, theirs + 3, 0),
+            epoch.put_notify(&vec![7; 1 << 18], to, theirs, 0),
+            epoch.accumulate_notify(&[7], to, theirs + 4, farside::Op::Sum, 0),
+            overrun().and_then(|()| epoch.notify(to, 0)),
+            overrun().and_then(|()| epoch.set_signal(to, 0, 9)),
+        ] {
+            assert_fails!(refused, Error::Unattached { .. });
+        }
+        epoch.put_notify(&[1], to, theirs, 0)
+    })?;
+    window.barrier()?;
+    assert_eq!(window.signal_count(0)?, 1);
     assert_eq!(window.detach(region)?, [1, 0, 0, 0]);
     Ok(())
 }

@@ -52,8 +52,10 @@ pub struct Link {
     pub(super) flushes: AtomicU64,
     /// This rank's claim on the target's lock in the open epoch, for the search for deadlocks.
     pub claim: AtomicU32,
-    /// The first refusal that has not been reported.
+    /// The first refusal that has not been reported, or else the last that has.
     refusal: Mutex<Option<Refusal>>,
+    /// How many refusals there have been. Written under the lock of `refusal`.
+    refusals: AtomicU32,
     /// The target's answer to `AskExtent`.
     pub extent: OnceLock<Extent>,
 }
@@ -98,6 +100,7 @@ impl Link {
             flushes: AtomicU64::default(),
             claim: AtomicU32::default(),
             refusal: Mutex::default(),
+            refusals: AtomicU32::default(),
             extent: OnceLock::new(),
         }
     }
@@ -151,7 +154,7 @@ impl Link {
     /// Whether a local flush has nothing to wait for, and nothing to report.
     #[inline]
     pub fn is_locally_complete(&self) -> bool {
-        !self.is_borrowing() && !self.flags.load().contains(Flags::FAULTED)
+        !self.is_borrowing() && !self.has_unreported_refusal()
     }
 
     #[inline]
@@ -169,19 +172,37 @@ impl Link {
 
     #[cold]
     pub(super) fn record_refusal(&self, refusal: Refusal) {
-        self.refusal.lock().get_or_insert(refusal);
+        let mut kept = self.refusal.lock();
+        if !self.has_unreported_refusal() {
+            *kept = Some(refusal);
+        }
+        self.refusals.fetch_add(1, Relaxed);
         self.flags.insert(Flags::FAULTED);
+    }
+
+    fn has_unreported_refusal(&self) -> bool {
+        self.flags.load().contains(Flags::FAULTED)
     }
 
     /// Whether the refusal to report is that of a lock.
     pub fn was_withdrawn(&self) -> bool {
-        matches!(*self.refusal.lock(), Some(Refusal::Withdrawn(_)))
+        self.has_unreported_refusal() && matches!(*self.refusal.lock(), Some(Refusal::Withdrawn(_)))
     }
 
     /// Why the target has refused an access since the last call, if it has.
     #[inline]
     pub fn take_refusal(&self) -> Option<Refusal> {
-        if self.flags.take(Flags::FAULTED).is_empty() { None } else { self.refusal.lock().take() }
+        if self.flags.take(Flags::FAULTED).is_empty() { None } else { self.refusal.lock().clone() }
+    }
+
+    /// How many refusals there have been, for [`refusal_since`](Self::refusal_since).
+    pub fn refusals(&self) -> u32 {
+        self.refusals.load(Relaxed)
+    }
+
+    /// A refusal, if there has been one since there were `count`, even if it has been reported.
+    pub fn refusal_since(&self, count: u32) -> Option<Refusal> {
+        self.refusal.lock().clone().filter(|_| self.refusals() != count)
     }
 }
 
