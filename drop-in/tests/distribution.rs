@@ -100,6 +100,14 @@ fn the_wheel_works_from_a_plain_folder() {
     let script = "import farside; print(open('/proc/self/maps').read())";
     let job = Job::singleton("python3").args(["-c", script]).env("PYTHONPATH", &workshop.folder);
     job.succeeds().says("plain_folder/libexec/libfarside_mpi.so");
+
+    let unusable = workshop.folder.join("a:b");
+    fs::create_dir(&unusable).unwrap();
+    for part in ["bin", "libexec"] {
+        fs::rename(workshop.folder.join(part), unusable.join(part)).unwrap();
+    }
+    let job = Job::singleton(unusable.join("bin/farside")).args(["true"]);
+    job.fails().says("cannot use a path with ':'");
 }
 
 #[test]
