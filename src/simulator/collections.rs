@@ -243,7 +243,7 @@ fn patches_and_ghosts<const N: usize>(seed: u64) {
     let (ghosts, periodic) =
         (shape.map(|len| random.usize(..=len.min(3))), shape.map(|_| random.bool()));
     let spec = GridSpec::<N>::new(shape).ghosts(ghosts).periodic(periodic);
-    let local = |rank| spec.local_len(rank as i32, ranks as i32).unwrap();
+    let local = |rank| spec.local_len(rank as usize, ranks as usize).unwrap();
     run::<u32>(seed, ranks, local, move |_, window| {
         let (mut grid, mut random) = (Grid::over(window, spec)?, Rng::with_seed(seed + 1));
         let number = |point: [usize; N]| (0..N).fold(0, |number, d| number * shape[d] + point[d]);

@@ -48,6 +48,12 @@ impl Farside {
         unsafe { self.create(comm, memory) }
     }
 
+    /// This process's rank in `comm`, and the size of that. MPI would end the job if it were asked
+    /// after it has been finalised.
+    pub(crate) fn rank_and_size(&self, comm: &impl Communicator) -> Result<(usize, usize)> {
+        self.runtime.check().map(|()| (comm.rank() as usize, comm.size() as usize))
+    }
+
     /// Allocates the window of a collection `C`, aligned to at least `align`. Fails unless all
     /// ranks name the same `C` and give the same `arguments`.
     pub(crate) fn allocate_for<C, T: Pod>(
@@ -66,6 +72,7 @@ impl Farside {
         let hash = BuildHasherDefault::<DefaultHasher>::new().hash_one(arguments);
         // SAFETY: rsmpi's communicators are valid.
         let [ones, zeros] = unsafe { Comm::new(comm.as_raw()) }.bitwise_or([hash, !hash])?;
+        // Some bit is a one at some rank and a zero at another.
         if ones & zeros != 0 {
             return Err(Error::Argument(format!("the ranks differ in their arguments for {name}")));
         }
@@ -86,7 +93,7 @@ impl Farside {
         unsafe { self.create_reserved(comm, memory, std::any::type_name::<T>()) }
     }
 
-    /// `name` is what all ranks must have in common.
+    /// Fails unless all ranks give the same `name`, which is that of the element or collection.
     ///
     /// # Safety
     ///

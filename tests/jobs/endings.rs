@@ -204,8 +204,14 @@ fn finalize_with_work_open() -> Result<()> {
         thread::sleep(Duration::from_millis(100));
     }
     owned.lock_all(|epoch| epoch.write_value(7, next, 0))?;
-    drop(cx);
+    // This drops the universe.
+    let farside = { cx }.farside;
 
+    let world = &farside.world();
+    assert_fails!(farside.allocate::<u8>(world, 1), Error::ShutDown);
+    assert_fails!(farside.array::<u8>(world, 1, farside::Distribution::Block), Error::ShutDown);
+    assert_fails!(farside.grid::<u8, 1>(world, [1]), Error::ShutDown);
+    assert_fails!(farside.mailbox::<u8>(world), Error::ShutDown);
     for waiter in waiters {
         assert_fails!(waiter.join().unwrap(), Error::ShutDown);
     }

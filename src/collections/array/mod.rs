@@ -23,7 +23,7 @@ use crate::sync::Mutex;
 use crate::window::kernel;
 use crate::{Error, Farside, Number, Op, Request, Result, Window};
 
-/// From so many bytes on, small pages are more than a TLB holds.
+/// A rank with so many bytes asks for huge pages, as a TLB cannot hold enough small ones.
 const LARGE: usize = 8 << 20;
 
 /// Elements of type `T` spread over the ranks, which any thread of any rank reaches by index.
@@ -58,7 +58,7 @@ const LARGE: usize = 8 << 20;
 pub struct Array<T> {
     storage: Storage<T>,
     placement: Placement,
-    /// Those that no call is using.
+    /// The sorters that no call is using.
     sorters: Mutex<Vec<Sorter<T>>>,
 }
 
@@ -71,8 +71,8 @@ impl Farside {
         len: usize,
         distribution: Distribution,
     ) -> Result<Array<T>> {
-        let placement = Placement::new(distribution, len, comm.size() as usize);
-        let local = placement.indices_of(comm.rank() as usize).len();
+        let (rank, size) = self.rank_and_size(comm)?;
+        let local = Placement::new(distribution, len, size).indices_of(rank).len();
         let is_large = local.saturating_mul(size_of::<T>()) >= LARGE;
         let align = if is_large { HUGE_PAGE } else { 1 };
         let window =
@@ -137,7 +137,7 @@ impl<T: Pod> Array<T> {
         self.storage.out_of_range(0, start as u128..start as u128 + len as u128, self.len())
     }
 
-    /// Their local rows lie within a buffer of `len` elements.
+    /// Cuts a range by owner. The local rows of the pieces lie within a buffer of `len` elements.
     fn pieces(&self, start: usize, len: usize) -> Result<impl Iterator<Item = Piece>> {
         match start.checked_add(len) {
             Some(end) if end <= self.len() => Ok(self.placement.pieces(start, len)),

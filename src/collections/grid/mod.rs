@@ -50,15 +50,16 @@ impl Farside {
         comm: &impl Communicator,
         spec: impl Into<GridSpec<N>>,
     ) -> Result<Grid<T, N>> {
-        let spec = spec.into();
-        let local = spec.local_len(comm.rank(), comm.size());
+        let (spec, (rank, size)) = (spec.into(), self.rank_and_size(comm)?);
+        let local = spec.local_len(rank, size);
         Grid::over(self.allocate_for::<Grid<T, N>, T>(comm, local, 1, spec)?, spec)
     }
 }
 
 impl<const N: usize> GridSpec<N> {
-    pub(crate) fn local_len(self, rank: Rank, size: Rank) -> Result<usize> {
-        Ok(product(Blocks::new(self, size as usize)?.padded_shape(rank as usize)))
+    /// The elements that `rank` of `size` ranks stores, ghost cells included.
+    pub(crate) fn local_len(self, rank: usize, size: usize) -> Result<usize> {
+        Ok(product(Blocks::new(self, size)?.padded_shape(rank)))
     }
 }
 
@@ -114,8 +115,8 @@ impl<T: Pod, const N: usize> Grid<T, N> {
         Ok(patch.map(|range| range.start as usize..range.end as usize))
     }
 
-    /// Their local rows lie within the `len` elements of the buffer that the caller knows as
-    /// `name`.
+    /// Cuts `patch` by owner. The local rows of the pieces lie within a buffer of `len` elements,
+    /// which an error calls `name`.
     fn pieces(
         &self,
         patch: Patch<N>,

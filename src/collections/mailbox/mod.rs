@@ -1,4 +1,8 @@
 //! Values that travel in batches to the rank that has work to do with them.
+//!
+//! An [`Outbox`] gathers one thread's values into batches. The [`Rings`] carry each batch to a slot
+//! in its receiver's window. There the [`Receiver`] lends it to the program, and sends the values
+//! with which that *replies*.
 
 mod outbox;
 mod receiver;
@@ -15,7 +19,7 @@ use mpi::topology::Communicator;
 
 use self::outbox::Batches;
 pub use self::outbox::Outbox;
-use self::receiver::{Inbox, Receiver};
+use self::receiver::{Receiver, ReceiverState};
 pub(crate) use self::rings::Geometry;
 use self::rings::{Kind, Rings};
 use crate::window::{or_abort, refuse_collective};
@@ -44,7 +48,7 @@ use crate::{Error, Farside, Result, Window};
 /// ```
 pub struct Mailbox<T> {
     rings: Rings,
-    inbox: Inbox<T>,
+    state: ReceiverState<T>,
     batches: Batches<T>,
 }
 
@@ -59,7 +63,7 @@ impl Farside {
     /// Creates a mailbox at each rank. Collective over `comm`; if it fails on one rank, it fails on
     /// all.
     pub fn mailbox<T: Pod>(&self, comm: &impl Communicator) -> Result<Mailbox<T>> {
-        let geometry = Geometry::new::<T>(comm.size() as usize);
+        let geometry = Geometry::new::<T>(self.rank_and_size(comm)?.1);
         let words = match size_of::<T>() {
             0 => Err(Error::Argument("a mailbox cannot carry values whose size is zero".into())),
             _ => Ok(geometry.words()),
@@ -76,7 +80,7 @@ impl<T: Pod> Mailbox<T> {
     /// Every rank of `window` makes this call, with zeroed memory that suits `geometry`.
     pub(crate) fn over(window: Window<u64>, geometry: Geometry) -> Result<Self> {
         let (rings, heads) = Rings::new(window, geometry)?;
-        Ok(Self { inbox: Inbox::new(&rings, heads), batches: Batches::new(&rings), rings })
+        Ok(Self { state: ReceiverState::new(&rings, heads), batches: Batches::new(&rings), rings })
     }
 
     /// This process's rank. Not collective.
@@ -157,21 +161,22 @@ impl<T: Pod> Mailbox<T> {
                 });
                 served.map(|()| sender.join().expect("a panic has ended the job"))
             });
-            receiver.inbox.counts.sent += senders.sent.into_inner();
+            receiver.state.counts.sent += senders.sent.into_inner();
             sent
         })
     }
 
-    /// `send` returns a failure of the engine outside, and one of the user's closure inside.
+    /// Runs one exchange. The outer result of `send` is the engine's, and the inner one is that of
+    /// the program's closure, after whose failure the exchange still runs to its end.
     fn run<F: FnMut(&[T], &mut Outbox<'_, T>) -> Result<(), E>, E: From<Error>>(
         &mut self,
         receive: F,
         send: impl FnOnce(&Rings, &mut Batches<T>, &mut Receiver<'_, T, F, E>) -> Result<Result<(), E>>,
     ) -> Result<u64, E> {
-        let Self { rings, inbox, batches } = self;
+        let Self { rings, state, batches } = self;
         refuse_collective(|| rings.raw().runtime());
         let outcome = or_abort(rings.raw(), SCOPE, || {
-            let mut receiver = Receiver::new(rings, inbox, receive);
+            let mut receiver = Receiver::new(rings, state, receive);
             let sent = send(rings, batches, &mut receiver)?;
             let total = receiver.finish()?;
             sent.and(receiver.failure.map_or(Ok(total), Err))
@@ -181,6 +186,7 @@ impl<T: Pod> Mailbox<T> {
     }
 }
 
+/// What the message of a panic calls the closures.
 const SCOPE: &str = "an exchange";
 
 impl<T: Pod> Senders<'_, T> {

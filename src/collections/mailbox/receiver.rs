@@ -6,8 +6,8 @@
 //!
 //! The end is found in waves, each of which adds up over a tree the values that idle ranks have
 //! sent and received. If one wave finds as many sent as the one before found received, then none
-//! was under way between the two, and no rank had work (Mattern's four counters). Without replies
-//! one wave can do: it has then seen all that was ever sent, and only has to find it received.
+//! was under way between the two, and no rank had work (Mattern's four counters). If nobody has
+//! replied, one wave can do: no rank sends after it has been counted, so equal totals mean the end.
 
 use std::collections::VecDeque;
 use std::mem;
@@ -25,26 +25,28 @@ use crate::window::or_abort;
 const CHILDREN: usize = CELLS - 1;
 
 /// What the owner keeps from one exchange to the next.
-pub(super) struct Inbox<T> {
+pub(super) struct ReceiverState<T> {
     heads: Heads,
+    /// The replies that do not fill a batch yet.
     replies: Batches<T>,
     pub counts: Counts,
+    /// How many waves there have been, which is how often each cell has been written.
     waves: u64,
     /// What the last wave has found.
     totals: Counts,
 }
 
-/// Values, since the mailbox was made.
+/// How many values there have been since the mailbox was made.
 #[derive(Clone, Copy, Default, Pod, Zeroable)]
 #[repr(C)]
 pub(super) struct Counts {
     pub sent: u64,
     received: u64,
-    /// Those of either kind that are replies.
+    /// The replies among those sent, plus the replies among those received.
     replies: u64,
 }
 
-impl<T: Pod> Inbox<T> {
+impl<T: Pod> ReceiverState<T> {
     pub fn new(rings: &Rings, heads: Heads) -> Self {
         let (counts, waves, totals) = Default::default();
         Self { heads, replies: Batches::new(rings), counts, waves, totals }
@@ -56,15 +58,16 @@ type Backlog<T> = VecDeque<(Rank, Vec<T>)>;
 
 pub(super) struct Receiver<'a, T, F, E> {
     rings: &'a Rings,
-    pub inbox: &'a mut Inbox<T>,
+    pub state: &'a mut ReceiverState<T>,
     backlog: Backlog<T>,
     receive: F,
-    /// Once there is one, values are dropped.
+    /// The first error of `receive`. Once there is one, values are dropped.
     pub failure: Option<E>,
-    /// Whether this rank sends only replies now, so that short ones have nothing to wait for.
+    /// Whether the program's `send` has returned. An idle rank then sends even short batches.
     is_ending: bool,
 }
 
+/// The way to send a batch of replies, which never waits.
 fn replying<T: Pod>(
     rings: &Rings,
     backlog: &mut Backlog<T>,
@@ -74,7 +77,7 @@ fn replying<T: Pod>(
         counts.sent += batch.len() as u64;
         counts.replies += batch.len() as u64;
         if !(backlog.is_empty() && rings.try_send(Kind::Reply, rank, batch)?) {
-            // A short batch leaves its buffer behind.
+            // A short batch is copied, so that the backlog holds no half-empty buffers.
             let is_full = batch.len() == batch.capacity();
             backlog.push_back((rank, if is_full { mem::take(batch) } else { batch.clone() }));
         }
@@ -83,8 +86,8 @@ fn replying<T: Pod>(
 }
 
 impl<'a, T: Pod, F: FnMut(&[T], &mut Outbox<'_, T>) -> Result<(), E>, E> Receiver<'a, T, F, E> {
-    pub fn new(rings: &'a Rings, inbox: &'a mut Inbox<T>, receive: F) -> Self {
-        Self { rings, inbox, backlog: Backlog::new(), receive, failure: None, is_ending: false }
+    pub fn new(rings: &'a Rings, state: &'a mut ReceiverState<T>, receive: F) -> Self {
+        Self { rings, state, backlog: Backlog::new(), receive, failure: None, is_ending: false }
     }
 
     /// Does a little of what there is to do, and returns whether there was anything.
@@ -98,23 +101,24 @@ impl<'a, T: Pod, F: FnMut(&[T], &mut Outbox<'_, T>) -> Result<(), E>, E> Receive
         }
         for kind in [Kind::Reply, Kind::Original] {
             if (kind == Kind::Reply || self.backlog.is_empty())
-                && let Some(slot) = rings.try_take(&mut self.inbox.heads, kind)?
+                && let Some(slot) = rings.try_take(&mut self.state.heads, kind)?
             {
                 slot.lend(|values| self.handle(kind, values))?;
                 worked = true;
             }
         }
-        let Inbox { replies, counts, .. } = self.inbox;
+        let ReceiverState { replies, counts, .. } = self.state;
         Ok(worked
             || (self.is_ending
                 && replies.flush(&mut replying(rings, &mut self.backlog, counts))?))
     }
 
     fn handle(&mut self, kind: Kind, values: &[T]) {
-        let Inbox { replies, counts, .. } = self.inbox;
+        let ReceiverState { replies, counts, .. } = self.state;
         if self.failure.is_none() {
             let post = &mut replying(self.rings, &mut self.backlog, counts);
-            // A panic that `send` catches would leave these values uncounted for ever.
+            // This may run within the program's `send`. If that caught a panic from here, these
+            // values would never be counted, and the exchange would never end.
             let rings = self.rings;
             let receive = || replies.outbox(rings, post, |outbox| (self.receive)(values, outbox));
             self.failure = or_abort(rings.raw(), SCOPE, receive).err();
@@ -147,7 +151,7 @@ impl<'a, T: Pod, F: FnMut(&[T], &mut Outbox<'_, T>) -> Result<(), E>, E> Receive
 
     /// Sends a batch that is no reply, and receives what has come meanwhile.
     pub fn post(&mut self, rank: Rank, batch: &[T]) -> Result<()> {
-        self.inbox.counts.sent += batch.len() as u64;
+        self.state.counts.sent += batch.len() as u64;
         let is_own = rank == self.rings.raw().rank();
         self.serve_until("a rank to make room in its mailbox", |this, _| {
             let has_room = this.backlog.is_empty()
@@ -165,10 +169,10 @@ impl<'a, T: Pod, F: FnMut(&[T], &mut Outbox<'_, T>) -> Result<(), E>, E> Receive
     /// Receives until no value is under way anywhere. Returns how many all ranks have sent.
     pub fn finish(&mut self) -> Result<u64> {
         self.is_ending = true;
-        let before = self.inbox.totals;
+        let before = self.state.totals;
         loop {
             let now = self.wave()?;
-            let last = mem::replace(&mut self.inbox.totals, now);
+            let last = mem::replace(&mut self.state.totals, now);
             if now.sent == last.received
                 || (now.sent == now.received && now.replies == before.replies)
             {
@@ -177,10 +181,11 @@ impl<'a, T: Pod, F: FnMut(&[T], &mut Outbox<'_, T>) -> Result<(), E>, E> Receive
         }
     }
 
+    /// Adds up the counts of all ranks: up the tree once each is idle, and the totals down again.
     fn wave(&mut self) -> Result<Counts> {
         const WHAT: &str = "the other ranks to end it too";
-        self.inbox.waves += 1;
-        let (rings, wave) = (self.rings, self.inbox.waves);
+        self.state.waves += 1;
+        let (rings, wave) = (self.rings, self.state.waves);
         let (rank, size) = (rings.raw().rank() as usize, rings.raw().size() as usize);
         let children = CHILDREN * rank + 1..size.min(CHILDREN * (rank + 1) + 1);
         let mut totals = self.serve_until(WHAT, |this, is_idle| {
@@ -189,7 +194,7 @@ impl<'a, T: Pod, F: FnMut(&[T], &mut Outbox<'_, T>) -> Result<(), E>, E> Receive
                     .read_cell(cell, wave)
                     .map(|theirs| std::array::from_fn(|at| ours[at] + theirs[at]))
             };
-            let own = cast(this.inbox.counts);
+            let own = cast(this.state.counts);
             Ok((0..children.len()).try_fold(own, add).filter(|_| is_idle))
         })?;
         if let Some(place) = rank.checked_sub(1) {

@@ -32,9 +32,10 @@ use crate::transport::{self, Comm, CommCache, PollScope, hook};
 struct Inner {
     process: Process,
     settings: Settings,
-    /// The world's, and then the others by rising id.
+    /// The world's carrier, and then the others by rising id, so that all ranks try them alike.
     carriers: Mutex<Vec<Arc<Carrier>>>,
     teams: CommCache<(Arc<Team>, Arc<Carrier>)>,
+    /// Whether the host's progress loop calls Farside.
     hooked: bool,
     stopped: AtomicBool,
 }
@@ -54,7 +55,8 @@ impl Runtime {
     /// `world` must be a valid intracommunicator. MPI must run with `MPI_THREAD_MULTIPLE`, or else
     /// [`restrict_thread`](Self::restrict_thread) must keep its calls apart.
     pub unsafe fn start(settings: Settings, world: Option<MPI_Comm>) -> Result<Self> {
-        // The first thread to ask gets the lane that atomics use, so its frames need no merging.
+        // Registers this thread first. It then has the lane that all atomics use, so its operations
+        // never have to be merged from two lanes.
         thread::current();
         asymmetric::is_available();
         // SAFETY: the caller's promise.
@@ -98,6 +100,11 @@ impl Runtime {
         &self.0.process.progress
     }
 
+    /// Fails if the engine has, or if Farside has shut down.
+    pub(crate) fn check(&self) -> Result<()> {
+        self.progress().check()
+    }
+
     /// Creates a window. Collective: if it fails on one rank it fails on all, and an `Err` as
     /// `spec` lets a rank with a bad argument take part in that.
     ///
@@ -106,8 +113,8 @@ impl Runtime {
     /// valid and writable until [`Window::free`] returns, or what is given to
     /// [`Window::keep_until_closed`] is dropped.
     pub unsafe fn create_window(&self, comm: MPI_Comm, spec: Result<WindowSpec>) -> Result<Window> {
+        self.check()?;
         let progress = self.progress();
-        progress.check()?;
         progress.release_closed(false);
         // SAFETY: the caller's promise.
         let team = self.team(unsafe { Comm::new(comm) });
@@ -147,7 +154,8 @@ impl Runtime {
             Some(found.map(|addresses| (carrier, lease, addresses)))
         };
         let known = carriers.into_iter().find_map(covering).transpose()?;
-        // A rank may not have all the networks that another has.
+        // Not every rank has every carrier, so a known one serves only if all have found the same.
+        // They have if no bit of its id is a one at some rank and a zero at another.
         let (rank, id) =
             (comm.rank()?, known.as_ref().map_or(0, |(carrier, ..)| carrier.network.id));
         let serial = if rank == 0 { SERIAL.fetch_add(1, Relaxed) } else { 0 };
