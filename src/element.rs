@@ -118,7 +118,7 @@ impl Element {
         self as u8 <= Self::U128 as u8
     }
 
-    /// One bit for each operation that is defined. Relies on the order of both enums.
+    /// A bit for each operation that is defined. This relies on the order of both enums.
     const fn find_ops(self) -> u16 {
         const fn span(first: Op, last: Op) -> u16 {
             (2 << last as u8) - (1 << first as u8)

@@ -6,9 +6,10 @@
 //! | [`Mailbox`] | The thread that is in an exchange, and its `Rings` any thread that sends |
 //! | [`Outbox`] | One thread |
 //!
-//! Each window is in one `lock_all` epoch for life, and takes no locks. What keeps writers away
-//! from a slice is a barrier in `Storage`, and the ownership of a slot in `Rings`. Both rely on
-//! every rank having the same type of collection, which creating the window checks.
+//! Each window is in one `lock_all` epoch for life, and takes no locks. So something else has to
+//! keep writers away from a slice. For an array or grid that is a *phase*, which `Storage` puts
+//! between two barriers; for a mailbox, it is that a slot of `Rings` has one owner at a time. Both
+//! rely on every rank having the same type of collection, which creating the window checks.
 
 mod array;
 mod grid;

@@ -82,7 +82,8 @@ impl<T: Pod> Storage<T> {
         self.raw().refuse(|window| Error::WrongEpoch { window, call: call.into(), reason })
     }
 
-    /// The epoch never ends, so only for operations that are done with their buffers on return.
+    /// The collection's epoch, if the phase allows an access that reads, or that `writes`. It never
+    /// ends, so use only those of its operations that are done with their buffers on return.
     #[inline]
     pub fn epoch(&self, writes: bool) -> Result<Epoch<'_, T>> {
         self.check(writes).map(|()| Epoch::new(&self.window, None))
@@ -116,7 +117,7 @@ impl<T: Pod> Storage<T> {
     ) -> Result<()> {
         self.check(action.writes())?;
         let (raw, mut ranks) = (self.raw(), smallvec::SmallVec::<[Rank; 8]>::new());
-        let on_failure = self.ending_loans();
+        let on_failure = self.flush_on_failure();
         for Piece { local, rank, target } in pieces {
             let (base, shape) = (buffer.wrapping_offset(local.first).cast(), local.shape::<T>());
             let at = Target { rank, displacement: target.first, shape: target.shape::<T>() };
@@ -141,8 +142,9 @@ impl<T: Pod> Storage<T> {
         Ok(())
     }
 
-    /// Unless it is defused, waits until no operation uses a buffer, on an error or a panic too.
-    pub fn ending_loans(&self) -> ScopeGuard<(), impl FnOnce(())> {
+    /// A guard for errors and panics: dropping it waits until no operation uses a buffer of the
+    /// caller's. After success, the caller disarms it with `into_inner`.
+    pub fn flush_on_failure(&self) -> ScopeGuard<(), impl FnOnce(())> {
         guard((), |()| drop(self.raw().flush_local_all()))
     }
 
@@ -183,8 +185,9 @@ impl<T: Pod> Storage<T> {
         self.window.barrier()
     }
 
-    /// Ends or begins a phase. Each kind of phase has a kind of barrier to itself, and passes it
-    /// twice. So however the ranks' calls differ, one that is inside has all others inside with it.
+    /// Begins or ends a phase. Each kind of phase has its own kind of barrier, which it passes at
+    /// both ends. So a rank is inside a phase only while all others are in the same one, or are
+    /// waiting at its ends, even if the ranks' calls do not match.
     fn change_phase(&mut self, call: &str, barrier: BarrierKind, next: Permit) -> Result<()> {
         refuse_collective(|| self.raw().runtime());
         self.permit = Permit::Nothing;
@@ -204,7 +207,8 @@ impl<T: Pod> Storage<T> {
         self.change_phase(CALL, BarrierKind::Fence, Permit::Everything).map(|()| result)
     }
 
-    /// Lends `body` the `collection` whose storage `of` finds, and its local elements.
+    /// Lends `body` the `collection` and its local elements. `of` and `shared` both give its
+    /// storage, which cannot stay borrowed mutably while `body` has the collection.
     pub fn read_in_place<C, R, E: From<Error> + Display>(
         collection: &mut C,
         of: fn(&mut C) -> &mut Self,

@@ -289,9 +289,9 @@ impl Window {
     /// peers to leave too. If they are seen to wait for it instead, the job ends with that error.
     /// Otherwise a stall report names it.
     #[cold]
-    pub(crate) fn start_watchdog(&self, left: Left, error: &Error) -> Watchdog {
+    pub(crate) fn start_watchdog(&self, left: Left, error: String) -> Watchdog {
         let runtime = self.runtime().clone();
-        Watchdog::start(self.context.clone(), left, error.clone(), move |why| runtime.abort(why))
+        Watchdog::start(self.context.clone(), left, error, move |why| runtime.abort(why))
     }
 }
 

@@ -106,7 +106,7 @@ struct Author<'a> {
     ranks: usize,
     /// The current phase, by rank. At its end, every access to a rank is complete there.
     steps: Vec<Vec<Step>>,
-    /// Whether a lock may follow without a barrier.
+    /// Whether the last phase has ended with all ranks in step, so locks need no barrier.
     is_level: bool,
 }
 

@@ -150,7 +150,7 @@ impl<'a> Runner<'a> {
             // SAFETY: the window keeps the memory until it is closed.
             Step::Attach(bytes) => unsafe { window.attach(own(bytes.start), bytes.len()) }.unwrap(),
             Step::Detach(offset) => window.detach(own(offset)).unwrap(),
-            // One that reports a refusal is not raised, or the target would count too many.
+            // A call that reports a refusal raises no signal, so it is made again.
             Step::Signal(target, signal) => {
                 while rank.synchronised(window.signal(target, signal)).is_none() {}
             }

@@ -22,11 +22,11 @@ pub struct Job {
     pub limits: Limits,
     pub budget: usize,
     pub tags: u16,
-    /// Makes the last process the scheduler's favourite.
+    /// Whether the last process gets half of all turns, and has its memory measured.
     pub favours_last: bool,
 }
 
-/// What a simulated process has to work with.
+/// One simulated process, and the network that it is on.
 #[derive(Clone)]
 pub struct Host {
     pub address: Address,

@@ -15,7 +15,7 @@ use crate::testing::{Blueprint, Part, put};
 const PER_HOST: u32 = 64;
 const RANKS: u32 = 64 * PER_HOST;
 
-/// Those of a real link through the host MPI.
+/// The limits of a real link through the host MPI.
 const REAL: Limits = Limits {
     frame: 64 << 10,
     burst: 64 << 10,
@@ -91,8 +91,8 @@ fn a_fence_is_one_message_between_each_two_hosts_and_a_barrier_involves_only_lea
     }
 }
 
-/// One rank bears what each would if all updated all: it sends to every rank, and every rank sends
-/// more than the budget to it before it posts.
+/// The last rank has the load that each would have if all updated all. It sends to every rank, and
+/// together they send it more than its budget before it posts.
 #[test]
 fn scattered_updates_stay_within_the_budget_and_fill_their_messages() {
     const UPDATES: u32 = 1200 * RANKS;

@@ -13,8 +13,7 @@ use crate::{Op, Result};
 impl<'env, T: Number> Epoch<'env, T> {
     /// Starts to combine `data` into the elements of `rank` from `offset` on. Not collective.
     ///
-    /// Each element changes atomically, and the atomic operations of one thread reach an element
-    /// in the order issued. An `op` that MPI does not define on `T` is
+    /// Each element changes atomically. An `op` that MPI does not define on `T` is
     /// [`Error::Operation`](crate::Error::Operation).
     ///
     /// ```

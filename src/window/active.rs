@@ -37,7 +37,8 @@ impl<T: Pod> Window<T> {
         self.between_fences(Left::Epoch, || body(&Epoch::new(self, None)))
     }
 
-    /// `left` is what an error from `body` leaves.
+    /// Runs `body` in a fence epoch. If it fails, `left` says which calls this rank has thereby
+    /// skipped, in which its peers may wait for it.
     #[inline]
     pub(super) fn between_fences<R, E: From<Error> + Display>(
         &self,
@@ -113,7 +114,7 @@ impl<T: Pod> Window<T> {
 /// An open exposure epoch, inside [`Window::expose`].
 pub struct Exposure<'window> {
     raw: &'window raw::Window,
-    /// Set by the test that ends the raw epoch.
+    /// Set by the first test that succeeds, which has also ended the raw window's epoch.
     finished: Mutex<bool>,
 }
 

@@ -28,14 +28,17 @@ use crate::{Error, Result};
 /// - From a [`Request`](crate::Request): [`request_put`](Self::request_put),
 ///   [`request_get`](Self::request_get), [`request_get_accumulate`](Self::request_get_accumulate).
 ///
-/// Data has reached its target after a [`flush`](Self::flush) or the end of the epoch. Until
-/// then, accesses to one element conflict if one of them writes and not all are atomic; the
-/// values are then unspecified, but nothing worse happens.
+/// The operations of one thread on one rank take effect in the order issued. Data has reached its
+/// target after a [`flush`](Self::flush) or the end of the epoch. Until then, accesses to one
+/// element from different threads or ranks conflict if one of them writes and not all are atomic;
+/// the values are then unspecified, but nothing worse happens.
 pub struct Epoch<'env, T> {
     pub(super) raw: &'env raw::Window,
+    /// The window's own `scale`.
     scale: usize,
-    /// The one rank that `lock` or `batch_on` may reach. The raw window cannot tell it from the
-    /// ranks that other closures have locked, which may unlock first or hold a slice.
+    /// The one rank that an epoch of `lock` or `batch_on` may reach. The raw window would also let
+    /// it reach a rank that another closure has locked. But that closure may end first, or may be
+    /// holding a slice of the rank's memory.
     only: Option<Rank>,
     /// Invariant, so that `'env` cannot shrink to let in a buffer that dies before the epoch.
     borrows: PhantomData<fn(&'env T) -> &'env T>,
@@ -71,8 +74,8 @@ impl<'env, T: Pod> Epoch<'env, T> {
         unsafe { self.start_get(buffer, rank, offset) }
     }
 
-    /// A [`put`](Self::put) that is done with `data` on return. It copies up to 1 KiB and waits
-    /// for more to be sent. Not collective.
+    /// A [`put`](Self::put) that is done with `data` on return. Up to 1 KiB are copied; for longer
+    /// data it waits until that has been sent. Not collective.
     #[inline(always)]
     pub fn write(&self, data: &[T], rank: Rank, offset: usize) -> Result<()> {
         // SAFETY: `release` ends the loan.
@@ -236,13 +239,15 @@ impl<'env, T: Pod> Epoch<'env, T> {
         Ok(Target { rank, displacement: self.displacement(rank, offset)?, shape })
     }
 
-    /// Saturates, so that a huge offset is out of range instead of wrapping into it.
+    /// The raw displacement of `offset`. It saturates, so that a huge offset is out of range
+    /// instead of wrapping into it.
     #[inline(always)]
     pub(super) fn displacement(&self, rank: Rank, offset: usize) -> Result<isize> {
         self.check(rank)?;
         Ok(offset.saturating_mul(self.scale).try_into().unwrap_or(isize::MAX))
     }
 
+    /// Fails if the epoch is for one rank, and `rank` is another.
     #[inline(always)]
     pub(super) fn check(&self, rank: Rank) -> Result<()> {
         match self.only {

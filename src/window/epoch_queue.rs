@@ -1,9 +1,11 @@
 //! Queues the threads of one rank for epochs that cannot be open together.
 //!
-//! The raw window decides who gets an epoch, so a thread that meets nobody pays two loads and an
-//! [`OpenEpoch`]. A thread that is refused looks at its own open epochs: if one of them is in the
-//! way, waiting would never end and it gets an error. Otherwise it joins the queue, and tries again
-//! whenever no earlier waiter that wants a conflicting epoch holds it up.
+//! The raw window decides who gets an epoch. So while nobody waits, the queue costs a thread only
+//! two loads and the record of its [`OpenEpoch`].
+//!
+//! A thread that is refused looks at its own open epochs. If one of them is in the way, waiting
+//! would never end, so it gets an error. Otherwise it joins the queue. It tries again whenever the
+//! waiters ahead of it want no conflicting epoch, or let it pass.
 
 #[cfg(all(test, loom))]
 #[path = "../loom_models/epoch_queue.rs"]
@@ -22,9 +24,10 @@ use crate::memory::Doorbell;
 use crate::sync::{AtomicBool, AtomicUsize, Instant, Mutex};
 use crate::{Error, Result, raw};
 
-/// Enough to outlast a short epoch on a mapped rank.
+/// So many tries outlast another thread's short epoch on a mapped rank.
 const TRIES_BEFORE_SLEEP: u64 = 8;
-/// A thread that leaves an epoch pays for no memory fence, so it may miss a new waiter.
+/// A thread that leaves an epoch looks for waiters without a memory fence, so it may miss a new
+/// one. That one then tries again after this long.
 const LONGEST_SLEEP: Duration = Duration::from_millis(1);
 /// How long a waiter at first holds up those behind it.
 const FIRST_HOLD_UP: Duration = Duration::from_millis(16);
@@ -41,6 +44,7 @@ impl EpochKind {
         }
     }
 
+    /// The call that asks for this epoch, for messages.
     fn call(self) -> String {
         match self {
             Self::Lock(rank) => format!("lock rank {rank}"),
@@ -51,6 +55,7 @@ impl EpochKind {
         }
     }
 
+    /// What to tell a thread whose own epoch of this kind is in its way.
     fn obstacle(self) -> &'static str {
         match self {
             Self::Lock(_) => "this thread is inside `lock` or `with_local`",
@@ -70,9 +75,11 @@ struct Waiter {
 }
 
 impl Waiter {
-    /// The epoch in its way may itself wait for a thread further back. So a waiter alternates
-    /// between holding up the queue and letting it pass. Each phase is longer than the last, so
-    /// that neither side starves.
+    /// Whether later waiters for a conflicting epoch must stay behind this one just now.
+    ///
+    /// If they always did, the queue could deadlock: the epoch in this waiter's way may itself be
+    /// waiting for one of them. So a waiter alternates between holding them up and letting them
+    /// pass. The phases double in length, so that neither side starves.
     fn holds_up_the_queue(&self) -> bool {
         let periods = self.since.elapsed().as_nanos() / FIRST_HOLD_UP.as_nanos();
         periods.checked_ilog2().is_none_or(|phase| phase % 2 == 1)
@@ -199,9 +206,10 @@ impl EpochQueue {
         };
         let (mut tries, mut opened) = (0, None);
         let is_over = || {
+            // Read before the try, so that a ring during it cuts the sleep short.
             let rings = self.changed.rings();
             if conflicts(EpochKind::LockAll) && self.owned.load(Relaxed) > 0 {
-                // The caller itself may be what keeps that epoch.
+                // The caller may be the one that has to close it, so waiting might never end.
                 opened = Some(refuse("an owned epoch is open"));
             } else if goes_first || !is_held_up() {
                 opened = Some(open()).filter(|opened| !opened.as_ref().is_err_and(is_in_the_way));

@@ -25,7 +25,8 @@ unsafe extern "C" {
     fn on_exit(handler: unsafe extern "C" fn(c_int, *mut c_void), argument: *mut c_void) -> c_int;
 }
 
-/// Finalises at exit, or else at once: MPI wants the thread that initialised it to do so.
+/// Keeps `universe` until the process exits. Only the main thread does that, as MPI wants to be
+/// finalised by the thread that initialised it. On any other, or in a panic, it is dropped now.
 pub(super) fn finalize_at_exit(runtime: &Runtime, universe: Universe) {
     let process = getpid();
     if gettid() != process || std::thread::panicking() {

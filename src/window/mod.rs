@@ -8,6 +8,9 @@
 //!   keeps out the peers' locks. The raw window refuses that lock in a fence or exposure epoch,
 //!   and outside those it lets no other operation through.
 //!
+//! An operation that still reads or fills a buffer after its call has returned has a *loan* of it.
+//! The loan ends when the operation is locally complete, as after a local flush.
+//!
 //! A [`Window`] owns its raw window and an `EpochQueue`, and any thread may use it. An [`Epoch`]
 //! borrows the window, and any thread may use it while its closure runs. No shared state points
 //! into the stack of such a closure, which a coroutine may suspend, resume elsewhere or forget.
@@ -85,7 +88,8 @@ pub struct Window<T> {
     /// Raw displacements in one element: 1, or the size of `T` in a dynamic window.
     scale: usize,
     epoch_queue: EpochQueue,
-    /// The threads inside `lock_all`; zero while the raw epoch is opening or closing.
+    /// How many threads and owned epochs share the raw window's one `lock_all` epoch. It is zero
+    /// while that is opening or closing.
     sharers: Biased<usize>,
     /// Held during a barrier, which takes one thread of a rank at a time.
     in_barrier: Mutex<()>,

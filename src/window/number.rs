@@ -19,7 +19,8 @@ use crate::raw::Element;
 pub trait Number: Pod + sealed::Sealed {}
 
 mod sealed {
-    /// The number that leaves all others as they are when it is added, and the addition.
+    /// The zero and the addition of a type that has `Op::Sum`. For floats the zero is `-0.0`, since
+    /// adding `0.0` would change a `-0.0`.
     pub type Sum<T> = Option<(T, fn(T, T) -> T)>;
 
     pub trait Sealed: Sized {

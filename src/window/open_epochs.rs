@@ -72,20 +72,20 @@ impl Slot {
 static SPARE: Mutex<Vec<&'static Slot>> = Mutex::new(Vec::new());
 
 /// Makes the thread's list a spare one when the thread ends.
-struct Lease;
+struct ListGuard;
 
-impl Drop for Lease {
+impl Drop for ListGuard {
     fn drop(&mut self) {
         locked(&SPARE).extend(FIRST.try_with(Cell::take).ok().flatten());
     }
 }
 
 thread_local! {
-    // No destructor, so that epochs still work in those of other thread-locals.
+    // It has no destructor, so that epochs still work in the destructors of other thread-locals.
     static FIRST: Cell<Option<&'static Slot>> = const { Cell::new(None) };
 }
 thread_local! {
-    static LEASE: Lease = const { Lease };
+    static LIST_GUARD: ListGuard = const { ListGuard };
 }
 
 /// Counts as an open epoch of the thread that made it, until it is dropped.
@@ -120,7 +120,7 @@ fn take_list() -> &'static Slot {
     let first = unused.map_or_else(|| &*Box::leak(Box::default()), |at| spare.swap_remove(at));
     FIRST.with(|own| own.set(Some(first)));
     // Fails only in another thread-local's destructor; the list then stays taken.
-    let _ = LEASE.try_with(|_| ());
+    let _ = LIST_GUARD.try_with(|_| ());
     first
 }
 

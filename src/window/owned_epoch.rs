@@ -40,8 +40,8 @@ use crate::{Op, Result, raw};
 /// # Ok::<(), farside::Error>(())
 /// ```
 pub struct OwnedEpoch<T: Pod> {
-    /// Always initialised, and borrows from `window`. The wrapper keeps the compiler from assuming
-    /// that its reference is valid while a call that drops this value returns.
+    /// Always initialised, and borrows the window in `shared`. A function that takes this value
+    /// may drop that window, and the compiler would assume a bare reference valid until it returns.
     epoch: MaybeUninit<Epoch<'static, T>>,
     shared: Arc<Shared<T>>,
 }
@@ -49,8 +49,9 @@ pub struct OwnedEpoch<T: Pod> {
 /// What an epoch shares with its requests.
 struct Shared<T> {
     window: Arc<dyn Holder<T>>,
-    /// Set by the thread that is initialising `closed`.
+    /// Set once a thread has begun to close the epoch. A request then waits for `closed`.
     is_closing: AtomicBool,
+    /// How closing has ended.
     closed: OnceLock<Result<()>>,
 }
 
@@ -109,8 +110,8 @@ impl<T: Pod> OwnedEpoch<T> {
     }
 
     /// Completes the operations, those of requests included, and releases the locks. Dropping the
-    /// epoch does the same. An error also goes to each request that gives its buffer back later. Not
-    /// collective.
+    /// epoch does the same. An error also goes to each request that gives its buffer back later.
+    /// Not collective.
     pub fn close(self) -> Result<()> {
         self.end()
     }

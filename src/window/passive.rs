@@ -156,6 +156,7 @@ impl<T: Pod> Window<T> {
         )
     }
 
+    /// Joins the process's `lock_all` epoch, and opens that if nobody is in it.
     #[inline(always)]
     pub(super) fn join_lock_all(&self, unchecked: bool) -> Result<()> {
         let join = |count| (count > 0).then_some(count + 1);
@@ -166,6 +167,7 @@ impl<T: Pod> Window<T> {
         Ok(())
     }
 
+    /// Completes the caller's operations, and closes the epoch if nobody else is in it.
     #[inline(always)]
     pub(super) fn leave_lock_all(&self) -> Result<()> {
         match self.count_sharers(|count| (count == 1).then_some(0)) {
@@ -174,7 +176,8 @@ impl<T: Pod> Window<T> {
         }
     }
 
-    /// They keep the epoch open, so this thread completes its operations by a flush.
+    /// The others keep the epoch open, so this thread completes its operations by a flush. They may
+    /// all leave meanwhile, and then it falls to this thread to close the epoch after all.
     #[inline(never)]
     fn leave_others_in_lock_all(&self) -> Result<()> {
         let flushed = self.raw.flush_all();
@@ -184,7 +187,7 @@ impl<T: Pod> Window<T> {
         }
     }
 
-    /// Sets the number of threads inside `lock_all` to what `update` returns, and returns that.
+    /// Sets `sharers` to what `update` returns, unless that is `None`, and returns the same.
     #[inline(always)]
     fn count_sharers(&self, update: impl FnOnce(usize) -> Option<usize>) -> Option<usize> {
         self.sharers.with(thread::current(), |count| update(*count).inspect(|&new| *count = new))

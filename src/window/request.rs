@@ -15,9 +15,10 @@ use smallvec::SmallVec;
 use super::{Epoch, Number};
 use crate::{Op, Result, raw};
 
-/// How long the first poll of a future waits for the answer. A neighbour's takes less than that,
-/// and less than a turn of some executors.
+/// How long the first poll of a future waits for the answer. A neighbour answers sooner than that,
+/// and sooner than some executors would poll again.
 const FIRST_POLL: Duration = Duration::from_micros(2);
+/// Reading the clock takes longer than a poll of the inbox, so that wait does it only this often.
 const POLLS_PER_CLOCK: u32 = 4;
 /// For so long a future has its executor poll it again at once, and so drives the engine. After
 /// that it leaves this to the background thread, so that a wait for a lock does not keep a core
@@ -32,7 +33,8 @@ pub trait Buffer<'env, T>: sealed::Readable<T> {}
 /// outlives the epoch. The trait is sealed.
 pub trait BufferMut<'env, T>: sealed::Writable<T> {}
 
-/// The elements stay in place when a buffer is moved, and out of reach for `'env` if it is leaked.
+/// Only types with two properties may be buffers. Their elements stay in place when the buffer is
+/// moved into a request. And if the request is leaked, nobody can reach them before `'env` ends.
 mod sealed {
     pub trait Readable<T> {
         fn elements(&self) -> &[T];
@@ -93,8 +95,8 @@ pub struct Request<'epoch, B> {
     /// One for each rank that is not yet done with the buffer.
     pending: Pending,
     first_polled: Option<Instant>,
-    /// Always initialised. The wrapper keeps the compiler from assuming that a `&mut` in it is the
-    /// only way to its elements.
+    /// `None` once it has been given back, and initialised until then. `MaybeUninit` keeps the
+    /// compiler from assuming that a `&mut` in it is the only way to its elements.
     buffer: Option<MaybeUninit<B>>,
 }
 
@@ -106,10 +108,11 @@ pub(super) enum WindowOf<'epoch> {
     Shared(Arc<dyn RawWindow>),
 }
 
+/// An owned epoch as its requests see it, without the type of its elements.
 pub(super) trait RawWindow: Send + Sync {
     fn raw(&self) -> &raw::Window;
 
-    /// The error with which the request's epoch has closed, and perhaps left it undone.
+    /// Fails if the epoch has closed with an error, which may have left the request undone.
     fn check_closing(&self) -> Result<()>;
 }
 
@@ -245,7 +248,6 @@ impl<B> Future for Request<'_, B> {
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Result<B>> {
         if let (None, Some(&last)) = (self.first_polled, self.pending.last()) {
-            // Reading the clock takes longer than a poll of the inbox.
             let (mut polls, mut started) = (0_u32, None);
             self.window.wait_unless(last, || {
                 polls += 1;
@@ -270,7 +272,8 @@ impl<B> Unpin for Request<'_, B> {}
 impl<B> Drop for Request<'_, B> {
     #[inline]
     fn drop(&mut self) {
-        // A borrowed buffer outlives the epoch. In a panic, leaking a vector beats waiting.
+        // A borrowed buffer outlives the epoch, so only a vector needs the wait. In a panic the
+        // vector is leaked instead, as the target may never answer.
         let leaks = !self.pending.is_empty() && thread::panicking();
         if mem::needs_drop::<B>() && self.buffer.is_some() && !leaks {
             drop(self.finish());

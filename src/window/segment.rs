@@ -48,7 +48,8 @@ impl<T: Pod> Epoch<'_, T> {
         let Some(segment) = self.raw.shared_query(rank)? else { return Ok(None) };
         let elements = elements_of::<T>(segment);
         if !elements.is_empty() {
-            // Epochs open their targets lazily. Once a read is through, `rank` holds no slice.
+            // An epoch takes a lock, or waits for a post, only with its first operation. After this
+            // one, `rank` cannot be holding a slice of its elements.
             self.read_value(rank, 0)?;
         }
         Ok(Some(Segment { elements, epoch: PhantomData }))

@@ -1,8 +1,8 @@
 //! A series of fence epochs that need not shut the peers out in between.
 //!
-//! Where a fence is a barrier, the steps are barriers of their own kind within one epoch. A step is
-//! never a bare fence: ranks that disagreed on the number of steps could then leave one lending out
-//! memory that another writes.
+//! Where a fence is a barrier, as among mapped ranks, the series is one fence epoch, and each step
+//! ends with a barrier that matches only other steps. If it matched the closing fence too, a rank
+//! that took fewer steps could leave, and lend out memory that another still writes.
 
 use std::fmt::Display;
 

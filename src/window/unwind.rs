@@ -38,7 +38,8 @@ pub(crate) fn or_abort<R>(window: &raw::Window, scope: &str, body: impl FnOnce()
 }
 
 /// Passes on the `outcome` of a closure whose scope cannot close without the peers. After an error
-/// they may never come, so `watchdog`, which must outlive the closing, then watches over it.
+/// the peers may never come, so this starts a `watchdog`. The caller keeps that until the scope has
+/// closed.
 #[inline(always)]
 pub(crate) fn watched<R, E: Display>(
     window: &raw::Window,
@@ -46,9 +47,7 @@ pub(crate) fn watched<R, E: Display>(
     watchdog: &mut Option<Watchdog>,
     outcome: Result<R, E>,
 ) -> Result<R, E> {
-    outcome.inspect_err(|error| {
-        *watchdog = Some(window.start_watchdog(left, &Error::Argument(error.to_string())));
-    })
+    outcome.inspect_err(|error| *watchdog = Some(window.start_watchdog(left, error.to_string())))
 }
 
 /// Ends the job if a destructor makes a collective call during a panic, which no peer expects.

@@ -40,7 +40,8 @@ impl<'a> Timer<'a> {
         timer
     }
 
-    /// Puts off the driver's verdict, and the alarm that ends a hung rank whose driver is gone.
+    /// Tells the driver that the case is not hung. It also restarts the alarm that ends a hung rank
+    /// whose driver is gone.
     pub fn show_life(&self) {
         // SAFETY: takes no pointer.
         unsafe { libc::alarm(self.job.timeout.as_secs() as u32) };

@@ -13,9 +13,11 @@ use crate::{Address, rebinding, say};
 
 /// Every MPI library defines this, and neither a profiler nor Farside does.
 const MARKER: &CStr = c"PMPI_Initialized";
-/// How launchers give a process its rank. Those that start within another's job come first.
+/// Where launchers put a process's rank. Slurm's variable comes last: under an `mpirun` within a
+/// Slurm job, it is not the rank.
 const RANK_VARIABLES: [&str; 3] = ["PMI_RANK", "PMIX_RANK", "SLURM_PROCID"];
 
+/// The process's MPI library, and the drop-in that has been loaded for it.
 pub struct Choice {
     host: Option<Library>,
     /// `None` if the program runs without Farside.
@@ -59,9 +61,11 @@ impl Choice {
         in_order.or_else(|| self.host.as_ref()?.symbol(name))
     }
 
-    /// What `name` should mean. A drop-in also has the C functions of later releases than the
-    /// host's, and programs that ask whether those exist must hear that they do not. Its other
-    /// names belong to Fortran bindings, which may yet be loaded.
+    /// What `name` should mean: the drop-in's function, or else the host's.
+    ///
+    /// A drop-in also has the C functions of later releases than the host's. Programs that ask
+    /// whether those exist must hear that they do not, so they mean nothing. A Fortran name means
+    /// the drop-in's function even so, because the host's bindings may be loaded later.
     fn function(&self, name: &CStr) -> Option<Address> {
         let (text, next) = (name.to_string_lossy(), self.next(name));
         let is_c = ["MPI_", "MPIX_"].iter().any(|it| text.trim_start_matches('P').starts_with(it))
@@ -89,6 +93,7 @@ pub fn own_name() -> &'static CStr {
     &NAME
 }
 
+/// The drop-in that fits `host`, if there is one.
 fn file_for(host: &Library) -> Option<&'static str> {
     match host.abi()? {
         // Open MPI promises its ABI within a major release only.
@@ -106,7 +111,7 @@ fn say_unknown(host: Option<&CStr>) {
     }
 }
 
-/// Where this library really is, even if it was loaded by a link or the working folder has changed.
+/// This library's real path, even if it was loaded by a link or the working folder has changed.
 fn own_path() -> std::io::Result<PathBuf> {
     let own = Library::loaded(own_name(), 0).expect("this library is loaded");
     let mut folder = [0u8; libc::PATH_MAX as usize + 1];

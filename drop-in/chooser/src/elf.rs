@@ -29,7 +29,7 @@ pub struct Object {
 pub struct Symbol<'a> {
     pub name: &'a CStr,
     pub address: usize,
-    /// The word that holds its value.
+    /// The word of the symbol table that holds the address, counted from the object's base.
     pub value: *mut usize,
 }
 
@@ -42,13 +42,15 @@ pub struct Reference {
 }
 
 impl Object {
+    /// Every object that is loaded now.
     pub fn all() -> Vec<Self> {
         let listed = each_library(|path, info| {
             // SAFETY: the loader gives this many headers.
             let segments = unsafe { slice::from_raw_parts(info.dlpi_phdr, info.dlpi_phnum.into()) };
             (CString::from(path), info.dlpi_addr as usize, segments.to_vec())
         });
-        // Opening waits for a thread that is still linking the object.
+        // Opening an object waits for a thread that is still linking it. By then its path may have
+        // been unloaded and loaded again elsewhere, so the base is compared.
         let open = |(path, base, segments): (CString, _, _)| {
             let library = Library::loaded(&path, 0)?;
             let mut map = std::ptr::null::<usize>();
@@ -71,12 +73,13 @@ impl Object {
         entries.take_while(|entry| entry[0] != 0).find(|entry| entry[0] == tag).map(|it| it[1])
     }
 
-    /// The table to which an entry points. The loader has added the base if it could write there.
+    /// The table to which an entry of the dynamic section points. Where that section is writable,
+    /// the loader has already added the base to the entry.
     fn table<T>(&self, tag: usize) -> Option<*mut T> {
         self.entry(tag).map(|at| (if at < self.base { at + self.base } else { at }) as *mut T)
     }
 
-    /// Nothing unless the object has the older kind of hash table.
+    /// The object's symbols, if it has a `DT_HASH` table: `DT_GNU_HASH` does not say how many.
     pub fn symbols(&self) -> impl Iterator<Item = Symbol<'_>> {
         let tables = self.table::<Elf64_Sym>(DT_SYMTAB).zip(self.table::<u8>(DT_STRTAB));
         // SAFETY: the second word of the hash table is the number of symbols, and each symbol has
@@ -100,6 +103,7 @@ impl Object {
         unsafe { slice::from_raw_parts(first, bytes / size_of::<Elf64_Rela>()) }
     }
 
+    /// Each word that the loader fills with the address of a symbol, and what it holds now.
     pub fn references(&self) -> impl Iterator<Item = Reference> {
         let symbols = self.table::<Elf64_Sym>(DT_SYMTAB);
         let tables =
@@ -117,7 +121,7 @@ impl Object {
         })
     }
 
-    /// How the loader has left the page at `page`.
+    /// The protection that the loader has given the page at `page`.
     fn protection(&self, page: usize, page_size: usize) -> libc::c_int {
         let span = |segment: &Elf64_Phdr| {
             let start = self.base + segment.p_vaddr as usize;
@@ -138,8 +142,8 @@ impl Object {
         protection
     }
 
-    /// Stores values in the words of this object's symbols or references. A page that the system
-    /// does not let it write stays as it is.
+    /// Stores values in the words of this object's symbols or references. A page that cannot be
+    /// made writable stays as it is.
     pub fn store(&self, mut changes: Vec<(*mut usize, usize)>) {
         // SAFETY: always allowed.
         let page_size = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;

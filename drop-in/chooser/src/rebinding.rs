@@ -25,7 +25,7 @@ pub fn rebind(function: impl Fn(&CStr) -> Option<Address>) {
         let target = function(symbol.name);
         target.inspect(|&target| stub.lead_to(target));
         by_address.insert(symbol.address, (stub.name(), target));
-        // The value counts from the library's base, and the loader passes over a zero.
+        // The value counts from the library's base. The loader takes a zero for no definition.
         let value = target.map_or(0, |target| target.addr().get().wrapping_sub(own.base));
         changes.push((symbol.value, value));
     }

@@ -6,12 +6,14 @@ use super::placement::Placement;
 
 /// Offsets have this many bits, so a rank with more elements than that gets several buckets.
 const OFFSET_BITS: u32 = if cfg!(test) { 7 } else { u32::BITS };
-/// The indices that all buckets hold together, and the bounds for each. The offsets of the longest
-/// fill a frame of the default size.
+/// The indices that all buckets hold together, as far as the next two allow.
 const CAPACITY: usize = 1 << 21;
-const BUCKET_LENS: (usize, usize) = if cfg!(test) { (33, 100) } else { (512, 16_000) };
+const SHORTEST_BUCKET: usize = if cfg!(test) { 33 } else { 512 };
+/// So many offsets fill a frame of the default size.
+const LONGEST_BUCKET: usize = if cfg!(test) { 100 } else { 16_000 };
 /// The indices that are located together, and then sorted.
 pub(super) const STEP: usize = if cfg!(test) { 32 } else { 256 };
+/// Up to so many buckets are filled faster by `add_by_vectors`.
 #[cfg(target_arch = "x86_64")]
 const FEW_BUCKETS: usize = 4;
 
@@ -41,13 +43,13 @@ impl Buckets {
     pub fn new(placement: Placement) -> Self {
         let longest = placement.indices_of(0).len();
         let count = longest.div_ceil(1 << OFFSET_BITS).max(1) * placement.ranks;
-        let stride = (CAPACITY / count).clamp(BUCKET_LENS.0, BUCKET_LENS.1);
+        let stride = (CAPACITY / count).clamp(SHORTEST_BUCKET, LONGEST_BUCKET);
         let (places, lens) = (|| vec![0; count * stride].into(), vec![0; count].into());
         Self { placement, offsets: places(), positions: places(), stride, lens, full: Vec::new() }
     }
 
-    /// Sorts up to [`STEP`] `indices`, which lie within the array, while no bucket is full. If they
-    /// need positions, `first` is that of the first.
+    /// Sorts up to [`STEP`] `indices`, which lie within the array. No bucket may be full. With
+    /// `first`, the position of the first of them in their list, it records their positions too.
     pub fn add(&mut self, indices: &[usize], first: Option<u32>) {
         let Self { placement, offsets, positions, stride, lens, full } = self;
         // The number of each index's bucket, and its offset.
@@ -82,8 +84,8 @@ impl Buckets {
         }
     }
 
-    /// With few buckets, each index above waits for the length that the one before has stored. This
-    /// makes a pass for each bucket instead, which picks its own from 16 at a time.
+    /// With few buckets the loop in `add` is slow, as most indices have to load the length that the
+    /// one before has just stored. This makes a pass for each bucket, over 16 indices at a time.
     #[cfg(target_arch = "x86_64")]
     #[target_feature(enable = "avx512f,popcnt")]
     fn add_by_vectors(&mut self, located: &[[u32; STEP]; 2], first: Option<u32>) {

@@ -1,8 +1,8 @@
 //! The calls that take a list of indices.
 //!
-//! A list is sorted by owner, but two cases have a shorter way. Where every rank is mapped, a
-//! gather just loads. And a list that is long beside the array reads from a private copy, or sums
-//! in one.
+//! A list is usually sorted by owner, but two cases have a shorter way. Where every rank is mapped,
+//! a gather just loads. And if the list is about as long as the array, a gather copies the whole
+//! array first, and a sum is added up in a private array whose totals are then sent.
 
 use std::ptr;
 
@@ -75,6 +75,7 @@ impl<T: Pod> Array<T> {
         (0..self.size()).map(base).collect()
     }
 
+    /// Gathers from mapped ranks. Each address waits in a ring while its element is prefetched.
     fn load(&self, bases: &[*const T], indices: &[usize], buffer: &mut [T]) -> Result<()> {
         self.flush()?;
         let placement = self.placement;
@@ -131,7 +132,7 @@ impl<T: Number> Array<T> {
         let (Some((zero, _)), true) = (T::SUM, is_summed) else {
             return self.by_owner(action, indices, operands, &mut []);
         };
-        // Taken from the constant at each use, so that it is inlined.
+        // The addition is taken from the constant at each use, so that the compiler inlines it.
         let add = |sum, operand| T::SUM.map_or(sum, |(_, add)| add(sum, operand));
         let mut sums = vec![zero; self.len()];
         let add_at = |(&index, &operand): (&usize, &T)| {
@@ -145,8 +146,8 @@ impl<T: Number> Array<T> {
         self.add_sums(action, &sums, zero)
     }
 
-    /// Sends the `sums`, one for each element, that are not `zero`. Even adding that could undo a
-    /// write to an element that the caller's list does not name.
+    /// Sends those of the `sums`, one for each element, that are not `zero`. Adding a zero is still
+    /// a store, which could undo another thread's write to an element that the list does not name.
     fn add_sums(&self, action: Action, sums: &[T], zero: T) -> Result<()> {
         self.storage.check(true)?;
         let (size, longest) = (size_of::<T>(), SUMS_PER_LIST.min(sums.len()));
@@ -157,6 +158,7 @@ impl<T: Number> Array<T> {
             for first in (0..theirs.len()).step_by(SUMS_PER_LIST) {
                 let mut kept = 0;
                 for (offset, sum) in (0..SUMS_PER_LIST as u32).zip(&mut theirs) {
+                    // A zero is overwritten by the next sum, which saves a branch.
                     (offsets[kept], operands[kept]) = (offset, sum);
                     kept += usize::from(bytes_of(&sum) != bytes_of(&zero));
                 }

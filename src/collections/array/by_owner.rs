@@ -13,7 +13,7 @@ use crate::raw::{self, Action, IndexedOperation};
 
 /// Sorting goes on while so many full buckets wait for what they fetch.
 const FETCHES_AHEAD: usize = 4;
-/// Positions have 32 bits.
+/// A longer list is done in parts, because positions have 32 bits.
 const LONGEST_LIST: usize = if cfg!(test) { 400 } else { 1 << 31 };
 
 /// What a bucket fetches, and where in the list that belongs.
@@ -28,10 +28,11 @@ pub(super) struct Sorter<T> {
     traffic: Traffic<T>,
 }
 
+/// The buffers of the operations that a call issues.
 struct Traffic<T> {
     /// The operands of one bucket.
     operands: Vec<T>,
-    /// Oldest first.
+    /// The fetches that have not arrived, oldest first.
     under_way: VecDeque<(raw::Request, Fetch<T>)>,
     spare: Vec<Fetch<T>>,
 }
@@ -42,8 +43,8 @@ impl<T: Pod> Sorter<T> {
         Self { buckets: Buckets::new(placement), traffic: Traffic { operands, under_way, spare } }
     }
 
-    /// There is one of the `operands` for each index or for all, if the action carries any, and a
-    /// place in `fetched` for each, if it fetches. After an error the sorter is of no more use.
+    /// Does `action` at each index. If it carries data, `operands` has one for each index or one
+    /// for all. If it fetches, `fetched` has a place for each. After an error, drop the sorter.
     pub fn run(
         &mut self,
         array: &Array<T>,
@@ -53,7 +54,7 @@ impl<T: Pod> Sorter<T> {
         fetched: &mut [T],
     ) -> Result<()> {
         let (Self { buckets, traffic }, raw) = (self, array.storage.raw());
-        let on_failure = array.storage.ending_loans();
+        let on_failure = array.storage.flush_on_failure();
         let has_positions = action.fetches() || operands.len() > 1;
         for (start, indices) in (0..).step_by(LONGEST_LIST).zip(indices.chunks(LONGEST_LIST)) {
             let fetched = fetched.get_mut(start..).unwrap_or_default();
@@ -65,7 +66,7 @@ impl<T: Pod> Sorter<T> {
                         .operands
                         .extend(bucket.positions.iter().map(|&at| operands[start + at as usize])),
                 }
-                // SAFETY: the indices have been checked. On a failure the guard ends the loans.
+                // SAFETY: the indices have been checked. On a failure the guard flushes.
                 unsafe { traffic.issue(raw, action, bucket, fetched) }?;
                 traffic.finish(raw, ahead, fetched)
             };
@@ -90,8 +91,10 @@ impl<T: Pod> Sorter<T> {
 }
 
 impl<T: Pod> Traffic<T> {
+    /// Issues one operation for a bucket, whose operands are in `self.operands`.
+    ///
     /// # Safety
-    /// The bucket must be in range, and `self` must outlive the loans that this makes.
+    /// The bucket must be in range, and `self` must live until the operation is locally complete.
     unsafe fn issue(
         &mut self,
         raw: &raw::Window,
@@ -106,7 +109,8 @@ impl<T: Pod> Traffic<T> {
             // SAFETY: the caller's promise.
             return unsafe { raw.indexed(rank, operation, std::ptr::null_mut()) };
         }
-        // It stays among the spare ones meanwhile, so that a failure does not free it.
+        // The buffer stays in `spare` until the operation has a request, so that an early return
+        // cannot free it.
         if self.spare.is_empty() {
             self.spare.push(Fetch { values: Vec::new(), positions: Vec::new() });
         }
@@ -136,6 +140,7 @@ impl<T: Pod> Traffic<T> {
     }
 }
 
+/// Puts fetched `values` where their indices stood in the list.
 fn unsort<T: Pod>(values: &[T], positions: &[u32], fetched: &mut [T]) {
     for (&value, &position) in values.iter().zip(positions) {
         fetched[position as usize] = value;

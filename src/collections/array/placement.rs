@@ -22,8 +22,9 @@ pub(super) struct Placement {
     pub distribution: Distribution,
     pub len: usize,
     pub ranks: usize,
-    /// The length of a block, or the number of ranks; and `u64::MAX` divided by that.
+    /// What an index is divided by: the length of a block, or the number of ranks.
     divisor: usize,
+    /// `u64::MAX / divisor`.
     reciprocal: u64,
 }
 
@@ -36,8 +37,8 @@ impl Placement {
         Self { distribution, len, ranks, divisor, reciprocal: u64::MAX / divisor as u64 }
     }
 
-    /// The owner of `index`, and the offset there. A division would take longer than all the rest
-    /// of an update.
+    /// The owner of `index`, and the offset there. It multiplies by the reciprocal, since a
+    /// division would take longer than all the rest of an update.
     #[inline]
     pub fn locate(self, index: usize) -> (usize, usize) {
         // The quotient, or one less.
@@ -85,6 +86,7 @@ impl Placement {
         any_outside(indices, self.len).then(find).flatten()
     }
 
+    /// The indices of the elements of `rank`, in the order in which it stores them.
     pub fn indices_of(self, rank: usize) -> StepBy<Range<usize>> {
         let bound = |rank: usize| rank.saturating_mul(self.divisor).min(self.len);
         match self.distribution {

@@ -34,8 +34,8 @@ impl<const N: usize> GridSpec<N> {
         Self { ranks: Some(ranks), ..self }
     }
 
-    /// Surrounds each block with so many ghost cells on both sides of each dimension, at most the
-    /// length of that.
+    /// Surrounds each block with so many ghost cells on both sides of each dimension. They may not
+    /// be more than the grid has elements along that dimension.
     pub fn ghosts(self, ghosts: [usize; N]) -> Self {
         Self { ghosts, ..self }
     }
@@ -52,6 +52,7 @@ impl<const N: usize> From<[usize; N]> for GridSpec<N> {
     }
 }
 
+/// A [`GridSpec`] that has been checked, and whose cut is decided.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Blocks<const N: usize> {
     pub shape: [usize; N],
@@ -60,7 +61,7 @@ pub(super) struct Blocks<const N: usize> {
     periodic: [bool; N],
 }
 
-/// The product of `factors`, or `usize::MAX` if that is too little.
+/// The product of `factors`, or `usize::MAX` if that overflows.
 pub(super) fn product<const N: usize>(factors: [usize; N]) -> usize {
     factors.into_iter().fold(1, usize::saturating_mul)
 }
@@ -71,6 +72,7 @@ pub(super) fn strides<const N: usize>(shape: [usize; N]) -> [isize; N] {
     array::from_fn(|dimension| after(dimension).fold(1, usize::wrapping_mul) as isize)
 }
 
+/// The offset of `point` in a buffer with these `strides`.
 fn dot<const N: usize>(point: [usize; N], strides: [isize; N]) -> isize {
     point.into_iter().zip(strides).map(|(at, stride)| at as isize * stride).sum()
 }
@@ -128,6 +130,7 @@ impl<const N: usize> Blocks<N> {
         bound(block)..bound(block + 1)
     }
 
+    /// The number of the block along dimension `d` whose range has `index`.
     fn block_at(&self, d: usize, index: usize) -> usize {
         (((index as u128 + 1) * self.ranks[d] as u128 - 1) / self.shape[d] as u128) as usize
     }
@@ -143,8 +146,8 @@ impl<const N: usize> Blocks<N> {
         array::from_fn(|d| patch[d].len() + 2 * self.ghosts[d])
     }
 
-    /// Pairs `patch`, which lies within the grid, with a buffer in which its corner is element
-    /// `first` and neighbours are `steps` apart.
+    /// Cuts `patch`, which lies within the grid, by owner. In the local buffer its first corner is
+    /// element `first`, and neighbours along each dimension are `steps` apart.
     pub fn pieces(
         self,
         patch: Patch<N>,
@@ -167,7 +170,8 @@ impl<const N: usize> Blocks<N> {
             let theirs =
                 dot(array::from_fn(|d| corner[d] - theirs[d].start + self.ghosts[d]), their_steps);
 
-            // A piece is a plane if the buffer's rows are contiguous, and else one row.
+            // One operation has one stride on each side. So a piece is a whole plane if the rows of
+            // the buffer are contiguous, and else one row. `shape` is left to count the pieces.
             let (last, len) = (N - 1, shape[N - 1]);
             let (mut local, mut target) = (Rows::one(0, len), Rows::one(0, len));
             if steps[last] != 1 && len > 1 {
@@ -190,8 +194,9 @@ impl<const N: usize> Blocks<N> {
     pub fn ghost_pieces(self, rank: usize) -> impl Iterator<Item = Piece> {
         const OWN: usize = 2;
         let (own, steps) = (self.patch_of(rank), strides(self.padded_shape(rank)));
-        // Along each dimension, the stretches of the memory in their order: what lies beyond the
-        // grid's edge, the rest of the ghosts, and the block; and the same on the other side.
+        // Along each dimension the memory has five stretches: ghosts beyond the grid's edge, ghosts
+        // within the grid, the block itself, and the two kinds of ghosts on its other side. These
+        // are the indices of the grid that each stands for.
         let stretches: [[Range<usize>; 5]; N] = array::from_fn(|d| {
             let (Range { start, end }, len, ghosts) =
                 (own[d].clone(), self.shape[d], self.ghosts[d]);

@@ -22,7 +22,8 @@ where
     Dim<[usize; N]>: Dimension,
     [usize; N]: IntoDimension<Dim = Dim<[usize; N]>>,
 {
-    /// Their local rows are the elements of a view with this shape and these strides.
+    /// Cuts a patch by owner. The local rows of the pieces are the elements of a view with this
+    /// shape and these strides.
     fn view_pieces(
         &self,
         corner: [usize; N],

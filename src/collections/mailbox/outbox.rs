@@ -8,14 +8,15 @@ use mpi::Rank;
 use super::rings::Rings;
 use crate::Result;
 
-/// Takes a batch for a rank. It may keep the vector, and leave an empty one.
+/// Sends a batch to a rank. It may keep the vector, and leave an empty one in its place.
 type Post<'a, T> = dyn FnMut(Rank, &mut Vec<T>) -> Result<()> + 'a;
 
 /// Batches in the making.
 pub(super) struct Batches<T> {
-    /// Without capacity, unless the rank is among the `begun`.
+    /// The batch for each rank. It has no capacity unless the rank is in `begun`.
     by_rank: Vec<Vec<T>>,
     begun: Vec<Rank>,
+    /// Empty vectors with room for a batch.
     spare: Vec<Vec<T>>,
 }
 

@@ -17,17 +17,21 @@ use crate::{Op, Result, Window};
 
 /// The rings of one [`Kind`] at a rank take about so many bytes, unless the ranks are very many.
 const RING_BYTES: usize = 8 << 20;
-/// A batch and its label fit a frame of the default size.
-const BATCH_BYTES: (usize, usize) = (256, 62 << 10);
-const DEPTHS: (usize, usize) = (2, 8);
+/// The bounds on the bytes of a batch. The longest fits a default frame, together with its label.
+const SHORTEST_BATCH: usize = 256;
+const LONGEST_BATCH: usize = 62 << 10;
+/// The bounds on the slots of a ring.
+const FEWEST_SLOTS: usize = 2;
+const MOST_SLOTS: usize = 8;
 const WORD: usize = size_of::<u64>();
 const LINE: usize = 64;
 
-/// The signals of the window: one for each kind of batch, one that only sends a count of freed
-/// slots on its way, and then one for each cell.
+/// The window's first two signals count the batches of each [`Kind`] that have come. Nobody reads
+/// this third one: raising it makes a count of freed slots leave at once.
 const FREED: usize = 2;
+/// From here on, each signal counts how often a cell has been written.
 const FIRST_CELL: usize = 3;
-/// The cells, in which ranks leave each other a few words.
+/// A *cell* is a few words in which a rank leaves its counts for another, to end an exchange.
 pub(super) const CELLS: usize = 9;
 const CELL_WORDS: usize = 3;
 
@@ -54,8 +58,8 @@ pub(crate) struct Geometry {
 impl Geometry {
     pub(super) fn new<T>(ranks: usize) -> Self {
         let share = RING_BYTES / ranks;
-        let depth = (share / BATCH_BYTES.1).clamp(DEPTHS.0, DEPTHS.1);
-        let bytes = (share / depth).clamp(BATCH_BYTES.0, BATCH_BYTES.1);
+        let depth = (share / LONGEST_BATCH).clamp(FEWEST_SLOTS, MOST_SLOTS);
+        let bytes = (share / depth).clamp(SHORTEST_BATCH, LONGEST_BATCH);
         Self::with::<T>(ranks, depth, (bytes / size_of::<T>().max(1)).max(1))
     }
 
@@ -70,11 +74,12 @@ impl Geometry {
         self.first_slot.saturating_add(self.slot_words.saturating_mul(2 * self.ranks * self.depth))
     }
 
-    /// Numbers the rings at a rank by their senders, and those that it sends to by their receivers.
+    /// The number of the ring between this rank and `peer`, in either direction.
     fn ring(self, kind: Kind, peer: Rank) -> usize {
         kind as usize * self.ranks + peer as usize
     }
 
+    /// The word at the sender in which the receiver counts the slots that it has freed.
     fn freed(self, ring: usize) -> usize {
         CELL_WORDS * CELLS + ring
     }
@@ -86,7 +91,8 @@ impl Geometry {
     }
 }
 
-/// What a label holds above the length of its batch. A rank may be one exchange ahead.
+/// The upper half of a label, whose lower half is the length of its batch. It has the parity of the
+/// exchange, since a sender may be in the next one already.
 fn stamp(number: u64, exchange: u64) -> u64 {
     ((number + 1) << 1 | exchange & 1) & u64::from(u32::MAX)
 }
@@ -112,7 +118,7 @@ pub(super) struct Heads {
     /// The batches taken from each ring, and from all rings of each kind.
     taken: Box<[u64]>,
     totals: [u64; 2],
-    /// The senders take turns.
+    /// For each kind, the sender whose ring is looked at first, so that the senders take turns.
     next: [Rank; 2],
 }
 
@@ -167,7 +173,8 @@ impl Rings {
         self.raw().local().base.cast::<u64>().wrapping_add(at)
     }
 
-    /// This rank's word `at`, if it `is_wanted`. An atomic costs more, so a plain look comes first.
+    /// This rank's word `at`, if it `is_wanted`. Only an atomic read orders the accesses to a slot,
+    /// but it costs more, so a plain load looks first.
     fn word_if(&self, at: usize, is_wanted: impl Fn(&u64) -> bool) -> Result<Option<u64>> {
         // SAFETY: the word lies in the window, and outside the slots.
         if !is_wanted(&unsafe { racy::load(self.own_word(at)) }) {

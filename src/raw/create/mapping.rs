@@ -14,13 +14,14 @@ use crate::memory::{Block, Control, ProcessPage};
 use crate::protocol::Neighbour;
 use crate::trace::event;
 
-/// The other ranks of a rank's group, by rising rank.
+/// What this rank has mapped of the others on its node.
 pub(super) struct Group {
     pub sharing: Sharing,
+    /// By rising rank, and without this one.
     pub neighbours: Vec<Neighbour>,
     /// Empty unless memory is shared.
     pub process_pages: Vec<&'static ProcessPage>,
-    /// Whether all of them have the heavy fence that a relaxed gate needs.
+    /// Whether all of them have `membarrier`, without which a gate may not relax.
     pub may_relax: bool,
 }
 
@@ -30,7 +31,9 @@ impl Group {
         Self { sharing: Sharing::Nothing, neighbours, process_pages, may_relax: own.may_relax != 0 }
     }
 
-    /// Collective over `ranks`: maps as much of each other as all can, or nothing if one fails.
+    /// Collective over `ranks`: each maps the control blocks of the others, and their memory too if
+    /// all can share that. `None` on all if that fails on one. `own_memory` runs first, and may
+    /// fail too.
     pub fn map(
         collectives: &Collectives<'_>,
         ranks: &[u32],

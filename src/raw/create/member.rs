@@ -55,14 +55,17 @@ pub struct WindowSpec {
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub(super) struct Member {
+    /// Counts the windows that the process has asked for. That of rank 0 names the window.
     pub serial: u64,
     pub extent: Extent,
     /// The address of the memory in the rank's own process.
     pub base: usize,
+    /// A hash of the element's name and size.
     pub element: u64,
     /// Zero, or one more than an index into `FAILURES`.
     pub failure: u8,
     pub flavor: u8,
+    /// Not zero if the process has `membarrier`.
     pub may_relax: u8,
     /// In a shared window, the logarithm of the segment's alignment, and `LOOSE`.
     pub placement: u8,
@@ -72,15 +75,18 @@ pub(super) struct Member {
     pub process_page: Location,
 }
 
+/// The segment need not start where that of the rank before ends.
 pub(super) const LOOSE: u8 = 1 << 7;
 
 const FAILURES: [&str; 2] = ["an argument is invalid", "it has not enough memory"];
 
 impl Member {
+    /// Whether neighbours can map its control block.
     pub fn shares_control(&self) -> bool {
         self.control.exists() && self.process_page.exists()
     }
 
+    /// Whether neighbours can map all the memory that it has, or will have in a shared window.
     pub fn shares_memory(&self) -> bool {
         let has_nothing = self.extent.bytes == 0 && self.flavor != Flavor::Dynamic as u8;
         self.memory.exists() || has_nothing || self.flavor == Flavor::Shared as u8
@@ -143,10 +149,12 @@ pub(super) fn prepare(spec: WindowSpec, team: &Team, member: &mut Member) -> Res
     Ok(Prepared { flavor, element, base, memory: block, control })
 }
 
+/// The error for the [`Member::failure`] of `rank`.
 pub(super) fn peer_failure(rank: u32, failure: u8) -> Error {
     Error::PeerFailed { rank: rank as i32, reason: FAILURES[usize::from(failure) - 1] }
 }
 
+/// The [`Member::failure`] that stands for `result`.
 pub(super) fn failure_of<T>(result: &Result<T>) -> u8 {
     result
         .as_ref()

@@ -1,8 +1,11 @@
 //! Creating a window: the ranks describe their memory to each other, and map it where they can.
 //!
-//! Each rank sends its [`Member`] to its node, and the nodes merge a [`Summary`]. Every rank decides
-//! from that, so all fail or succeed together. A communicator owns its [`Team`], which one thread at
-//! a time uses, as MPI orders the collective calls on a communicator.
+//! Each rank describes its part as a [`Member`], and sends that to its node. The ranks of a node
+//! that map each other are a [`Group`]. The nodes then merge a [`Summary`], from which every rank
+//! decides, so all fail or succeed together.
+//!
+//! A communicator owns its [`Team`]. One thread at a time uses that, as MPI orders the collective
+//! calls on a communicator.
 
 mod mapping;
 mod member;
@@ -29,7 +32,7 @@ use crate::progress::Progress;
 use crate::protocol::{Groups, LocalWindow, Neighbour, WindowId};
 use crate::sync::asymmetric;
 
-/// So few ranks fence fastest by a frame between each two, unless some are mapped.
+/// Up to so many ranks fence fastest if each sends a frame to every other, unless some are mapped.
 const FEW_RANKS: u32 = ANNOUNCEMENTS as u32 + 1;
 
 impl Team {
@@ -63,10 +66,13 @@ impl Team {
             (WindowId::new(self.ranks.address(0), summary.serial()), prepared?);
         summary.check(id, &own, prepared.element)?;
 
+        // Calls and kernel copies need these, unless the neighbours' memory ends up mapped.
         let bases = self.node.iter().zip(&members).map(|(&rank, member)| (rank, member.base));
         let has_bases = prepared.flavor != Flavor::Shared
             && (group.sharing != Sharing::Memory || summary.some_node_is_apart());
         let node_bases = if has_bases { bases.collect() } else { Vec::new() };
+        // Fences and barriers go by nodes only if every node can meet in shared memory. Otherwise
+        // each rank is a group of its own, and none stays mapped.
         let wants_groups = summary.some_node_is_mapped() || self.ranks.len() > FEW_RANKS;
         let groups = if prepared.flavor == Flavor::Shared {
             if !summary.is_one_host() {
@@ -108,7 +114,8 @@ impl Team {
     }
 
     /// # Safety
-    /// Memory of `prepared` that is not a block must stay valid and writable while the local window is used.
+    /// Memory of `prepared` that is not a block must stay valid and writable while the local window
+    /// is used.
     unsafe fn make_local_window(
         &self,
         id: WindowId,

@@ -28,6 +28,7 @@ impl Bounds {
         *self = Self { inverted_min: self.inverted_min.max(!value), max: self.max.max(value) };
     }
 
+    /// The value, if all were the same.
     fn common(self) -> Option<u64> {
         (self.max == !self.inverted_min).then_some(self.max)
     }
@@ -45,6 +46,7 @@ impl MaxLoc {
         self.0 = self.0.max(value << RANK_BITS | (Self::RANKS - u64::from(rank)));
     }
 
+    /// The rank that gave the greatest value, unless that equals `value`.
     fn rank_unless(self, value: u64) -> Option<i32> {
         (self.0 & !Self::RANKS != value << RANK_BITS).then_some((!self.0 & Self::RANKS) as i32)
     }
@@ -62,7 +64,7 @@ struct Totals {
     host: Bounds,
     bytes: Bounds,
     unit: Bounds,
-    /// The element's hash, and that inverted.
+    /// The greatest and the least hash of the element. Any rank differs from one, unless all agree.
     elements: [MaxLoc; 2],
     some_node_is_mapped: u64,
     some_node_is_apart: u64,

@@ -23,6 +23,7 @@ pub(crate) struct Team {
     pub(super) host: Address,
     /// The ranks of this one's node, in order.
     pub(super) node: Vec<u32>,
+    /// The two ways in which a window's ranks may meet: a node as one group, or each rank alone.
     pub(super) by_nodes: Arc<Groups>,
     pub(super) by_ranks: Arc<Groups>,
 }
@@ -104,11 +105,9 @@ impl<'a> Collectives<'a> {
     }
 
     /// Raises each of `words`, on which the ranks of a node agree, to its maximum over all nodes.
+    /// The first rank of each node does that with the other nodes, and then tells its own.
     pub fn max_over_nodes(&self, words: &mut [u64]) -> Result<()> {
         let team = self.team;
-        if team.is_one_node() {
-            return Ok(());
-        }
         if team.rank != team.node[0] {
             return self.receive(team.node[0], words);
         }

@@ -1,7 +1,8 @@
 //! Ends a job in which a rank waits for peers that wait for it in a call that it has skipped.
 //!
-//! An early return does that. The rank that returned can tell, because the first thing that a
-//! fence or barrier does is to tell the next rank. A rank that is merely slow is never suspected.
+//! That happens when one rank returns early. It can see the others waiting, because a rank that
+//! enters a fence or barrier at once tells the next rank. Only the rank that has returned looks for
+//! this, so one that is merely slow is never suspected.
 
 use std::cell::Cell;
 use std::sync::Arc;
@@ -9,7 +10,6 @@ use std::sync::mpsc::{self, RecvTimeoutError, Sender};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use crate::error::Error;
 use crate::progress::Progress;
 use crate::protocol::{BarrierKind, LocalWindow};
 use crate::raw::context::WindowContext;
@@ -17,17 +17,19 @@ use crate::raw::context::WindowContext;
 /// The time between looks.
 const INTERVAL: Duration = Duration::from_millis(100);
 
-/// What a rank has left for good.
+/// What a rank has left for good, and so which of its peers' calls it will never match.
 #[derive(Clone, Copy)]
 pub(crate) enum Left {
     /// The closure of an epoch. What it has skipped, another thread may still do.
     Epoch,
     /// The steps of the open fence epoch.
     Steps,
+    /// The window as a whole.
     Window,
 }
 
 impl Left {
+    /// Whether a peer waits in a call that this rank has skipped.
     fn strands_a_peer(self, progress: &Progress, local: &LocalWindow) -> bool {
         let skipped: &[_] = match self {
             Self::Epoch => &[],
@@ -41,8 +43,8 @@ impl Left {
     }
 }
 
-/// A thread that looks for stranded peers until this is dropped. Nobody joins it, as its report may
-/// be in a subscriber that waits for a lock of the thread that drops this.
+/// A thread that looks for stranded peers until this is dropped. Nobody joins it: it may be inside
+/// a tracing subscriber, waiting for a lock that the dropping thread holds.
 pub(crate) struct Watchdog {
     _stop: Sender<()>,
 }
@@ -51,7 +53,7 @@ impl Watchdog {
     pub(in crate::raw) fn start(
         context: Arc<WindowContext>,
         left: Left,
-        error: Error,
+        error: String,
         abort: impl Fn(&str) + Send + 'static,
     ) -> Self {
         let (since, mut patience) = (Instant::now(), context.progress.stall_after);

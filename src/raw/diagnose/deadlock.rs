@@ -31,10 +31,12 @@ const INTERVAL: Duration = Duration::from_millis(2);
 pub(in crate::raw) struct DeadlockWatch<C: Deref<Target = WindowContext>> {
     context: C,
     target: u32,
-    /// Otherwise the program only tests a request, and may release locks between tests.
+    /// False if the program only tests a request, and so may release locks between its tests.
     blocks_thread: bool,
     polls: u32,
+    /// When to look next, counted from start-up.
     due: Option<Duration>,
+    /// Made once the wait has lasted for `PATIENCE`.
     search: Option<Box<Search>>,
 }
 
@@ -45,7 +47,7 @@ struct Search {
     /// The chains that this thread has started, and when the next is due.
     rounds: u64,
     next_round: Duration,
-    /// See `Locks::chains_since`.
+    /// How far this wait has read the chains that have come; see `Locks::chains_since`.
     seen: u32,
     /// The last round that has been sent on, for each wait that starts chains.
     forwarded: FxHashMap<(Address, u32), u64>,
@@ -59,8 +61,8 @@ impl<C: Deref<Target = WindowContext>> DeadlockWatch<C> {
         Self { context, target, blocks_thread: true, polls: 0, due: None, search: None }
     }
 
-    /// Call this with each poll of the wait. It describes a deadlock that this wait has to end.
-    /// `may_be_queued` saves asking the target about a lock that is known to be held.
+    /// Call this with each poll of the wait. If it returns the description of a deadlock, this wait
+    /// has to give up. `may_be_queued` says no if the lock is known to be held, which saves asking.
     #[inline]
     pub fn poll(&mut self, may_be_queued: impl FnOnce() -> bool) -> Option<String> {
         self.polls = self.polls.wrapping_add(1);
@@ -172,10 +174,12 @@ impl<C: Deref<Target = WindowContext>> DeadlockWatch<C> {
             // The `lock_all` that has taken the lock releases none before it has this one.
             None if wait.window == self.context.local.id.0 => true,
             _ if !self.blocks_thread => false,
+            // In the safe API a lock is released by its own thread, and that is the one waiting.
             Some(locker) if is_scoped && locker == thread::current().index => true,
             _ if is_scoped => {
                 !thread::has_other_users() && self.context.progress.owned_epochs.load(Relaxed) == 0
             }
+            // In MPI any thread may release it.
             _ => self.context.progress.other_threads.get().is_some_and(|may_unlock| !may_unlock()),
         }
     }
@@ -218,8 +222,8 @@ pub(in crate::raw) struct TestedWaits(Mutex<FxHashMap<(u32, u32), OwnedWatch>>);
 type OwnedWatch = DeadlockWatch<Arc<WindowContext>>;
 
 impl TestedWaits {
-    /// [`DeadlockWatch::poll`] for the lock of `target` in the epoch of that `generation`. Waits
-    /// that do not `go_on` are forgotten.
+    /// [`DeadlockWatch::poll`] for the lock of `target` in the epoch of that `generation`. The
+    /// watches of waits for which `goes_on` is false are forgotten.
     #[inline(never)]
     pub fn poll(
         &self,

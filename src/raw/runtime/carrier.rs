@@ -20,7 +20,7 @@ pub(super) struct Carrier {
     pub is_world: bool,
     /// What leases are cloned from; `None` once the carrier is retired.
     pub leases: Mutex<Option<Lease>>,
-    /// Keeps apart the collectives of threads that disconnect at the same time.
+    /// Held by a thread that tries to retire the carrier, as the collectives of two would mix.
     pub retiring: Mutex<()>,
 }
 

@@ -88,7 +88,8 @@ impl Runtime {
 
     /// Collective over the carrier's processes.
     fn retire_if_unused(&self, carrier: &Arc<Carrier>) -> Result<()> {
-        // All must have come before creations are held up, or one might be waiting for a creation.
+        // Locking the leases holds up the creation of windows. So all processes meet first, in case
+        // one of them is still waiting for such a creation.
         self.sum(carrier, [0], || (), DISCONNECTING)?;
         self.progress().release_closed(true);
         let mut leases = carrier.leases.lock();

@@ -226,7 +226,7 @@ fn a_slow_target_with_a_small_stack_survives_a_flood(cx: &Context) -> Result<()>
 }
 
 /// There are 8,192 tags each way. That many long transfers are quick only between two ranks with
-/// tiny frames; other jobs just pass the 32 that a peer may have in flight.
+/// tiny frames; other jobs issue only a few dozen.
 fn threads_issue_more_long_transfers_than_there_are_tags(cx: &Context) -> Result<()> {
     const THREADS: usize = 4;
     let (len, each) =

@@ -1,4 +1,4 @@
-//! The kernels' data moves as a careful programmer would have it move without Farside.
+//! Moves the kernels' data by `MPI_Alltoallv`, as a careful programmer would without Farside.
 //!
 //! One pass sorts values into buckets that are reused. Indices become 32-bit offsets by a shift and
 //! a mask, a rank's own bucket is never copied, and the loops over a table prefetch.

@@ -1,4 +1,4 @@
-//! The kernels' data moves by Farside's array and mailbox, called as the guide shows.
+//! Moves the kernels' data by Farside's array and mailbox, called as the guide shows.
 
 use super::{Mover, Router, Sums, Table};
 use crate::backend::check;
@@ -12,7 +12,7 @@ impl Mover for Farside {
     type Sums = ListedSums;
     type Router<T: Pod> = Mailbox<T>;
 
-    /// There is nothing to choose.
+    /// Farside chooses its own batches.
     const BATCHES: &[usize] = &[0];
 
     fn table(&self, len: usize) -> Array<u64> {

@@ -31,7 +31,7 @@ impl Graph {
         edges.map(move |edge| below(scramble(edge as u64), self.vertices))
     }
 
-    /// `word` on its way to `vertex`, beside the owner of that.
+    /// The owner of `vertex`, and what to send there to give it `word`.
     #[inline]
     fn address(self, vertex: usize, word: u64) -> (usize, Addressed) {
         (
