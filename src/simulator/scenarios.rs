@@ -11,6 +11,7 @@ use crate::error::Error;
 use crate::raw::{Flavor, Input, Layout, LockKind, Output, Run, Shape, Target, Window};
 use crate::sync::thread;
 use crate::testing::{Blueprint, Part, for_each_seed, get, put};
+use crate::{Epoch, Op};
 
 #[test]
 fn a_frame_left_waiting_is_sent_without_a_flush() {
@@ -328,30 +329,43 @@ fn a_refused_put_into_the_start_of_an_irregular_layout_writes_nothing() {
     });
 }
 
-/// The other thread's flushes often take the error that the first one's put has caused.
+/// The second thread's flushes often take the error that the first one's access has caused.
 #[test]
-fn a_refused_put_raises_no_signal_whichever_thread_hears_of_it() {
-    let blueprint = Blueprint { flavor: Flavor::Dynamic, ..Blueprint::new(2, 1) };
-    for_each_seed(40, |seed| {
-        Job::new(seed, 2).run_on(&blueprint, |host, window| {
+fn a_refused_fetch_or_notified_put_fails_whichever_thread_hears_of_it() {
+    type Call = fn(&Epoch<'_, u8>) -> Result<(), Error>;
+    const CALLS: [Call; 5] = [
+        |epoch| epoch.put_notify(&[1], 1, 8, 0),
+        |epoch| epoch.accumulate_notify(&[1], 1, 8, Op::Sum, 0),
+        |epoch| epoch.read(&mut [0], 1, 8),
+        |epoch| epoch.fetch_add(1, 1, 8).map(drop),
+        |epoch| epoch.compare_and_swap(0, 1, 1, 8).map(drop),
+    ];
+    let main = |part: Part| {
+        move |host: &Host| {
+            // SAFETY: the window has no memory.
+            let window = Rc::new(unsafe { crate::Window::from_raw(host.process.open(part)) });
             if window.rank() == 0 {
-                window.lock_all(false).unwrap();
-                host.in_threads([true, false].map(|notifies| {
+                window.raw.lock_all(false).unwrap();
+                host.in_threads([true, false].map(|issues| {
                     let window = window.clone();
                     move || {
-                        if !notifies {
-                            return (0..10).for_each(|_| _ = (pause(), window.flush(1)));
+                        let epoch = Epoch::new(&window, None);
+                        for call in CALLS {
+                            if issues {
+                                assert!(matches!(call(&epoch), Err(Error::Unattached { .. })));
+                            } else {
+                                (0..20).for_each(|_| _ = (pause(), epoch.flush(1)));
+                            }
                         }
-                        let refusals = Some(window.refusals_by(1));
-                        put(&window, &[1], 1, 8).unwrap();
-                        let signalled = window.signal_since(1, 0, refusals);
-                        assert!(matches!(signalled, Err(Error::Unattached { .. })));
                     }
                 }));
-                window.unlock_all().unwrap();
+                window.raw.unlock_all().unwrap();
             }
             window.barrier().unwrap();
             assert_eq!(window.signal_count(0), Ok(0));
-        });
-    });
+            Rc::into_inner(window).unwrap().free().unwrap();
+        }
+    };
+    let blueprint = Blueprint { flavor: Flavor::Dynamic, ..Blueprint::new(2, 1) };
+    for_each_seed(40, |seed| _ = Job::new(seed, 2).run(blueprint.parts().into_iter().map(main)));
 }

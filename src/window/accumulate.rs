@@ -51,10 +51,10 @@ impl<'env, T: Number> Epoch<'env, T> {
     /// [`Op::NoOp`] makes it an atomic read, and [`Op::Replace`] a swap.
     #[inline(always)]
     pub fn fetch_and_op(&self, operand: T, rank: Rank, offset: usize, op: Op) -> Result<T> {
-        let mut old = T::zeroed();
-        // SAFETY: the flush ends the loan.
+        let (mut old, before) = (T::zeroed(), self.raw.refusals_by(rank));
+        // SAFETY: the wait ends the loan.
         unsafe { self.start_fetch(operand, &mut old, rank, offset, op) }?;
-        self.raw.flush_local(rank)?;
+        self.wait_for_fetch(rank, before)?;
         Ok(old)
     }
 
@@ -147,10 +147,10 @@ impl<'env, T: Pod> Epoch<'env, T> {
     /// ```
     #[inline(always)]
     pub fn compare_and_swap(&self, expected: T, new: T, rank: Rank, offset: usize) -> Result<T> {
-        let mut old = T::zeroed();
-        // SAFETY: the flush ends the loan.
+        let (mut old, before) = (T::zeroed(), self.raw.refusals_by(rank));
+        // SAFETY: the wait ends the loan.
         unsafe { self.start_swap(expected, new, &mut old, rank, offset) }?;
-        self.raw.flush_local(rank)?;
+        self.wait_for_fetch(rank, before)?;
         Ok(old)
     }
 

@@ -8,7 +8,7 @@ use mpi::Rank;
 
 use super::Window;
 use super::unwind::then_close;
-use crate::raw::{self, COPIED_PUT_BYTES, Input, Output, Shape, Target};
+use crate::raw::{self, COPIED_PUT_BYTES, Input, Output, Refusals, Shape, Target};
 use crate::{Error, Result};
 
 /// The right to access a window, for as long as a closure runs. Threads may share it.
@@ -93,9 +93,10 @@ impl<'env, T: Pod> Epoch<'env, T> {
     /// is a round trip; many gets in a [`batch`](Self::batch) share one.
     #[inline(always)]
     pub fn read(&self, buffer: &mut [T], rank: Rank, offset: usize) -> Result<()> {
-        // SAFETY: the flush ends the loan.
+        let before = self.raw.refusals_by(rank);
+        // SAFETY: the wait ends the loan.
         unsafe { self.start_get(buffer, rank, offset) }?;
-        self.raw.flush_local(rank)
+        self.wait_for_fetch(rank, before)
     }
 
     /// A [`read`](Self::read) of one element. Not collective.
@@ -221,6 +222,13 @@ impl<'env, T: Pod> Epoch<'env, T> {
         let into = output(buffer);
         // SAFETY: the shape is that of the slice, and the caller keeps it borrowed.
         unsafe { self.raw.get(into, self.target(rank, offset, into.shape)?) }
+    }
+
+    /// Waits for what an operation fetches from `rank`, whose refusals were counted `before` it.
+    #[inline(always)]
+    pub(super) fn wait_for_fetch(&self, rank: Rank, before: Refusals) -> Result<()> {
+        self.raw.flush_local(rank)?;
+        self.raw.check_refusals_since(rank, before)
     }
 
     /// Waits until a put of `data` to `rank` no longer reads it.

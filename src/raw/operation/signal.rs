@@ -10,7 +10,7 @@ use super::indexed::send_bulk;
 use crate::error::{Error, Result};
 use crate::protocol::Dispatch;
 use crate::protocol::wire::Bulk;
-use crate::raw::peer::{Remote, Until};
+use crate::raw::peer::{Refusals, Until};
 use crate::raw::{Flavor, SIGNALS, Window};
 use crate::sync::thread;
 
@@ -33,39 +33,28 @@ impl Window {
         self.signal_since(rank, signal, None)
     }
 
-    /// The peer at `rank`, if it has been used and may refuse an access that this end has accepted.
+    /// Fails if `rank` refuses what has been issued to it, or has refused more than `before`. A
+    /// target that has not granted its lock drops the signal itself, so only a dynamic window asks.
     #[inline]
-    fn refusing_peer(&self, rank: i32) -> Option<Remote<'_>> {
-        (self.flavor() == Flavor::Dynamic).then(|| self.peers.remote(self.peers.get(rank)?))?
-    }
-
-    /// How many accesses `rank` has refused so far.
-    #[inline]
-    pub(crate) fn refusals_by(&self, rank: i32) -> u32 {
-        self.refusing_peer(rank).map_or(0, |remote| remote.link.refusals())
-    }
-
-    /// Fails if `rank` refuses what was issued to it. Another thread's flush may take that error,
-    /// so with `refusals` it also fails if there are now more than those.
-    #[inline]
-    fn check_accepted(&self, rank: i32, refusals: Option<u32>) -> Result<()> {
-        let Some(remote) = self.refusing_peer(rank) else { return Ok(()) };
+    fn check_accepted(&self, rank: i32, before: Option<Refusals>) -> Result<()> {
+        if self.flavor() != Flavor::Dynamic {
+            return Ok(());
+        }
         self.flush(rank)?;
-        let refusal = refusals.and_then(|count| remote.link.refusal_since(count));
-        refusal.map_or(Ok(()), |refusal| remote.report(refusal))
+        before.map_or(Ok(()), |before| self.check_refusals_since(rank, before))
     }
 
-    /// [`signal`](Self::signal) for an operation of the caller's. `refusals` is what
+    /// [`signal`](Self::signal) for an operation of the caller's. `before` is what
     /// [`refusals_by`](Self::refusals_by) gave before that was issued.
     pub(crate) fn signal_since(
         &self,
         rank: i32,
         signal: usize,
-        refusals: Option<u32>,
+        before: Option<Refusals>,
     ) -> Result<()> {
         self.check_signal(signal)?;
         let peer = self.access(rank)?;
-        self.check_accepted(rank, refusals)?;
+        self.check_accepted(rank, before)?;
         self.drain_pipeline(thread::current());
         if let Some(mapped) = peer.mapped() {
             mapped.control.header.signals[signal].fetch_add(1, Release);

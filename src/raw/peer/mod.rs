@@ -5,6 +5,7 @@
 //! it is [`Remote`] and has a link, whose frames go through an inbox or through the host MPI.
 
 mod mapped;
+mod refusal;
 mod remote;
 
 use std::ops::Range;
@@ -12,6 +13,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 pub(super) use self::mapped::Mapped;
+pub(crate) use self::refusal::Refusals;
 pub(super) use self::remote::{Remote, Sent, Until};
 use super::context::WindowContext;
 use super::operation::Direct;

@@ -5,11 +5,11 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use smallvec::SmallVec;
 
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::progress::Contention;
 use crate::protocol::wire::{Action, Place};
 use crate::protocol::{
-    Claim, Dispatch, Flags, Issued, Item, Lanes, Link, LongTransfer, Receipt, Refusal, Route,
+    Claim, Dispatch, Flags, Issued, Item, Lanes, Link, LongTransfer, Receipt, Route,
 };
 use crate::raw::context::WindowContext;
 use crate::raw::diagnose::DeadlockWatch;
@@ -176,23 +176,6 @@ impl Remote<'_> {
             .context
             .run(thread, |endpoint| Ok(endpoint.flush_since(self.link, since, thread)))?;
         self.wait_for("flush", receipt)
-    }
-
-    /// Reports an access that the target has refused since the last report.
-    #[inline]
-    pub fn check_refusal(self) -> Result<()> {
-        self.link.take_refusal().map_or(Ok(()), |refusal| self.report(refusal))
-    }
-
-    #[cold]
-    pub fn report(self, refusal: Refusal) -> Result<()> {
-        let rank = self.rank as i32;
-        self.context.refuse(|window| match refusal {
-            Refusal::Unattached(range) => {
-                Error::Unattached { window, rank, range, in_elements: false }
-            }
-            Refusal::Withdrawn(cycle) => Error::Deadlock { window, cycle },
-        })
     }
 }
 

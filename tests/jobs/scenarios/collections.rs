@@ -160,8 +160,14 @@ fn views_may_have_any_strides(cx: &Context) -> Result<()> {
         );
         grid.read_view([1, 1, 1], copy.slice_mut(s![..;-1, .., 2..]))?;
         assert_eq!(copy.slice(s![..;-1, .., 2..]), values.slice(s![1.., 1.., 1..]));
-        Ok(())
-    })
+        Ok::<_, Error>(())
+    })?;
+    let doubled = values.map(|value| 2 * value);
+    if cx.rank == 0 {
+        grid.write_view([0; 3], doubled.view())?;
+    }
+    let [i, j, k] = grid.local_patch();
+    grid.with_local_view(|mine| assert_eq!(mine, doubled.slice(s![i, j, k])))
 }
 
 fn threads_send_while_the_owner_replies(cx: &Context) -> Result<()> {

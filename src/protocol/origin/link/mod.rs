@@ -192,17 +192,19 @@ impl Link {
     /// Why the target has refused an access since the last call, if it has.
     #[inline]
     pub fn take_refusal(&self) -> Option<Refusal> {
-        if self.flags.take(Flags::FAULTED).is_empty() { None } else { self.refusal.lock().clone() }
+        (!self.flags.take(Flags::FAULTED).is_empty()).then(|| self.kept_refusal())
     }
 
-    /// How many refusals there have been, for [`refusal_since`](Self::refusal_since).
+    /// How many refusals there have been.
+    #[inline]
     pub fn refusals(&self) -> u32 {
         self.refusals.load(Relaxed)
     }
 
-    /// A refusal, if there has been one since there were `count`, even if it has been reported.
-    pub fn refusal_since(&self, count: u32) -> Option<Refusal> {
-        self.refusal.lock().clone().filter(|_| self.refusals() != count)
+    /// Only for a link that has had a refusal.
+    #[cold]
+    pub fn kept_refusal(&self) -> Refusal {
+        self.refusal.lock().clone().expect("there has been one")
     }
 }
 
