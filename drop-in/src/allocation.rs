@@ -23,6 +23,11 @@ const LARGEST_SPARE: usize = 32 << 20;
 const SPARE_BYTES: usize = 64 << 20;
 /// Blocks come in multiples of this size, and are aligned to it.
 const GRAIN: usize = 64;
+/// Spare blocks of this size and more are taken by rising address, as from `malloc`. Each round of
+/// a loop then goes through memory in the same order, which a large cache serves best.
+const ORDERED_BYTES: usize = 256 << 10;
+/// A block that has been reused so often is worth the copy that gives it huge pages.
+const MANY_REUSES: u64 = 8;
 
 /// The size of the block for `bytes`. There are four classes for each power of two.
 fn size_class(bytes: usize) -> usize {
@@ -59,6 +64,7 @@ struct Allocation {
     bytes: usize,
     /// What was asked for. The address may happen to have more, but not in the peers' views.
     align: usize,
+    reuses: u64,
 }
 
 impl Allocation {
@@ -83,7 +89,7 @@ impl Drop for Allocation {
 struct Allocations {
     /// By the address that the program has.
     live: FxHashMap<usize, Allocation>,
-    /// By size, the newest last.
+    /// By size. The last is taken first.
     spare: FxHashMap<usize, Vec<Allocation>>,
     spare_bytes: usize,
     /// Set from when the program frees more than is kept until it next allocates. Nothing is kept
@@ -101,9 +107,19 @@ static ALLOCATIONS: Mutex<Allocations> = Mutex::new(Allocations {
 impl Allocations {
     fn reuse(&mut self, bytes: usize, align: usize) -> Option<Allocation> {
         self.is_shrinking = false;
-        let spare = self.spare.get_mut(&bytes)?.pop_if(|spare| spare.align >= align)?;
+        let mut spare = self.spare.get_mut(&bytes)?.pop_if(|spare| spare.align >= align)?;
         self.spare_bytes -= bytes;
+        spare.reuses += 1;
         Some(spare)
+    }
+
+    fn keep(&mut self, allocation: Allocation) {
+        self.spare_bytes += allocation.bytes;
+        let spare = self.spare.entry(allocation.bytes).or_default();
+        let is_higher = |other: &Allocation| other.block.as_ptr() > allocation.block.as_ptr();
+        let is_large = allocation.bytes >= ORDERED_BYTES;
+        let place = if is_large { spare.partition_point(is_higher) } else { spare.len() };
+        spare.insert(place, allocation);
     }
 }
 
@@ -112,12 +128,18 @@ fn allocate(wanted: usize, align: usize) -> Outcome<*mut u8> {
     let bytes = size_class(wanted.saturating_add(red_zone.saturating_mul(2)));
     let mut all = lock(&ALLOCATIONS);
     let allocation = match all.reuse(bytes, align) {
-        Some(spare) => spare,
-        None => {
+        Some(spare) if spare.reuses != MANY_REUSES => spare,
+        spare => {
             drop(all);
-            let block = Block::new(bytes, align)?;
+            let allocation = match spare {
+                Some(spare) => spare,
+                None => Allocation { block: Block::new(bytes, align)?, bytes, align, reuses: 0 },
+            };
+            if allocation.reuses == MANY_REUSES {
+                allocation.block.use_huge_pages();
+            }
             all = lock(&ALLOCATIONS);
-            Allocation { block, bytes, align }
+            allocation
         }
     };
     allocation.allow_only(red_zone, wanted);
@@ -138,8 +160,7 @@ fn free(base: usize) -> bool {
         drop(all);
     } else {
         allocation.allow_only(0, 0);
-        all.spare_bytes += allocation.bytes;
-        all.spare.entry(allocation.bytes).or_default().push(allocation);
+        all.keep(allocation);
     }
     true
 }

@@ -42,6 +42,11 @@ fn freed_memory_is_unmapped_and_not_touched() {
 }
 
 #[test]
+fn large_blocks_are_reused_in_one_order() {
+    passes(job(&Workshop::new()).args(["reuse"]));
+}
+
+#[test]
 fn ranks_map_each_other_under_a_file_size_limit() {
     passes(job(&Workshop::new()).args(["small_files"]).args(ALL_CHECKS));
 }

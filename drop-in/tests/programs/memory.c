@@ -141,6 +141,28 @@ static void address_space(enum flavour flavour, long bytes) {
     CHECK(status_mib("VmSize:") - mapped < 192);
 }
 
+/* Large blocks come back in one order, however they were freed. Each keeps its neighbour's bytes
+ * and its place in a window when it gets huge pages. */
+static void reuse(void) {
+    enum { BYTES = 3 * MIB };
+    char *first[3], *blocks[3];
+    struct window kept = open_window(CREATED, MIB, MPI_INFO_NULL);
+    fill(kept, 'K', MIB);
+    for (int round = 0; round < 20; round++) {
+        for (int i = 0; i < LENGTH(blocks); i++) {
+            MPI_Alloc_mem(BYTES, MPI_INFO_NULL, &blocks[i]);
+            memset(blocks[i], round, BYTES);
+            if (round == 1) first[i] = blocks[i];
+            CHECK(round < 1 || blocks[i] == first[i]);
+        }
+        for (int i = 0; i < LENGTH(blocks); i++) MPI_Free_mem(blocks[(i + round) % LENGTH(blocks)]);
+    }
+    CHECK(kept.next[0] == 'K' && kept.next[MIB - 1] == 'K');
+    fill(kept, 'L', MIB);
+    CHECK(kept.next[0] == 'L' && kept.next[MIB - 1] == 'L');
+    close_window(kept);
+}
+
 /* A System V segment that is not marked as removed would outlive a job that is killed. */
 static void check_that_segments_are_removed(void) {
     char line[512];
@@ -172,6 +194,7 @@ int main(int argc, char **argv) {
     begin();
     if (!strcmp(argv[1], "small_files")) CHECK(!setrlimit(RLIMIT_FSIZE, &(struct rlimit){MIB, MIB}));
     if (!strcmp(argv[1], "misuse")) misuse(argv[2]);
+    if (!strcmp(argv[1], "reuse")) reuse();
     for (int i = 1; i < argc; i++)
         for (int c = 0; c < LENGTH(checks); c++)
             for (int s = 0; s < LENGTH(SIZES) && !strcmp(argv[i], checks[c].name); s++)

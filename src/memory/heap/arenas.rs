@@ -1,6 +1,6 @@
 //! The arenas of this process, and its mappings of its neighbours' arenas.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError, Weak};
 use std::{io, mem};
@@ -20,6 +20,9 @@ const ARENA_ALIGN: usize = 2 * MIB;
 const SMALLEST_ARENA: usize = 16 * MIB;
 /// Arenas grow with the heap to stay few, but one small block must not keep much memory alive.
 const LARGEST_ARENA: usize = 64 * MIB;
+/// The most bytes of empty arenas that are kept, as in glibc's `malloc`. To make a page anew takes
+/// many times as long as to clear it.
+const SPARE_BYTES: usize = 64 * MIB;
 
 /// Where a neighbour finds a block. The default is nowhere.
 #[derive(Clone, Copy, Default, Pod, Zeroable)]
@@ -40,7 +43,7 @@ impl Location {
     }
 }
 
-/// It lives for as long as it has a block.
+/// It lives for as long as it has a block, or is spare.
 pub(super) struct Arena {
     pub backing: Backing,
     pub mapping: Arc<Mapping>,
@@ -69,13 +72,19 @@ pub(super) struct Heap {
     supply: Supply,
     /// By address.
     pub arenas: BTreeMap<usize, Arena>,
+    /// Empty arenas that wait to be used again, the oldest first.
+    spare: VecDeque<Arena>,
     /// The arenas that have been mapped here, this process's own included.
     mapped: BTreeMap<Name, Weak<Mapping>>,
 }
 
 impl Heap {
-    pub const EMPTY: Self =
-        Self { supply: Supply::NEW, arenas: BTreeMap::new(), mapped: BTreeMap::new() };
+    pub const EMPTY: Self = Self {
+        supply: Supply::NEW,
+        arenas: BTreeMap::new(),
+        spare: VecDeque::new(),
+        mapped: BTreeMap::new(),
+    };
 
     pub fn lock() -> MutexGuard<'static, Self> {
         static HEAP: Mutex<Heap> = Mutex::new(Heap::EMPTY);
@@ -83,7 +92,7 @@ impl Heap {
     }
 
     /// Finds room for a block, in a new arena if need be.
-    fn take(&mut self, bytes: usize, align: usize) -> io::Result<usize> {
+    pub fn take(&mut self, bytes: usize, align: usize) -> io::Result<usize> {
         if bytes > SMALLEST_ARENA || align > ARENA_ALIGN {
             let arena = self.add(bytes.next_multiple_of(ARENA_ALIGN), align.max(ARENA_ALIGN))?;
             return Ok(arena.mapping.range().start);
@@ -101,12 +110,43 @@ impl Heap {
         Ok(free.take(bytes, align).expect("an empty arena has room"))
     }
 
+    /// Adds an empty arena of at least `len` bytes.
     fn add(&mut self, len: usize, align: usize) -> io::Result<&mut Arena> {
+        let fits = |spare: &Arena| {
+            let name = spare.backing.name;
+            (len..=len + len / 4).contains(&name.bytes()) && name.align() >= align
+        };
+        let arena = match self.spare.iter().rposition(fits) {
+            Some(index) => self.spare.remove(index).expect("it was found"),
+            None => self.make(len, align).or_else(|_| {
+                self.spare.clear();
+                self.make(len, align)
+            })?,
+        };
+        Ok(self.arenas.entry(arena.mapping.range().start).or_insert(arena))
+    }
+
+    fn make(&mut self, len: usize, align: usize) -> io::Result<Arena> {
         let (backing, mapping) = self.supply.make(len, align)?;
         let mapping = self.remember(backing.name, mapping);
-        let (start, inherited) = (mapping.range().start, BTreeMap::new());
-        let arena = Arena { backing, mapping, free: None, blocks: 0, used_end: start, inherited };
-        Ok(self.arenas.entry(start).or_insert(arena))
+        let (used_end, inherited) = (mapping.range().start, BTreeMap::new());
+        Ok(Arena { backing, mapping, free: None, blocks: 0, used_end, inherited })
+    }
+
+    /// Makes the empty arena at `start` a spare one. Returns those that there is no room for.
+    pub fn retire(&mut self, start: usize) -> Vec<Arena> {
+        let mut arena = self.arenas.remove(&start).expect("it is there");
+        if arena.backing.name.bytes() > SPARE_BYTES {
+            return vec![arena];
+        }
+        arena.free = None;
+        self.spare.push_back(arena);
+        let mut surplus = Vec::new();
+        while self.spare.iter().map(|spare| spare.backing.name.bytes()).sum::<usize>() > SPARE_BYTES
+        {
+            surplus.extend(self.spare.pop_front());
+        }
+        surplus
     }
 
     fn remember(&mut self, name: Name, mapping: Mapping) -> Arc<Mapping> {
@@ -179,10 +219,10 @@ pub(super) unsafe fn free(address: usize, bytes: usize) {
     }
     if arena.blocks == 0 {
         let start = arena.mapping.range().start;
-        let empty = heap.arenas.remove(&start);
+        let surplus = heap.retire(start);
         // Returning the pages takes long, so other threads get the heap first.
         drop(heap);
-        drop(empty);
+        drop(surplus);
     }
 }
 

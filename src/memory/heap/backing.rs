@@ -42,8 +42,12 @@ impl Name {
         (self.len_mib as usize) << 20
     }
 
+    pub fn align(&self) -> usize {
+        1 << self.align_log
+    }
+
     fn reserve(&self) -> io::Result<Mapping> {
-        Mapping::reserve(self.bytes(), 1 << self.align_log)
+        Mapping::reserve(self.bytes(), self.align())
     }
 
     fn check(&self, path: &str) -> io::Result<()> {

@@ -5,6 +5,7 @@ use std::ptr;
 use std::sync::Arc;
 
 use super::arenas::{self as heap, Location};
+use super::huge_pages::{HUGE_PAGE, collapse_touched};
 use super::mapping::Mapping;
 use crate::error::{Error, Result};
 use crate::trace::event;
@@ -93,6 +94,14 @@ impl Block {
     /// The start of the memory.
     pub fn as_ptr(&self) -> *mut u8 {
         ptr::with_exposed_provenance_mut(self.start)
+    }
+
+    /// Asks for huge pages under the parts of a large block that have been touched, which copies
+    /// them once. The kernel may have or allow none.
+    pub fn use_huge_pages(&self) {
+        if matches!(self.source, Source::Heap) && self.bytes >= HUGE_PAGE {
+            collapse_touched(self.start..self.start + self.bytes);
+        }
     }
 
     pub(crate) fn location(&self) -> Location {

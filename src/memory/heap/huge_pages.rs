@@ -1,8 +1,11 @@
-//! Huge pages for memory that will be accessed at random.
+//! Huge pages for memory that is much used.
 //!
-//! With small pages nearly every such access also misses the TLB, which doubles its cost.
+//! With small pages nearly every random access also misses the TLB, which doubles its cost.
+
+use std::ops::Range;
 
 use super::mapping::pointer;
+use super::pages;
 use crate::memory::racy;
 
 pub const HUGE_PAGE: usize = 2 << 20;
@@ -25,6 +28,19 @@ pub unsafe fn ask_for_huge_pages(start: *mut u8, bytes: usize) {
             if !advise(page, HUGE_PAGE, libc::MADV_COLLAPSE) {
                 break;
             }
+        }
+    }
+}
+
+/// Asks for a huge page wherever `bytes` of an arena lie in one whose small pages all exist. The
+/// kernel leaves pinned pages alone.
+pub(super) fn collapse_touched(bytes: Range<usize>) {
+    let around = bytes.start / HUGE_PAGE * HUGE_PAGE..bytes.end.next_multiple_of(HUGE_PAGE);
+    for (run, is_resident) in pages::residency(around) {
+        let whole = run.start.next_multiple_of(HUGE_PAGE)..run.end / HUGE_PAGE * HUGE_PAGE;
+        if is_resident && !whole.is_empty() {
+            // SAFETY: the advice does not change the contents.
+            unsafe { libc::madvise(pointer(whole.start), whole.len(), libc::MADV_COLLAPSE) };
         }
     }
 }

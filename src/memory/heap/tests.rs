@@ -4,7 +4,7 @@ use std::slice;
 
 use fastrand::Rng;
 
-use super::arenas::STRICT_ACCOUNTING;
+use super::arenas::{Heap, STRICT_ACCOUNTING};
 use super::pages::residency;
 use super::ranges::FreeRanges;
 use crate::memory::Block;
@@ -62,6 +62,18 @@ fn a_block_is_zero_whatever_was_there_and_keeps_its_bytes_while_others_go() {
     });
 }
 
+#[test]
+fn a_block_in_a_spare_arena_is_zero() {
+    let len = 17 << 20;
+    for _ in 0..3 {
+        let block = Block::new(len, 1).unwrap();
+        // SAFETY: the bytes are the block's.
+        let bytes = unsafe { slice::from_raw_parts_mut(block.as_ptr(), len) };
+        assert!(bytes == vec![0; len]);
+        bytes.fill(1);
+    }
+}
+
 fn resident_bytes(block: &Block, len: usize) -> usize {
     let start = block.as_ptr().addr();
     residency(start..start + len).iter().filter(|run| run.1).map(|run| run.0.len()).sum()
@@ -87,6 +99,34 @@ fn clearing_neither_makes_pages_nor_drops_them() {
         assert_eq!(resident_bytes(&block, len), before);
         assert_eq!(written.map(|at| start.add(at).read()), [1, 0, 0, 0]);
     }
+}
+
+#[test]
+fn huge_pages_keep_a_blocks_bytes_and_make_no_untouched_page() {
+    let (len, touched) = (80 << 20, 5 << 20);
+    let block = Block::new(len, 1).unwrap();
+    // SAFETY: the bytes are the block's.
+    let bytes = unsafe { slice::from_raw_parts_mut(block.as_ptr().add(4096), touched) };
+    bytes.fill(7);
+    let before = resident_bytes(&block, len);
+    block.use_huge_pages();
+    assert_eq!(resident_bytes(&block, len), before);
+    assert!(bytes.iter().all(|&byte| byte == 7));
+}
+
+#[test]
+fn the_newest_empty_arenas_are_used_again_where_they_fit() {
+    const MIB: usize = 1 << 20;
+    let mut heap = Heap::EMPTY;
+    let starts = [20, 30, 30, 66].map(|mib| heap.take(mib * MIB, 1).unwrap());
+    let lengths_dropped = starts.map(|start| {
+        heap.retire(start).iter().map(|arena| arena.backing.name.bytes() / MIB).sum::<usize>()
+    });
+    assert_eq!(lengths_dropped, [0, 0, 20, 66]);
+    for (mib, align) in [(20, 1), (31, 1), (30, 4 * MIB)] {
+        assert!(!starts[1..3].contains(&heap.take(mib * MIB, align).unwrap()));
+    }
+    assert_eq!([30, 27].map(|mib| heap.take(mib * MIB, 1).unwrap()), [starts[2], starts[1]]);
 }
 
 #[test]
