@@ -11,7 +11,8 @@ const WRITTEN_BY_HAND: &str = "
     MPI_Testany MPI_Testsome MPI_Request_free MPI_Request_get_status MPI_Request_get_status_all
     MPI_Request_get_status_any MPI_Request_get_status_some MPI_Start MPI_Startall MPIX_Async_start
     MPI_Comm_spawn MPI_Comm_spawn_multiple MPI_Intercomm_merge MPI_Type_set_attr MPI_Type_free
-    MPI_Barrier MPI_Recv MPI_Probe MPI_Iprobe MPI_Comm_disconnect";
+    MPI_Barrier MPI_Recv MPI_Probe MPI_Iprobe MPI_Comm_disconnect MPI_Type_vector
+    MPI_Type_create_subarray";
 const WRITTEN_BY_HAND_UNLESS_OPEN_MPI: &str = "MPI_Comm_set_attr MPI_Attr_put MPI_Comm_free";
 /// Functions that any thread may call at any time, or that share nothing with communication.
 const LEFT_ALONE: &str = "

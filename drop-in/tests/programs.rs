@@ -27,6 +27,9 @@ fn datatypes_move_what_the_host_packs() {
     let program = workshop.c("datatypes");
     passes(2, &program, &["0", seeds]);
     passes_with_both_kinds_of_peer(&program, &[seeds, "90"]);
+    // There MPICH tells of freed types in another way.
+    let threaded = preloaded(2, &program).env("MPIR_CVAR_DEFAULT_THREAD_LEVEL", "MULTIPLE");
+    threaded.args(["0", "300"]).succeeds().says("passed");
 }
 
 #[test]

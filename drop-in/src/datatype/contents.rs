@@ -2,12 +2,12 @@
 
 use std::ffi::c_int;
 
-use mpi::ffi::{self, MPI_Aint, MPI_Count, MPI_Datatype};
+use mpi::ffi::{MPI_Aint, MPI_Count, MPI_Datatype};
 use smallvec::SmallVec;
 
 use super::Datatype;
 use crate::failure::{Failure, Outcome, class};
-use crate::host::{self, constructors};
+use crate::host::{self, constructors, next};
 
 /// The constructor of a datatype.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -111,8 +111,9 @@ impl Drop for Contents {
     fn drop(&mut self) {
         for handle in &mut self.types {
             if is_predefined(*handle).is_ok_and(|is_predefined| !is_predefined) {
-                // SAFETY: the host gave us this reference.
-                unsafe { ffi::PMPI_Type_free(handle) };
+                // SAFETY: the host gave us this reference. Our own `MPI_Type_free` would forget a
+                // type that the running call may be using.
+                unsafe { next::PMPI_Type_free(handle) };
             }
         }
     }

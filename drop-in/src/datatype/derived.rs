@@ -90,7 +90,8 @@ fn vector(part: &Datatype, count: isize, length: isize, stride: isize) -> Outcom
 }
 
 /// The items of a dense `part` that fill `run`.
-fn one_run(part: &Datatype, run: Run) -> Outcome<Datatype> {
+#[inline]
+pub fn one_run(part: &Datatype, run: Run) -> Outcome<Datatype> {
     let mut whole = Datatype { element: part.element, ..Datatype::default() };
     whole.layout.push(run)?;
     Ok(whole)
@@ -104,18 +105,19 @@ fn repeat(part: &Datatype, offset: isize, count: isize, step: isize) -> Outcome<
 
 /// The indices that a type takes along one dimension of an array: from `first` on, `block` out of
 /// every `period`, up to the dimension's `size`.
-struct Axis {
-    size: isize,
-    first: isize,
-    block: isize,
-    period: isize,
+pub struct Axis {
+    pub size: isize,
+    pub first: isize,
+    pub block: isize,
+    pub period: isize,
 }
 
 type Axes = SmallVec<[Axis; 3]>;
 
 impl Axis {
     /// Widens `run` by this axis, along which items are `step` apart, if that leaves it one run.
-    fn widen(&self, run: Run, step: isize) -> Option<Run> {
+    #[inline]
+    pub fn widen(&self, run: Run, step: isize) -> Option<Run> {
         let Self { size, first, block, period } = *self;
         if run.count != 1 || first + block > size || first + period < size {
             return None;

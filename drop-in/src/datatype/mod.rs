@@ -1,8 +1,9 @@
-//! The host's datatypes as layouts, decoded on first use and remembered until they are freed.
+//! The host's datatypes as layouts, decoded by their first use and remembered until they are freed.
 //!
 //! A map for the whole process owns each [`Datatype`]. Any thread may read one without a lock,
 //! until the program frees its handle.
 
+mod constructors;
 mod contents;
 mod derived;
 mod freeing;
@@ -27,6 +28,8 @@ pub struct Datatype {
     /// What all of the data consists of. `None` if it is mixed, or nothing that has arithmetic.
     pub element: Option<Element>,
     pub is_predefined: bool,
+    /// Whether an attribute tells of its end, instead of `MPI_Type_free`; see `freeing`.
+    is_watched: bool,
     extent: isize,
     layout: Layout,
     /// For `MPI_SHORT_INT`, the layout with the padding inside each pair: accumulates take whole
@@ -58,9 +61,18 @@ impl Datatype {
         if handle == host::DATATYPE_NULL || handle.bits() == 0 {
             return Err(Failure::new(class::TYPE, "the datatype is MPI_DATATYPE_NULL"));
         }
-        let (datatype, _is_new) = KNOWN.insert(handle.bits(), Self::decode(handle)?);
-        #[cfg(not(open_mpi))]
-        if _is_new && !datatype.is_predefined {
+        let datatype = Self::decode(handle)?;
+        if !datatype.is_predefined {
+            constructors::expect_more();
+        }
+        Self::remember(handle, datatype)
+    }
+
+    #[inline]
+    fn remember(handle: MPI_Datatype, mut datatype: Self) -> Outcome<&'static Self> {
+        datatype.is_watched = !datatype.is_predefined && freeing::needs_attribute();
+        let (datatype, is_new) = KNOWN.insert(handle.bits(), datatype);
+        if is_new && datatype.is_watched {
             freeing::watch(handle)?;
         }
         Ok(datatype)
@@ -83,16 +95,24 @@ impl Datatype {
             let cause = format!("a datatype of {size} bytes decodes to {}", decoded.size());
             return Err(Failure::new(class::TYPE, cause));
         }
-        let is_dense =
-            decoded.layout.first_block() == Some(Run::block(0, size)) && extent as usize == size;
-        decoded.dense_size = if is_dense { size } else { 0 };
-        (decoded.is_predefined, decoded.extent) = (is_predefined, extent as isize);
+        decoded.is_predefined = is_predefined;
+        decoded.set_extent(extent as isize);
         if let Some(whole_pairs) = &mut decoded.whole_pairs {
             whole_pairs.spare_pair_padding();
         }
         Ok(decoded)
     }
 
+    /// Completes a type whose layout has all its blocks.
+    #[inline]
+    fn set_extent(&mut self, extent: isize) {
+        let size = self.size();
+        let is_dense =
+            extent as usize == size && self.layout.first_block() == Some(Run::block(0, size));
+        (self.dense_size, self.extent) = (if is_dense { size } else { 0 }, extent);
+    }
+
+    #[inline]
     pub fn size(&self) -> usize {
         self.layout.bytes()
     }
@@ -138,7 +158,5 @@ impl Datatype {
 pub fn forget_all() -> Outcome {
     // SAFETY: no other call runs while MPI shuts down.
     unsafe { KNOWN.clear() };
-    #[cfg(not(open_mpi))]
-    freeing::stop_watching()?;
-    Ok(())
+    freeing::stop_watching()
 }

@@ -40,7 +40,6 @@ constants!("FARSIDE_" BYTE: ffi::MPI_Datatype);
 constants!("FARSIDE_" ERRHANDLER_NULL ERRORS_ABORT: ffi::MPI_Errhandler);
 constants!("FARSIDE_" COMM_NULL_COPY_FN COMM_DUP_FN: ffi::MPI_Comm_copy_attr_function);
 constants!("FARSIDE_" COMM_NULL_DELETE_FN: ffi::MPI_Comm_delete_attr_function);
-#[cfg(not(open_mpi))]
 constants!("FARSIDE_" TYPE_NULL_COPY_FN: ffi::MPI_Type_copy_attr_function);
 constants!("FARSIDE_" WIN_NULL_COPY_FN: ffi::MPI_Win_copy_attr_function);
 constants!("FARSIDE_" WIN_NULL_DELETE_FN: ffi::MPI_Win_delete_attr_function);

@@ -53,6 +53,13 @@ host_functions! {
     #[cfg(not(open_mpi))]
     fn PMPI_Comm_free(comm: *mut MPI_Comm) -> c_int;
     fn PMPI_Type_set_attr(datatype: MPI_Datatype, key: c_int, value: *mut c_void) -> c_int;
+    fn PMPI_Type_vector(
+        count: c_int, length: c_int, stride: c_int, item: MPI_Datatype, made: *mut MPI_Datatype,
+    ) -> c_int;
+    fn PMPI_Type_create_subarray(
+        dimensions: c_int, sizes: *const c_int, subsizes: *const c_int, starts: *const c_int,
+        order: c_int, item: MPI_Datatype, made: *mut MPI_Datatype,
+    ) -> c_int;
     fn PMPI_Type_free(datatype: *mut MPI_Datatype) -> c_int;
     fn PMPI_Comm_spawn(
         program: Text, arguments: *const Text, count: c_int, info: MPI_Info, root: c_int,

@@ -227,6 +227,26 @@ static void freed_before_the_flush(void) {
     MPI_Win_free(&win);
 }
 
+/* In MPICH the part of a type has the handle of the program's own, which is decoded meanwhile. */
+static void parts_with_several_references(MPI_Win win) {
+    for (int stride = 2; stride < 50; stride++) {
+        MPI_Datatype part, whole, again;
+        int count;
+        MPI_Aint none;
+        MPI_Type_vector(2, 1, stride, MPI_CHAR, &part);
+        MPI_Type_contiguous(1, part, &whole);
+        MPI_Type_commit(&part), MPI_Type_commit(&whole);
+        put(pattern, BYTES, MPI_BYTE, 0, BYTES, MPI_BYTE, win);
+        for (int round = 0; round < 2; round++) {
+            get(0, 1, whole, 0, 1, part, win);
+            CHECK(got[0] == pattern[0] && !got[1] && got[stride] == pattern[stride]);
+            MPI_Type_get_contents(whole, 1, 0, 1, &count, &none, &again);
+            MPI_Type_free(&again);
+        }
+        MPI_Type_free(&part), MPI_Type_free(&whole);
+    }
+}
+
 int main(int argc, char **argv) {
     begin();
     CHECK(argc == 3);
@@ -237,6 +257,7 @@ int main(int argc, char **argv) {
     MPI_Win_lock_all(0, win);
     for (long seed = first + rank; seed < first + seeds; seed += size) tried += try_seed(seed, win);
     CHECK(tried >= seeds / size / 2);
+    parts_with_several_references(win);
     MPI_Win_unlock_all(win);
     MPI_Win_free(&win);
     freed_before_the_flush();
