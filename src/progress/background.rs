@@ -16,7 +16,7 @@ use std::{io, ptr};
 use super::{Progress, Sweep};
 use crate::memory::Doorbell;
 use crate::sync::{AtomicBool, Instant, Mutex, Thread, fence, thread};
-use crate::transport::PollScope;
+use crate::transport::{PollScope, hook};
 
 const SHORTEST_NAP: Duration = Duration::from_micros(20);
 const LONGEST_NAP: Duration = Duration::from_millis(4);
@@ -149,6 +149,9 @@ impl Progress {
                 self.release_closed(true);
             }
             let worked = self.poll_in_background(thread, sweep) == Some(true);
+            if worked {
+                hook::expect_work();
+            }
             let has_futures = !background.wakers.lock().is_empty();
             if (worked && !is_attended) || has_futures {
                 is_attended |= self.linger(thread, has_futures);

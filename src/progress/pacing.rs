@@ -172,7 +172,7 @@ impl Hooked for Progress {
         self.join_thread();
     }
 
-    fn poll_from_host(&self) -> bool {
+    fn poll_from_host(&self, passes: u32) -> bool {
         if !self.is_active() {
             return false;
         }
@@ -192,7 +192,7 @@ impl Hooked for Progress {
             Contention::Nobody => HOOK_CALLS.1,
             _ => HOOK_CALLS.0.max(thread.last_yield_nanos.get() / (2 * HOOK_CALL_NANOS)),
         };
-        calls.add(1);
+        calls.add(passes.into());
         if !worked && calls.get() >= most {
             calls.set(0);
             self.yield_core(thread);

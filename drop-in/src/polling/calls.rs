@@ -60,10 +60,23 @@ export! {
     fn MPI_Iprobe(
         source: c_int, tag: c_int, comm: MPI_Comm, flag: *mut c_int, status: *mut MPI_Status,
     ) -> c_int {
-        if let Some(runtime) = needed() {
-            runtime.poll();
+        /// A function of its own, so that the usual call saves no registers for the poll.
+        #[inline(never)]
+        unsafe extern "C-unwind" fn polling(
+            source: c_int, tag: c_int, comm: MPI_Comm, flag: *mut c_int, status: *mut MPI_Status,
+        ) -> c_int {
+            if let Some(runtime) = needed() {
+                runtime.poll();
+            }
+            // SAFETY: the caller's own arguments.
+            unsafe { next::PMPI_Iprobe(source, tag, comm, flag, status) }
         }
         // SAFETY: the caller's own arguments.
-        unsafe { next::PMPI_Iprobe(source, tag, comm, flag, status) }
+        unsafe {
+            match unhooked() {
+                Some(_) => polling(source, tag, comm, flag, status),
+                None => next::PMPI_Iprobe(source, tag, comm, flag, status),
+            }
+        }
     }
 }

@@ -1,18 +1,27 @@
 //! A place in the host's own progress loop, so that a rank serves its peers in any MPI call.
 //!
 //! No standard interface gives that, so each host has its own way in.
+//!
+//! A pass of that loop may take only some nanoseconds, and the program's own messages wait for it.
+//! So the longer the hook has found no work, the more passes it skips.
 
 use std::ptr;
-use std::sync::atomic::AtomicPtr;
-use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicPtr, AtomicU32};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use super::{mpich, open_mpi};
 
+/// The hook skips one pass for each so many that have been idle, and so delays a request by a small
+/// part of the time since the last.
+const IDLE_PASSES_PER_SKIP: u32 = 256;
+const MOST_SKIPS: u32 = 15;
+
 /// What the hook calls.
 pub trait Hooked: Send + Sync {
-    /// Serves peers from within the host's progress loop. Returns whether there was work.
-    fn poll_from_host(&self) -> bool;
+    /// Serves peers from within the host's progress loop, which has made so many `passes` since the
+    /// last call. Returns whether there was work.
+    fn poll_from_host(&self, passes: u32) -> bool;
 
     /// Stops the calls to MPI that are not made on the program's own threads.
     fn stop_background(&self);
@@ -31,9 +40,59 @@ fn hooked() -> Option<&'static Arc<dyn Hooked>> {
     unsafe { HOOKED.load(Acquire).as_ref() }
 }
 
+/// Which passes of the host's loop poll. Threads may undo each other's counts, which only shifts
+/// that.
+struct Spacing {
+    idle_passes: AtomicU32,
+    skips_left: AtomicU32,
+}
+
+static SPACING: Spacing = Spacing::new();
+
+impl Spacing {
+    const fn new() -> Self {
+        Self { idle_passes: AtomicU32::new(0), skips_left: AtomicU32::new(0) }
+    }
+
+    fn skips_after(idle_passes: u32) -> u32 {
+        (idle_passes / IDLE_PASSES_PER_SKIP).min(MOST_SKIPS)
+    }
+
+    #[inline]
+    fn skips_pass(&self) -> bool {
+        let left = self.skips_left.load(Relaxed).checked_sub(1);
+        left.inspect(|&left| self.skips_left.store(left, Relaxed)).is_some()
+    }
+
+    fn set_idle_passes(&self, passes: u32) {
+        self.idle_passes.store(passes, Relaxed);
+        self.skips_left.store(Self::skips_after(passes), Relaxed);
+    }
+
+    /// Runs a pass that is not skipped.
+    fn run(&self, poll: impl FnOnce(u32) -> bool) -> bool {
+        let idle = self.idle_passes.load(Relaxed);
+        let passes = Self::skips_after(idle) + 1;
+        let worked = poll(passes);
+        self.set_idle_passes(if worked { 0 } else { idle.saturating_add(passes) });
+        worked
+    }
+}
+
 /// Whether there was work; `None` once the hook is removed.
+#[inline]
 pub(super) fn poll() -> Option<bool> {
-    hooked().map(|hooked| hooked.poll_from_host())
+    #[cold]
+    #[inline(never)]
+    fn in_full() -> Option<bool> {
+        hooked().map(|hooked| SPACING.run(|passes| hooked.poll_from_host(passes)))
+    }
+    if SPACING.skips_pass() { Some(false) } else { in_full() }
+}
+
+/// Has the hook poll at every pass again, as somebody else has found work that it has missed.
+pub fn expect_work() {
+    SPACING.set_idle_passes(0);
 }
 
 /// Whether the host has the symbols that [`install`] needs. It makes no call to MPI.
@@ -68,4 +127,22 @@ pub fn remove() {
     static RETIRED: Mutex<Vec<&Arc<dyn Hooked>>> = Mutex::new(Vec::new());
     RETIRED.lock().unwrap_or_else(PoisonError::into_inner).extend(hooked());
     HOOKED.store(ptr::null_mut(), Release);
+}
+
+#[cfg(all(test, not(loom)))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn passes_are_skipped_only_after_many_idle_ones_and_until_there_is_work() {
+        let spacing = Spacing::new();
+        let polls_in = |passes, has_work| {
+            let polls = (0..passes).filter(|_| !spacing.skips_pass());
+            polls.map(|_| spacing.run(|_| has_work)).fold(0, |polls, _| polls + 1)
+        };
+        assert_eq!(polls_in(IDLE_PASSES_PER_SKIP, false), IDLE_PASSES_PER_SKIP);
+        polls_in(MOST_SKIPS * IDLE_PASSES_PER_SKIP, false);
+        assert_eq!(polls_in(10 * (MOST_SKIPS + 1), false), 10);
+        assert!(polls_in(100, true) >= 100 - MOST_SKIPS);
+    }
 }
