@@ -65,9 +65,9 @@ macro_rules! unless_host_serves {
 
 /// [`export!`] for calls on a window that can take as little as a few nanoseconds.
 ///
-/// The `shortcut` gets the engine's window, and either does the whole call and gives true, or does
-/// nothing. The body, which handles every case and reports errors, is a function of its own, so
-/// that the shortcut keeps its arguments in registers.
+/// The `shortcut` gets the engine's window. It does the whole call and gives `Ok(true)` or a
+/// failure, or it does nothing and gives `Ok(false)`. The body, which handles every case, is a
+/// function of its own, so that the shortcut keeps its arguments in registers.
 macro_rules! export_with_shortcut {
     ($(
         fn $name:ident($($arg:ident: $type:ty),* $(,)?) on $win:ident $body:block
@@ -77,6 +77,7 @@ macro_rules! export_with_shortcut {
             fn $name($($arg: $type),*) -> ::std::ffi::c_int {
                 use $crate::window::{engine_of, raise_on, serve};
 
+                #[cold]
                 #[inline(never)]
                 extern "C-unwind" fn in_full($($arg: $type),*) -> ::std::ffi::c_int {
                     serve($win, stringify!($name), #[inline(always)] move |$win| {
@@ -84,10 +85,10 @@ macro_rules! export_with_shortcut {
                     })
                 }
                 if let Some($engine) = engine_of($win) {
-                    match $crate::failure::contain(#[inline(always)] move || Ok($shortcut)) {
+                    match $crate::failure::contain(#[inline(always)] move || $shortcut) {
                         Ok(false) => {}
                         Ok(true) => return $crate::host::SUCCESS,
-                        Err(panic) => return raise_on($win, stringify!($name), panic),
+                        Err(failure) => return raise_on($win, stringify!($name), failure),
                     }
                 }
                 in_full($($arg),*)

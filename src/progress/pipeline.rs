@@ -1,24 +1,30 @@
 //! Words on mapped memory that are done a little after their calls, so that their cache misses
 //! overlap.
 //!
-//! Each is prefetched as it enters, and applied when later ones push it out. Whatever must come
-//! after them [drains](Pipeline::drain) the pipeline first. It serves one thread, and turns off when
-//! another uses the window, as MPI orders the atomics of all threads of a process.
+//! A call only notes its word. A prefetch that misses the TLB stays in the CPU's reorder buffer, and
+//! the instructions of two or three calls fill that. So words are prefetched and applied in batches,
+//! by tight loops.
+//!
+//! Whatever must come after them [drains](Pipeline::drain) the pipeline first, and so does a word
+//! that finds it full. It serves one thread, and turns off when another uses the window, as MPI
+//! orders the atomics of all threads of a process.
 
 use std::ptr;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
-use bytemuck::{bytes_of, bytes_of_mut};
+use bytemuck::{bytes_of, cast};
 
 use super::Progress;
-use crate::memory::{Gate, Kernel, Run, Sink, Source, Update, racy};
+use crate::memory::{Gate, GateUsers, Kernel, Run, Sink, Source, Update, racy};
 use crate::protocol::LocalWindow;
 use crate::protocol::wire::Action;
 use crate::sync::thread::Tally;
 use crate::sync::{AtomicBool, Biased, Thread};
 
-/// The words that are applied together. As many again stay behind, while their lines arrive.
+/// The most words that wait.
+const CAPACITY: usize = if cfg!(test) { 3 } else { 256 };
+/// The words that are applied together, while the lines of as many again arrive.
 const BATCH: usize = if cfg!(test) { 2 } else { 32 };
 
 #[derive(Clone, Copy)]
@@ -58,18 +64,22 @@ impl DeferredWord {
             Action::Accumulate(kernel) if action.carries() => Kind::Accumulate(kernel),
             _ => return None,
         };
-        let ((target, len), mut operand) = (target.as_block(), 0);
-        match kind {
-            Kind::Get => operand = output.as_block().0.expose_provenance() as u64,
-            _ => Sink::of(&mut bytes_of_mut(&mut operand)[..len]).copy_from(input),
-        }
+        let (target, len) = target.as_block();
+        // SAFETY: a span is valid memory.
+        let operand = unsafe {
+            match (kind, input.as_block().0) {
+                (Kind::Get, _) => output.as_block().0.expose_provenance() as u64,
+                (_, from) if len == 8 => racy::load(from.cast()),
+                (_, from) => cast([racy::load::<u32>(from.cast()), 0]),
+            }
+        };
         let (target, gate) = (target.expose_provenance(), ptr::from_ref(gate));
         Some(Self { target, operand, gate: gate.expose_provenance(), kind, len: len as u8 })
     }
 
-    /// Does a put or get, or gives an accumulate to `combine`.
+    /// Does a put or get, or gives an accumulate to `combine`. Returns whether it is done.
     #[inline(always)]
-    fn apply(&self, combine: impl Fn(Sink<'_>, Update<'_>)) {
+    fn apply(&self, combine: impl Fn(&Gate, Sink<'_>, Update<'_>) -> bool) -> bool {
         // A macro, so that each length gets code in which it is a constant.
         macro_rules! of_length {
             ($len:literal) => {{
@@ -83,12 +93,32 @@ impl DeferredWord {
                     Kind::Put => target.copy_from(operand),
                     Kind::Get => at(self.operand as isize).copy_from(target.as_source()),
                     Kind::Accumulate(kernel) => {
-                        combine(target, Update::Combine { kernel, operand, old: None })
+                        // SAFETY: the promise given to `new`, and the window keeps its gates.
+                        let gate = unsafe { &*ptr::with_exposed_provenance(self.gate) };
+                        return combine(
+                            gate,
+                            target,
+                            Update::Combine { kernel, operand, old: None },
+                        );
                     }
                 }
             }};
         }
-        if self.len == 8 { of_length!(8) } else { of_length!(4) }
+        if self.len == 8 {
+            of_length!(8)
+        } else {
+            of_length!(4)
+        }
+        true
+    }
+
+    /// For an accumulate whose gate is not relaxed.
+    #[cold]
+    fn apply_under_lock(&self, users: &GateUsers, thread: &Thread) {
+        self.apply(|gate, target, update| {
+            gate.update(users, thread, target, update);
+            true
+        });
     }
 }
 
@@ -101,43 +131,34 @@ struct Waiting {
 }
 
 impl Waiting {
-    #[inline(never)]
-    fn apply_oldest(&mut self, count: usize, thread: &Thread) {
-        let Some((_, local)) = self.user.as_ref().filter(|_| count > 0) else { return };
-        let (users, words) = (&local.gate_users, &self.words[..count]);
-        let gate = |word: &DeferredWord| -> &Gate {
-            // SAFETY: the promise given to `DeferredWord::new`, and the window keeps its gates.
-            unsafe { &*ptr::with_exposed_provenance(word.gate) }
+    fn apply_all(&mut self, thread: &Thread) {
+        let Some((_, local)) = self.user.as_ref().filter(|_| !self.words.is_empty()) else {
+            return;
         };
-        // Not `all`, whose early exit would be a mispredicted branch when the targets are random.
-        let has_one_gate =
-            words.iter().fold(true, |is_one, word| is_one & (word.gate == words[0].gate));
-        if has_one_gate
-            && matches!(words[0].kind, Kind::Accumulate(_))
-            && !gate(&words[0]).is_relaxed()
-        {
-            gate(&words[0]).hold(users, true, |exclusive| {
-                for word in words {
-                    word.apply(
-                        #[inline(always)]
-                        |target, update| exclusive.apply(target, update),
-                    );
-                }
-            });
-        } else {
-            for word in words {
-                word.apply(
+        let (own, mut ahead) = (local.gate_users.own, self.words.chunks(BATCH));
+        let mut prefetch_next = || {
+            for word in ahead.next().unwrap_or_default() {
+                racy::prefetch(word.target, !matches!(word.kind, Kind::Get));
+            }
+        };
+        prefetch_next();
+        for batch in self.words.chunks(BATCH) {
+            prefetch_next();
+            for word in batch {
+                if !word.apply(
                     #[inline(always)]
-                    |target, update| gate(word).update(users, thread, target, update),
-                );
+                    |gate, target, update| gate.try_word(own, thread, target, update),
+                ) {
+                    word.apply_under_lock(&local.gate_users, thread);
+                }
             }
         }
-        self.words.drain(..count);
+        self.words.clear();
         thread.unfenced.set(1);
     }
 }
 
-/// The words of one window that have been prefetched and not yet applied.
+/// The words of one window that have been issued and not yet applied.
 #[derive(Default)]
 pub struct Pipeline {
     /// Written under the lock of `waiting`. While it is false, no word waits.
@@ -153,25 +174,16 @@ impl Pipeline {
         self.is_on.load(Acquire)
     }
 
-    /// Takes the word if the pipeline is on for this thread. Returns whether it did.
+    /// Takes the word if the pipeline serves this thread and has room. Returns whether it did.
+    ///
+    /// The pipeline must be on. Any thread that turns it off takes the lock's bias away.
     #[inline(always)]
-    pub fn push(&self, thread: &'static Thread, word: DeferredWord) -> bool {
-        self.waiting.with(
+    pub fn try_push(&self, thread: &'static Thread, word: DeferredWord) -> bool {
+        self.waiting.with_if_owned(
             thread,
             #[inline(always)]
-            |waiting| {
-                if waiting.user.as_ref().is_none_or(|user| user.0 != thread.index) {
-                    return false;
-                }
-                racy::prefetch(word.target, !matches!(word.kind, Kind::Get));
-                waiting.words.push(word);
-                if waiting.words.len() == 2 * BATCH {
-                    waiting.apply_oldest(BATCH, thread);
-                    self.has_moved.set(1);
-                }
-                true
-            },
-        )
+            |Waiting { words, .. }| (words.len() < words.capacity()).then(|| words.push(word)),
+        ) == Some(Some(()))
     }
 
     /// Applies the words that wait.
@@ -192,7 +204,8 @@ impl Pipeline {
     #[cold]
     fn drain_unless_served(&self, thread: &'static Thread, user: Option<usize>) {
         let _window = self.waiting.with(thread, |waiting| {
-            waiting.apply_oldest(waiting.words.len(), thread);
+            self.has_moved.add(waiting.words.len() as u64);
+            waiting.apply_all(thread);
             let ended = waiting.user.take_if(|served| Some(served.0) != user);
             self.is_on.store(waiting.user.is_some(), Release);
             ended
@@ -212,8 +225,10 @@ impl Progress {
         pipeline.has_moved.set(1);
         pipeline.waiting.with(thread, |waiting| {
             waiting.user.get_or_insert_with(|| (thread.index, local.clone()));
+            waiting.words.reserve_exact(CAPACITY - waiting.words.len().min(CAPACITY));
             pipeline.is_on.store(true, Release);
         });
+        pipeline.waiting.bias_to(thread);
         if !watched.iter().any(|other| Arc::ptr_eq(other, pipeline)) {
             watched.push(pipeline.clone());
         }

@@ -50,6 +50,18 @@ impl<T> Biased<T> {
         Some(self.run(self.enter_as_owner(thread)?, section))
     }
 
+    /// Makes the caller the owner now, where the heavy fence exists.
+    pub fn bias_to(&self, thread: &'static Thread) {
+        let _held = self.enter_as_guest(thread);
+        self.set_owner(thread);
+    }
+
+    fn set_owner(&self, thread: &'static Thread) {
+        if asymmetric::is_available() {
+            self.owner.store(ptr::from_ref(thread).cast_mut(), Relaxed);
+        }
+    }
+
     #[inline(always)]
     fn run<R>(&self, _held: Held<'_>, section: impl FnOnce(&mut T) -> R) -> R {
         // SAFETY: `_held` excludes every other thread, as the module's comment explains.
@@ -72,7 +84,9 @@ impl<T> Biased<T> {
     fn enter_as_guest(&self, thread: &'static Thread) -> Held<'_> {
         let held = self.guests.lock();
         // SAFETY: `owner` is null or was made from a `&'static Thread`.
-        if let Some(owner) = unsafe { self.owner.load(Relaxed).as_ref() } {
+        if let Some(owner) = unsafe { self.owner.load(Relaxed).as_ref() }
+            && !ptr::eq(owner, thread)
+        {
             self.evict(owner);
         }
         let streak = self.streak.with_mut(|streak| {
@@ -82,8 +96,8 @@ impl<T> Biased<T> {
             *last = thread.index;
             *times
         });
-        if streak == STREAK && asymmetric::is_available() {
-            self.owner.store(ptr::from_ref(thread).cast_mut(), Relaxed);
+        if streak == STREAK {
+            self.set_owner(thread);
         }
         held
     }

@@ -1,6 +1,6 @@
 //! A table whose entries are made on first use and found without a lock.
 
-use super::OnceLock;
+use super::{OnceLock, seldom};
 
 /// Index bits resolved by each level of the tree.
 const LEVEL_BITS: u32 = 6;
@@ -17,11 +17,6 @@ pub struct Table<T> {
 fn empty_slots<T>(count: usize) -> Box<[OnceLock<T>]> {
     (0..count).map(|_| OnceLock::new()).collect()
 }
-
-/// Makes the compiler lay out small tables as the straight path.
-#[cold]
-#[inline]
-fn seldom() {}
 
 impl<T> Table<T> {
     pub fn new(len: usize) -> Self {

@@ -10,28 +10,18 @@ use crate::arguments::Buffer;
 use crate::datatype::Datatype;
 use crate::failure::{Failure, Outcome, class};
 
-#[inline(always)]
+#[inline(never)]
 pub fn accumulate(engine: &raw::Window, origin: Local, target: Remote, op: MPI_Op) -> Outcome {
-    #[inline(never)]
-    fn shaped(engine: &raw::Window, origin: Local, target: Remote, op: Op) -> Outcome {
-        let Some(to) = target.items()? else { return Ok(()) };
-        let operand = origin.items()?;
-        let kernel = kernel_for(op, &[operand, to])?;
-        let [operand, to] = [operand, to].map(|items| items.shape(Some(kernel.element())));
-        // SAFETY: the caller lends its buffer.
-        Ok(unsafe { engine.accumulate(kernel, origin.input(operand), target.at(to)) }?)
-    }
     let op = op_of(op)?;
-    let Some((Some(element), shape)) = target.plain_with(origin) else {
-        return shaped(engine, origin, target, op);
-    };
+    let Some(to) = target.items()? else { return Ok(()) };
+    let operand = origin.items()?;
+    let kernel = kernel_for(op, &[operand, to])?;
+    let [operand, to] = [operand, to].map(|items| items.shape(Some(kernel.element())));
     // SAFETY: the caller lends its buffer.
-    Ok(unsafe {
-        engine.accumulate(Kernel::new(op, element)?, origin.input(shape), target.at(shape))
-    }?)
+    Ok(unsafe { engine.accumulate(kernel, origin.input(operand), target.at(to)) }?)
 }
 
-#[inline(always)]
+#[inline(never)]
 pub fn get_accumulate(
     engine: &raw::Window,
     origin: Local,
@@ -40,26 +30,6 @@ pub fn get_accumulate(
     op: MPI_Op,
 ) -> Outcome {
     let op = op_of(op)?;
-    match target.plain_with(result) {
-        Some((Some(element), shape)) if op == Op::NoOp || target.matches(origin) => {
-            let (operand, old) = (origin.input(shape), result.output(shape));
-            // SAFETY: the caller lends its buffers.
-            Ok(unsafe {
-                engine.get_accumulate(Kernel::new(op, element)?, operand, old, target.at(shape))
-            }?)
-        }
-        _ => get_accumulate_shaped(engine, origin, result, target, op),
-    }
-}
-
-#[inline(never)]
-fn get_accumulate_shaped(
-    engine: &raw::Window,
-    origin: Local,
-    result: Local,
-    target: Remote,
-    op: Op,
-) -> Outcome {
     let Some(at) = target.items()? else { return Ok(()) };
     // MPI_NO_OP ignores the origin, even if its datatype is null.
     let operand = if op == Op::NoOp { at } else { origin.items()? };
@@ -89,35 +59,20 @@ fn kernel_for(op: Op, sides: &[Items]) -> Outcome<Kernel> {
     }
 }
 
-#[inline(always)]
 pub fn fetch_and_op(
     engine: &raw::Window,
-    buffers @ [operand, old]: [Buffer; 2],
-    target @ Remote { rank, displacement, datatype, .. }: Remote,
+    origin: Local,
+    result: Local,
+    target: Remote,
     op: MPI_Op,
 ) -> Outcome {
-    if rank == MPI_PROC_NULL {
-        return Ok(());
-    }
-    let op = op_of(op)?;
-    let &Datatype { element: Some(element), is_predefined: true, .. } = Datatype::of(datatype)?
-    else {
+    let Some(Items { datatype, .. }) = target.items()? else { return Ok(()) };
+    if !datatype.is_predefined || datatype.element.is_none() {
         return Err(Failure::new(class::TYPE, "the datatype must be a predefined numeric one"));
-    };
-    if old.is_null() || (operand.is_null() && op != Op::NoOp) {
-        return Err(null_buffer());
     }
-    if element.has_padding() {
-        // Only a result with a layout can keep its padding.
-        let [origin, result] = buffers.map(|buffer| Local::new(buffer, 1, datatype));
-        return get_accumulate_shaped(engine, origin, result, Remote { count: 1, ..target }, op);
-    }
-    let (kernel, [operand, old]) = (Kernel::new(op, element)?, buffers.map(Buffer::as_ptr));
-    // SAFETY: the caller lends its buffers.
-    Ok(unsafe { engine.fetch_and_op(kernel, operand, old, rank, displacement) }?)
+    get_accumulate(engine, origin, result, target, op)
 }
 
-#[inline(always)]
 pub fn compare_and_swap(
     engine: &raw::Window,
     buffers: [Buffer; 3],

@@ -9,10 +9,10 @@ use mpi::ffi::{MPI_Aint, MPI_Datatype, MPI_Op, MPI_Request, MPI_Win};
 
 use super::atomics::{accumulate, compare_and_swap, fetch_and_op, get_accumulate};
 use super::op::op_of;
+use super::plain::Plain;
 use super::sides::{Local, Remote};
 use super::staging::{Use, with_copies};
 use super::transfers::{completion_of_put, get, put};
-use super::words::Shortcut;
 use crate::arguments::{Buffer, Out};
 use crate::{gpu, host, requests};
 
@@ -34,7 +34,7 @@ macro_rules! with_cpu_buffers {
 }
 
 /// Defines a call and its form with a request. Each `$local` names the three arguments of a
-/// buffer. `$operation` names both the function that does it in full and the [`Shortcut`].
+/// buffer. `$operation` names both the function that does it in full and its [`Plain`] shortcut.
 /// `$uses` says what it does with each buffer, and `$completion` what its request waits for.
 macro_rules! operation {
     (
@@ -58,11 +58,9 @@ macro_rules! operation {
             } shortcut |engine| {
                 $(let $local = Local::new($local, $local_count, $local_type);)+
                 let target = Remote::new(rank, displacement, count, datatype);
-                Shortcut { engine, target }.$operation($($local),+ $(, $op)?) == Some(true)
+                Plain { engine, target }.$operation($($local),+ $(, $op)?)
             }
-        }
 
-        export! {
             fn $with_request(
                 $($local: Buffer, $local_count: $count, $local_type: MPI_Datatype,)+
                 rank: c_int, displacement: MPI_Aint, count: $count, datatype: MPI_Datatype,
@@ -76,7 +74,17 @@ macro_rules! operation {
                         $(, $op)?
                     )
                 )?;
-                request.set(requests::for_operation(win, rank, $completion)?)
+                let completion = $completion(win.engine(), rank);
+                request.set(requests::for_operation(win.handle, completion)?)
+            } shortcut |engine| {
+                request.set(host::REQUEST_NULL)?;
+                let target = Remote::new(rank, displacement, count, datatype);
+                let plain = Plain { engine, target };
+                if !plain.$operation($(Local::new($local, $local_count, $local_type)),+ $(, $op)?)? {
+                    return Ok(false);
+                }
+                request.set(requests::for_operation(win, $completion(engine, rank))?)?;
+                Ok(true)
             }
         }
     };
@@ -121,11 +129,11 @@ export_with_shortcut! {
         let target = Remote::new(rank, displacement, 1, datatype);
         with_cpu_buffers!(
             win, rank, [operand = one(operand), old = one(old)], [use_of_operand(op), Use::Write],
-            fetch_and_op(win.engine(), [operand.base, old.base], target, op)
+            fetch_and_op(win.engine(), operand, old, target, op)
         )
     } shortcut |engine| {
         let target = Remote::new(rank, displacement, 1, datatype);
-        Shortcut { engine, target }.fetch_and_op([operand, old], op) == Some(true)
+        Plain { engine, target }.fetch_and_op([operand, old], op)
     }
 
     fn MPI_Compare_and_swap(
@@ -141,6 +149,6 @@ export_with_shortcut! {
         )
     } shortcut |engine| {
         let target = Remote::new(rank, displacement, 1, datatype);
-        Shortcut { engine, target }.compare_and_swap([new, expected, old]) == Some(true)
+        Plain { engine, target }.compare_and_swap([new, expected, old])
     }
 }

@@ -94,18 +94,6 @@ impl Remote {
     pub fn matches(self, local: Local) -> bool {
         self.datatype == local.datatype && self.count == local.count && !local.base.is_null()
     }
-
-    /// The element and shape of both sides, if they are the same contiguous bytes of a known type.
-    #[inline(always)]
-    pub fn plain_with(self, local: Local) -> Option<(Option<Element>, Shape<'static>)> {
-        if self.rank == MPI_PROC_NULL || !self.matches(local) {
-            return None;
-        }
-        let datatype = Datatype::known(self.datatype)?;
-        let bytes =
-            self.count.checked_mul(datatype.dense_size as i64).filter(|&bytes| bytes > 0)?;
-        Some((datatype.element, Shape::Bytes(bytes as usize)))
-    }
 }
 
 impl Items {

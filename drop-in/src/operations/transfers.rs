@@ -7,36 +7,20 @@ use farside::raw;
 use super::sides::{Items, Local, Remote};
 use crate::failure::Outcome;
 
-#[inline(always)]
+#[inline(never)]
 pub fn put(engine: &raw::Window, origin: Local, target: Remote) -> Outcome {
-    #[inline(never)]
-    fn shaped(engine: &raw::Window, origin: Local, target: Remote) -> Outcome {
-        let Some(to) = target.items()? else { return Ok(()) };
-        let from = origin.items_like(target, to)?;
-        // SAFETY: the caller lends its buffer.
-        Ok(unsafe { engine.put(origin.input(from.shape(None)), target.at(to.shape(None))) }?)
-    }
-    match target.plain_with(origin) {
-        // SAFETY: the caller lends its buffer.
-        Some((_, shape)) => Ok(unsafe { engine.put(origin.input(shape), target.at(shape)) }?),
-        None => shaped(engine, origin, target),
-    }
+    let Some(to) = target.items()? else { return Ok(()) };
+    let from = origin.items_like(target, to)?;
+    // SAFETY: the caller lends its buffer.
+    Ok(unsafe { engine.put(origin.input(from.shape(None)), target.at(to.shape(None))) }?)
 }
 
-#[inline(always)]
+#[inline(never)]
 pub fn get(engine: &raw::Window, origin: Local, target: Remote) -> Outcome {
-    #[inline(never)]
-    fn shaped(engine: &raw::Window, origin: Local, target: Remote) -> Outcome {
-        let Some(from) = target.items()? else { return Ok(()) };
-        let into = origin.items_like(target, from)?;
-        // SAFETY: the caller lends its buffer.
-        Ok(unsafe { engine.get(origin.output(into.shape(None)), target.at(from.shape(None))) }?)
-    }
-    match target.plain_with(origin) {
-        // SAFETY: the caller lends its buffer.
-        Some((_, shape)) => Ok(unsafe { engine.get(origin.output(shape), target.at(shape)) }?),
-        None => shaped(engine, origin, target),
-    }
+    let Some(from) = target.items()? else { return Ok(()) };
+    let into = origin.items_like(target, from)?;
+    // SAFETY: the caller lends its buffer.
+    Ok(unsafe { engine.get(origin.output(into.shape(None)), target.at(from.shape(None))) }?)
 }
 
 /// What the request of a put from `origin` waits for, when that put has just been issued.

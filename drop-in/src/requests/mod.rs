@@ -22,12 +22,12 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use farside::raw;
-use mpi::ffi::{self, MPI_Request, MPI_Status};
+use mpi::ffi::{self, MPI_Request, MPI_Status, MPI_Win};
 
 use crate::failure::Outcome;
 use crate::handle_map::HandleMap;
 use crate::host::{self, Handle, SUCCESS, next, output};
-use crate::window::Window;
+use crate::window::{Window, handles};
 
 /// A generalised request that is not complete for the host: one in use, or a window's spare.
 pub struct Request {
@@ -46,22 +46,18 @@ static OURS: HandleMap<Request, { 1 << 16 }> = HandleMap::new();
 /// The number of entries in `OURS`.
 static COUNT: AtomicUsize = AtomicUsize::new(0);
 
-/// The request for an operation that has just been issued to `rank`. `completion` asks the engine
-/// what that still waits for.
+/// The request for an operation on `window` that has just been issued, and waits for `completion`.
 #[inline(always)]
-pub fn for_operation(
-    window: &Window,
-    rank: c_int,
-    completion: impl FnOnce(&raw::Window, c_int) -> Option<raw::Request>,
-) -> Outcome<MPI_Request> {
-    let completion =
-        (rank != ffi::MPI_PROC_NULL).then(|| completion(window.engine(), rank)).flatten();
-    if completion.is_none() {
-        return complete::request();
-    }
+pub fn for_operation(window: MPI_Win, completion: Option<raw::Request>) -> Outcome<MPI_Request> {
+    completion.map_or_else(complete::request, |completion| unfinished(window, completion))
+}
+
+#[inline(never)]
+fn unfinished(window: MPI_Win, completion: raw::Request) -> Outcome<MPI_Request> {
+    let window = handles::get(window).expect("the window was freed during a call on it");
     let spare = window.spare_requests.take().and_then(|bits| OURS.get(bits));
     let request = spare.map_or_else(|| Request::new(window), Ok)?;
-    request.completion.set(completion);
+    request.completion.set(Some(completion));
     Ok(request.handle)
 }
 

@@ -41,7 +41,7 @@ pub struct Window {
     server: UnsafeCell<Server>,
     /// Requests outlive their window. They read this while they use the engine's.
     is_open: RwLock<bool>,
-    handle: MPI_Win,
+    pub handle: MPI_Win,
     pub group: MPI_Group,
     predefined: Predefined,
     state: Mutex<State>,

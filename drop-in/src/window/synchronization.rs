@@ -122,14 +122,6 @@ export! {
         Ok(win.engine().unlock_all()?)
     }
 
-    fn MPI_Win_flush_all(win: MPI_Win) on win {
-        Ok(win.passive()?.flush_all()?)
-    }
-
-    fn MPI_Win_flush_local_all(win: MPI_Win) on win {
-        Ok(win.passive()?.flush_local_all()?)
-    }
-
     fn MPI_Win_sync(win: MPI_Win) on win {
         Ok(win.engine().sync()?)
     }
@@ -139,12 +131,24 @@ export_with_shortcut! {
     fn MPI_Win_flush(rank: c_int, win: MPI_Win) on win {
         if rank == MPI_PROC_NULL { Ok(()) } else { Ok(win.passive()?.flush(rank)?) }
     } shortcut |engine| {
-        engine.is_passive() && engine.try_flush(rank, false)
+        Ok(engine.is_passive() && engine.try_flush(rank, false))
     }
 
     fn MPI_Win_flush_local(rank: c_int, win: MPI_Win) on win {
         if rank == MPI_PROC_NULL { Ok(()) } else { Ok(win.passive()?.flush_local(rank)?) }
     } shortcut |engine| {
-        engine.is_passive() && engine.try_flush(rank, true)
+        Ok(engine.is_passive() && engine.try_flush(rank, true))
+    }
+
+    fn MPI_Win_flush_all(win: MPI_Win) on win {
+        Ok(win.passive()?.flush_all()?)
+    } shortcut |engine| {
+        Ok(engine.try_flush_all(false))
+    }
+
+    fn MPI_Win_flush_local_all(win: MPI_Win) on win {
+        Ok(win.passive()?.flush_local_all()?)
+    } shortcut |engine| {
+        Ok(engine.try_flush_all(true))
     }
 }

@@ -42,18 +42,6 @@ impl Window {
         }
     }
 
-    /// The usual first access, with less around it. On `false`, `first_access` does the rest.
-    #[inline(never)]
-    pub(in crate::raw) fn try_first_access(&self, peer: &Peer) -> bool {
-        let Some(thread) = thread::registered() else { return false };
-        let claim = self.epochs.open.with_if_owned(
-            thread,
-            #[inline(always)]
-            |epochs| epochs.claim(peer.rank, &peer.access),
-        );
-        matches!(claim, Some(Some((hold, true))) if self.open(peer, hold, None).is_ok())
-    }
-
     /// Waits for the thread that won the claim. Returns false if that has come to nothing.
     #[cold]
     fn wait_for_opener(&self, peer: &Peer) -> Result<bool> {

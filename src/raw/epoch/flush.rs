@@ -10,7 +10,7 @@ use crate::progress::Progress;
 use crate::protocol::{AccessedRank, Acknowledge, Claim, Dispatch};
 use crate::raw::Window;
 use crate::raw::peer::{Peer, Reach, Remote, Until};
-use crate::sync::{Thread, fence, thread};
+use crate::sync::{Thread, fence, seldom, thread};
 use crate::transport::PollScope;
 
 /// Completes the thread's loads and stores. On x86-64 a CPU atomic is its own fence, and loads need
@@ -49,12 +49,31 @@ impl Window {
             && access.is_open()
             && match reach {
                 Reach::Mapped(_) => !self.peers.have_written() && !self.pipelining.pipeline.is_on(),
-                Reach::Remote(link) if local => link.is_locally_complete(),
+                Reach::Remote(link) if local => {
+                    seldom();
+                    link.is_locally_complete()
+                }
                 Reach::Remote(link) => {
+                    seldom();
                     self.peers.remote_by(peer, link).learn_from_flush();
                     link.is_complete() && !self.peers.have_written()
                 }
             }
+            && let Some(thread) = thread::registered()
+            && Progress::try_count_call(thread)
+        {
+            fence_mapped(thread, if local { Until::Local } else { Until::Remote });
+            return true;
+        }
+        false
+    }
+
+    /// [`try_flush`](Self::try_flush) for all ranks, in a passive epoch. Local.
+    #[inline(always)]
+    pub fn try_flush_all(&self, local: bool) -> bool {
+        if self.is_passive()
+            && !self.peers.has_remote()
+            && !self.pipelining.pipeline.is_on()
             && let Some(thread) = thread::registered()
             && Progress::try_count_call(thread)
         {

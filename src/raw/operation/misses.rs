@@ -38,7 +38,7 @@ pub(in crate::raw) struct Pipelining {
 /// Whether the next operation that `volume` counts must leave the path for a word, to end a period.
 #[inline]
 pub(super) fn ends_period(volume: &Volume) -> bool {
-    volume.operations() % PERIOD == PERIOD - 1
+    volume.operations().is_multiple_of(PERIOD)
 }
 
 impl Window {

@@ -51,7 +51,7 @@ pub enum Word {
 pub enum Routes {
     /// Those reached by loads and stores.
     Mapped,
-    /// All. This also makes the first access of an epoch, which may wait for a lock or a post.
+    /// All.
     Any,
 }
 

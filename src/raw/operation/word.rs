@@ -1,8 +1,8 @@
 //! The path for a word: one element of 4 or 8 bytes, on a peer that needs no lock or message now.
 //!
 //! Such an operation on a mapped peer takes a few nanoseconds, so every call and spilled register
-//! shows, and all of this is inlined into the caller. It declines whatever else it meets, errors
-//! included, and leaves that to the other paths.
+//! shows. All of this is inlined into the caller, and calls nothing before it is sure to succeed. It
+//! declines whatever else it meets, errors included, and leaves that to the other paths.
 //!
 //! Debug builds do not inline it, as each copy would add many kilobytes to its caller's stack.
 
@@ -13,7 +13,7 @@ use crate::memory::Run;
 use crate::protocol::wire::Action;
 use crate::raw::Window;
 use crate::raw::peer::Reach;
-use crate::sync::thread;
+use crate::sync::{seldom, thread};
 
 impl Window {
     /// Does the operation if it is on a word, and takes no lock or message. Returns whether it did.
@@ -44,7 +44,16 @@ impl Window {
                 }
             };
         }
-        if buffers.len == 8 { of_length!(8) } else { buffers.len == 4 && of_length!(4) }
+        let is_done = if buffers.len == 8 {
+            of_length!(8)
+        } else {
+            seldom();
+            buffers.len == 4 && of_length!(4)
+        };
+        if !is_done {
+            seldom();
+        }
+        is_done
     }
 
     /// # Safety
@@ -60,7 +69,7 @@ impl Window {
     ) -> bool {
         let len = buffers.len;
         let Some(peer) = self.peers.get(rank) else { return false };
-        if !(peer.access.is_open() || (routes == Routes::Any && self.try_first_access(peer))) {
+        if !peer.access.is_open() {
             return false;
         }
         let Some(offset) = peer.word_offset(displacement, len) else { return false };
@@ -75,16 +84,17 @@ impl Window {
             Reach::Mapped(mapped) => {
                 // SAFETY: the peer has checked the range.
                 let target = unsafe { mapped.block(offset, len) };
-                let (gate, process_page) = (&mapped.control.header.gate, mapped.process_page);
+                let (gate, process_page) = (|| &mapped.control.header.gate, mapped.process_page);
                 let volume = &thread.mapped[usize::from(action.writes())];
                 let pipeline = &self.pipelining.pipeline;
                 if ends_period(volume) {
                     return false;
                 }
                 if pipeline.is_on() {
+                    seldom();
                     // SAFETY: the caller lends its buffer until a call that drains the pipeline.
-                    let word = unsafe { spans.deferred(action, gate, target) };
-                    let is_taken = word.is_some_and(|word| pipeline.push(thread, word));
+                    let word = unsafe { spans.deferred(action, gate(), target) };
+                    let is_taken = word.is_some_and(|word| pipeline.try_push(thread, word));
                     if is_taken {
                         volume.count(len);
                     }
@@ -92,13 +102,15 @@ impl Window {
                 }
                 match spans.update(action) {
                     None => spans.copy(action, target, thread),
-                    Some(update) if gate.try_word(process_page, thread, target, update) => {}
+                    Some(update) if gate().try_word(process_page, thread, target, update) => {}
                     Some(_) => return false,
                 }
                 volume.count(len);
                 true
             }
             Reach::Remote(link) => {
+                // Not rare, but slow enough that a jump does not show.
+                seldom();
                 let has_joined = link.try_join(
                     thread,
                     action,
