@@ -154,12 +154,15 @@ fn the_check_says_what_it_finds_and_what_to_do() {
 fn the_tarball_links_by_cmake_and_by_pkg_config() {
     let workshop = Workshop::new();
     let Some(tarball) = package(".tar.gz") else { return };
+    let prefix = workshop.folder.join("a prefix");
+    fs::create_dir(&prefix).unwrap();
     let run = |program: &str, words: &[&str]| {
         let mut command = Command::new(program);
-        command.env("PKG_CONFIG_PATH", "lib/pkgconfig").env("CMAKE_PREFIX_PATH", &workshop.folder);
+        command.env("PKG_CONFIG_PATH", prefix.join("lib/pkgconfig"));
+        command.env("CMAKE_PREFIX_PATH", &prefix);
         output_of(command.current_dir(&workshop.folder).args(words))
     };
-    run("tar", &["--strip-components=1", "-xf", tarball.to_str().unwrap()]);
+    run("tar", &["-C", "a prefix", "--strip-components=1", "-xf", tarball.to_str().unwrap()]);
 
     let compiler = run("sh", &["-c", r#"command -v "${MPICC:-mpicc}""#]);
     let compiler = format!("-DMPI_C_COMPILER={}", compiler.trim_end());
@@ -167,9 +170,11 @@ fn the_tarball_links_by_cmake_and_by_pkg_config() {
     run("cmake", &["-S", sources.to_str().unwrap(), "-B", "build", &compiler, flags]);
     run("cmake", &["--build", "build"]);
 
-    let flags = run("pkg-config", &["--libs", "farside-mpi"]).replace("-rpath,", "-rpath,$ORIGIN/");
-    let linked = workshop
-        .c_with("progress", ["-Wl,--as-needed"].into_iter().chain(flags.split_whitespace()));
+    // Split into words as the shell of a makefile would. Before pkgconf, only `--define-prefix`
+    // escapes a space.
+    let script = r#"eval "printf '%s\n' $(pkg-config --define-prefix --libs farside-mpi)""#;
+    let flags = run("sh", &["-c", script]);
+    let linked = workshop.c_with("progress", ["-Wl,--as-needed"].into_iter().chain(flags.lines()));
     for program in [workshop.folder.join("build/windows"), linked] {
         Job::new(2, program).succeeds().says("passed");
     }
