@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering;
 use mpi::ffi::{self, MPI_Comm};
 
 use crate::failure::{Failure, Outcome, class, contain};
-use crate::host::{self, SUCCESS, check, family, next, output};
+use crate::host::{self, SUCCESS, check, family, libfabric, next, output};
 use crate::job::meeting::meet;
 use crate::runtime::{HAS_WORLD, USERS, has_world, running, start, stop};
 use crate::threads::{late_frees, level, others};
@@ -78,6 +78,10 @@ fn join_world(needed: c_int, of_host: c_int) -> Outcome {
     }
 }
 
+fn start_host(start: impl FnOnce() -> c_int) -> c_int {
+    others::while_starting(|| libfabric::without_acknowledgements(start))
+}
+
 /// # Safety
 /// The arguments are those of `MPI_Init_thread`.
 unsafe fn init(
@@ -93,7 +97,7 @@ unsafe fn init(
     let mut of_host = 0;
     // SAFETY: the caller's own arguments.
     let init = || unsafe { next::PMPI_Init_thread(argc, argv, needed, &mut of_host) };
-    let code = others::while_starting(init);
+    let code = start_host(init);
     if code == SUCCESS {
         let level = level::settle(required, of_host);
         // SAFETY: the caller passed a valid pointer or null.
@@ -133,7 +137,7 @@ export! {
             .unwrap_or_else(|failure| failure.abort("MPI_Session_init"));
         // SAFETY: the caller's own arguments, and an info that is ours to free.
         let code = unsafe {
-            let code = others::while_starting(|| next::PMPI_Session_init(info, handler, session));
+            let code = start_host(|| next::PMPI_Session_init(info, handler, session));
             ffi::PMPI_Info_free(&mut info);
             code
         };

@@ -8,6 +8,7 @@ pub mod constructors;
 pub mod errhandlers;
 pub mod family;
 pub mod info;
+pub mod libfabric;
 pub mod library;
 pub mod loading;
 pub mod next;
