@@ -6,7 +6,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use bytemuck::{Pod, Zeroable};
 
 use super::Transport;
-use super::mpi::{Comm, Messages, Posted};
+use super::mpi::{Comm, Messages, Parts, Posted};
 use super::router::Router;
 use super::shared::{
     Arrivals, CallBox, Inbox, Neighbour, Neighbours, ProcessName, RING_BYTES, Reader,
@@ -159,11 +159,14 @@ impl Network {
         let nodes =
             comm.all_gather(if posted.is_ok() { node.addresses[0] } else { Address::MAX })?;
         let far = nodes.iter().position(|&node| node != nodes[0]);
-        let has_handshake =
-            far.map_or(Ok(false), |far| comm.needs_handshake(far as Address, frame_bytes))?;
-        event!(DEBUG, frame_bytes, has_handshake, "connected");
+        let needs_handshake =
+            |bytes| far.map_or(Ok(false), |far| comm.needs_handshake(far as Address, bytes));
+        let has_handshake = needs_handshake(frame_bytes)?;
+        let part = frame_bytes.max(if has_handshake { PART } else { 0 });
+        let uncut = if has_handshake || needs_handshake(PART)? { part } else { part.max(PART) };
+        event!(DEBUG, frame_bytes, has_handshake, uncut, "connected");
         let mut router = Router {
-            messages: Messages::new(comm, frame_bytes.max(if has_handshake { PART } else { 0 })),
+            messages: Messages::new(comm, Parts { uncut, part }),
             posted: posted?,
             calls: node.inbox.as_ref().map(|(_, calls)| *calls),
             inbox: node.inbox.map(|(reader, _)| reader),

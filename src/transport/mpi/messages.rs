@@ -36,10 +36,18 @@ enum Purpose {
     Part(Arc<Whole>),
 }
 
+/// How long transfers are cut into messages. It is the same on all processes.
+#[derive(Clone, Copy)]
+pub struct Parts {
+    /// The longest transfer that is one message.
+    pub uncut: usize,
+    /// The longest message of any other.
+    pub part: usize,
+}
+
 pub struct Messages {
     pub comm: Comm,
-    /// The longest message of a long transfer. It is the same on all processes.
-    part_bytes: usize,
+    parts: Parts,
     requests: Vec<MPI_Request>,
     /// In step with `requests`.
     purposes: Vec<Purpose>,
@@ -55,10 +63,10 @@ pub struct Messages {
 unsafe impl Send for Messages {}
 
 impl Messages {
-    pub fn new(comm: Comm, part_bytes: usize) -> Self {
+    pub fn new(comm: Comm, parts: Parts) -> Self {
         let (requests, purposes, next, postponed) = Default::default();
         let is_complete = mpich::is_complete();
-        Self { comm, part_bytes, requests, purposes, next, postponed, is_complete }
+        Self { comm, parts, requests, purposes, next, postponed, is_complete }
     }
 
     pub fn is_idle(&self) -> bool {
@@ -140,10 +148,11 @@ impl Messages {
                 (Source::of(&[]), Some(unsafe { Sink::new(block.as_ptr(), Run::block(0, len)) }))
             }
         };
-        for _ in 0..len.div_ceil(self.part_bytes) {
+        let part_bytes = if len <= self.parts.uncut { len } else { self.parts.part };
+        for _ in 0..len.div_ceil(part_bytes) {
             let request = match &mut sink {
-                Some(sink) => self.receive(sink.split_off(self.part_bytes), transfer),
-                None => self.send(source.split_off(self.part_bytes), transfer.peer, transfer.tag),
+                Some(sink) => self.receive(sink.split_off(part_bytes), transfer),
+                None => self.send(source.split_off(part_bytes), transfer.peer, transfer.tag),
             }?;
             self.track(request, Purpose::Part(whole.clone()));
         }

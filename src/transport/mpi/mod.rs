@@ -24,7 +24,7 @@ use std::ffi::CStr;
 pub use abort::abort;
 pub use cache::{CommCache, at_finalize};
 pub use comm::Comm;
-pub use messages::Messages;
+pub use messages::{Messages, Parts};
 pub use posted::Posted;
 
 /// # Safety
