@@ -11,7 +11,7 @@ use crate::sync::{Thread, thread};
 
 const STACK_BYTES: usize = 256 << 10;
 /// A run in which each thread has had so many turns is taken for a deadlock.
-const TURNS_PER_THREAD: usize = 200_000;
+const TURNS_PER_THREAD: usize = 400_000;
 
 /// The bytes that a thread has allocated and not freed.
 #[derive(Clone, Copy)]
