@@ -2,30 +2,33 @@
 
 use loom::thread::yield_now;
 
-use super::{Call, CallBox, CallRequest};
+use super::{Call, CallBox};
 use crate::loom_models::{model, spawn};
-use crate::memory::{Run, Sink, Source};
-use crate::protocol::WindowId;
+use crate::memory::Run;
 use crate::protocol::wire::Action;
+use crate::protocol::{CallRequest, WindowId};
 
 fn start(calls: &'static CallBox, window: u64) -> Option<Call> {
-    let (window, nothing) = (WindowId(window), Source::of(&[]));
-    let (action, run) = (Action::Get, Run::block(0, 1));
-    calls.call(&CallRequest { window, action, run, expected: nothing, input: nothing })
+    let (window, action, run) = (WindowId(window), Action::Get, Run::block(0, 1));
+    Some(calls.reserve()?.ask(CallRequest { window, action, run }, |_| {}))
 }
 
 fn reply_to(call: Call) -> u8 {
     while !call.is_over() {
         yield_now();
     }
-    let mut reply = [0];
-    assert!(call.finish(Some(Sink::of(&mut reply))));
-    reply[0]
+    let mut byte = 0;
+    assert!(call.finish(|reply| byte = reply[0]));
+    byte
 }
 
 /// Answers with the name of the call's window, and returns whether there was one.
 fn try_answer(calls: &CallBox) -> bool {
-    calls.answer(|window, _| Ok(Some(&[[0], [1], [2]][window.0 as usize][..]))).unwrap()
+    let serve = |request: CallRequest, _: &[u8], reply: &mut [u8]| {
+        reply[0] = request.window.0 as u8;
+        true
+    };
+    calls.answer(serve).unwrap()
 }
 
 fn answer(calls: &CallBox) {

@@ -73,6 +73,32 @@ fn the_owner_shares_its_lock_only_while_no_writer_has_it() {
 }
 
 #[test]
+fn a_lock_that_is_taken_without_waiting_excludes_tickets_and_the_owner() {
+    model(3, || {
+        let shared = Arc::new((TicketLock::used_up_to(u32::MAX.into()), Data::default()));
+        let visit = |(lock, data): &(TicketLock, Data)| {
+            if lock.try_take(LockKind::Exclusive) {
+                data.bump();
+                lock.release(LockKind::Exclusive);
+            }
+            if lock.try_take(LockKind::Shared) {
+                data.get();
+                lock.release(LockKind::Shared);
+            }
+        };
+        let own = |shared @ (lock, data): &(TicketLock, Data)| {
+            if lock.try_share_as_owner(|| true) {
+                data.get();
+                assert!(lock.try_release_as_owner());
+            }
+            write(shared);
+        };
+        race(&shared, visit, own);
+        assert!(shared.0.try_take(LockKind::Exclusive), "the lock is free again");
+    });
+}
+
+#[test]
 fn a_guest_evicts_the_owner_of_a_biased_lock() {
     model(3, || {
         let lock = Arc::new(Biased::<u32>::default());

@@ -85,3 +85,22 @@ fn a_flush_that_threads_share_covers_the_puts_of_both() {
         window.unlock(1).unwrap();
     });
 }
+
+/// The other thread's flush may find nothing to do, and must not record that for the put.
+#[test]
+fn an_idle_flush_of_all_ranks_hides_no_operation_from_the_next() {
+    leaves(&[1, 2], 1, |window, memory| {
+        window.lock_all(true).unwrap();
+        put(window, &[1], 1, 0).and_then(|()| window.flush_all()).unwrap();
+        window.flush_all().unwrap();
+        race(
+            window,
+            |window| window.flush_all().unwrap(),
+            move |window| {
+                put(window, &[2], 1, 1).and_then(|()| window.flush_all()).unwrap();
+                assert_eq!(memory.contents()[1], 2);
+            },
+        );
+        window.unlock_all().unwrap();
+    });
+}

@@ -47,6 +47,8 @@ pub struct Pair {
     pub completed: AtomicU32,
     /// The owner's claim on the other rank's lock, for stall reports.
     pub claim: AtomicU32,
+    /// The other rank's claim on the owner's lock, if it has mapped only this block.
+    pub visitor_claim: AtomicU32,
 }
 
 /// All zeros is the initial state.

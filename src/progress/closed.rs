@@ -20,6 +20,9 @@ impl Drop for Closed {
     fn drop(&mut self) {
         if !self.local.neighbours_have_left() {
             mem::forget((self.local.clone(), mem::take(&mut self.owners)));
+        } else if self.local.node.len() > 1 && !self.local.is_deserted() {
+            // A rank of this node may still release the lock.
+            mem::forget(self.local.own.control.clone());
         }
     }
 }

@@ -329,7 +329,7 @@ impl State {
     #[inline]
     fn answer_call(&mut self) -> Result<bool> {
         let Some(calls) = self.calls else { return Ok(false) };
-        calls.answer(|window, record| self.endpoint.handle_call(window, record))
+        calls.answer(|request, payload, reply| self.endpoint.handle_call(request, payload, reply))
     }
 
     #[inline(always)]

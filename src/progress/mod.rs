@@ -40,7 +40,7 @@ use crate::protocol::{Endpoint, Link, LongBuffer};
 use crate::sync::thread::Tally;
 use crate::sync::{AtomicBool, Mutex, OnceLock, Thread, thread};
 use crate::trace::event;
-use crate::transport::{Call, CallRequest, PollScope};
+use crate::transport::{PollScope, Reservation};
 
 pub struct Progress {
     /// The head of a list that only grows, and keeps retired engines. Most programs have one.
@@ -150,16 +150,11 @@ impl Progress {
         copied.ok_or_else(|| self.fail(engine.failure()))
     }
 
-    /// Starts a call to the link's peer, on the same conditions.
+    /// Takes the call box of the link's peer, on the same conditions.
     #[inline]
-    pub fn call(
-        &self,
-        engine: &Engine,
-        link: &Link,
-        request: &CallRequest<'_>,
-    ) -> Result<Option<Call>> {
-        let call = engine.if_settled(link, |transport| transport.call(link.address, request));
-        call.ok_or_else(|| self.fail(engine.failure()))
+    pub fn reserve_call(&self, engine: &Engine, link: &Link) -> Result<Option<Reservation>> {
+        let reserved = engine.if_settled(link, |transport| transport.reserve_call(link.address));
+        reserved.ok_or_else(|| self.fail(engine.failure()))
     }
 
     /// Failing any sooner would let the caller free buffers that an engine may still fill.

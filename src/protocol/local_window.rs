@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use super::{BarrierKind, Claim, Groups, Ranks, Route, WindowId};
-use crate::memory::{Block, Control, Exposed, GateUsers};
+use crate::memory::{Block, Control, Exposed, GateUsers, Pair};
 use crate::sync::{AtomicU32, AtomicU64};
 
 /// A rank whose control block this process has mapped, and perhaps its memory too.
@@ -19,6 +19,15 @@ pub struct Neighbour {
     pub _memory: Option<Arc<Block>>,
 }
 
+/// A rank of this node whose memory this process has not mapped.
+pub struct NodeRank {
+    pub rank: u32,
+    /// The address of its memory in its own process.
+    pub base: usize,
+    /// Its control block, if that could be mapped. It stays valid until the closing barrier ends.
+    pub control: Option<Control>,
+}
+
 pub struct LocalWindow {
     pub id: WindowId,
     pub ranks: Ranks,
@@ -29,9 +38,8 @@ pub struct LocalWindow {
     pub neighbours: Vec<Neighbour>,
     /// Whether they have mapped each other's memory.
     pub is_mapped: bool,
-    /// If they have not: the ranks of this node, each with the address of its memory in its own
-    /// process, by rising rank.
-    pub node_bases: Vec<(u32, usize)>,
+    /// If they have not: the ranks of this node, itself included, by rising rank.
+    pub node: Vec<NodeRank>,
     /// Whether some rank is on another node.
     pub has_mpi_peers: bool,
     /// This rank's position in `neighbours`, and its entry there.
@@ -116,6 +124,21 @@ impl LocalWindow {
             state: neighbour.control.pairs[place].claim.load(Relaxed),
         };
         self.neighbours.iter().map(claim).filter(|claim| claim.state != Claim::NONE)
+    }
+
+    /// The position of `rank` in `node`.
+    pub fn node_place(&self, rank: u32) -> Option<usize> {
+        self.node.binary_search_by_key(&rank, |other| other.rank).ok()
+    }
+
+    /// The claims that the ranks of `node` have made on this rank's lock without a message.
+    pub fn visitor_claims(&self) -> impl Iterator<Item = Claim> {
+        let claim = |(other, pair): (&NodeRank, &Pair)| Claim {
+            rank: other.rank,
+            state: pair.visitor_claim.load(Relaxed),
+        };
+        let claims = self.node.iter().zip(&self.own.control.pairs).map(claim);
+        claims.filter(|claim| claim.state != Claim::NONE)
     }
 
     /// Whether every neighbour has closed the window.

@@ -22,7 +22,9 @@ impl Claim {
     pub const NONE: u32 = 0;
     const KIND: u32 = 3;
     const QUEUED: u32 = 4;
-    const THREAD_SHIFT: u32 = 3;
+    /// The rank takes and releases the lock itself, though it reaches the target by messages.
+    pub const IN_MEMORY: u32 = 8;
+    const THREAD_SHIFT: u32 = 4;
 
     /// `thread` is the index of the thread that has called `lock`, if that is known.
     #[inline]

@@ -34,7 +34,7 @@ pub use budget::LaneBudget;
 pub use endpoint::Endpoint;
 pub use epochs::{Access, AccessedRank, Epochs, Hold, Mode};
 pub use groups::{Exchange, Groups};
-pub use local_window::{LocalWindow, Neighbour};
+pub use local_window::{LocalWindow, Neighbour, NodeRank};
 pub use locks::{Claim, Wait};
 pub use origin::{
     Acknowledge, Dispatch, Flags, Issued, Item, Lanes, Link, LongBuffer, LongTransfer, Receipt,
@@ -43,7 +43,7 @@ pub use origin::{
 pub use output::{Output, Pool, Transfer};
 pub use ranks::Ranks;
 pub use routing::{Limits, Route, Routing};
-pub use target::TargetState;
+pub use target::{CallRequest, TargetState};
 
 /// A process's rank in the private communicator that frames travel on.
 pub type Address = u32;

@@ -6,12 +6,12 @@ use std::sync::Arc;
 use fastrand::Rng;
 
 use super::wire::{
-    self, Action, Body, Closing, Entry, Envelope, Extent, Fault, HEADER, Long, Message, Opening,
-    Place, Record,
+    self, Action, Body, Closing, Envelope, Extent, Fault, HEADER, Long, Message, Opening, Place,
+    Record,
 };
 use super::{BarrierKind, Dispatch, Endpoint, LaneBudget, Link, Output, Ranks, Tags, WindowId};
 use crate::error::Error;
-use crate::memory::{Element, Kernel, Op, Run, SIGNALS};
+use crate::memory::{Element, Entry, Kernel, Op, Run, SIGNALS};
 use crate::raw::Flavor;
 use crate::sync::{LockKind, thread};
 use crate::testing::{Blueprint, Buffer, Form, TINY, for_each_seed, random_bytes, routings};
@@ -46,6 +46,7 @@ fn random_record(random: &mut Rng, base: isize) -> Written {
 fn append_record(frame: &mut Vec<u8>, (action, list, items): &Written) {
     let place =
         Place { run: items[0].0, list, guard: NonZeroU32::new(items[0].0.offset as u32 % 3) };
+    frame.reserve(wire::OVERHEAD + size_of_val(place.list));
     let head = wire::open_record(frame, action.key(place), place);
     for (run, payload) in items {
         frame.extend(wire::item_offset(*run));

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 
+use super::activity::Activity;
 use crate::error::{Error, Result};
 use crate::progress::{Engine, Progress};
 use crate::protocol::{Endpoint, LocalWindow};
@@ -14,6 +15,7 @@ pub(super) struct WindowContext {
     pub progress: Arc<Progress>,
     pub engine: Arc<Engine>,
     pub local: Arc<LocalWindow>,
+    pub activity: Activity,
     /// Whether the window belongs to the safe API, whose epochs are the closures of threads.
     pub is_scoped: AtomicBool,
     /// The size of the elements that errors count in, or zero if they count bytes.
@@ -23,8 +25,8 @@ pub(super) struct WindowContext {
 
 impl WindowContext {
     pub fn new(progress: Arc<Progress>, engine: Arc<Engine>, local: Arc<LocalWindow>) -> Self {
-        let (is_scoped, element_bytes, name) = Default::default();
-        Self { progress, engine, local, is_scoped, element_bytes, name }
+        let (activity, is_scoped, element_bytes, name) = Default::default();
+        Self { progress, engine, local, activity, is_scoped, element_bytes, name }
     }
 
     pub fn name(&self) -> String {

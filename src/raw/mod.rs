@@ -17,6 +17,7 @@
 // | `create/`    | `Team`          | Agreeing on a window, and mapping the neighbours' memory  |
 // | `runtime/`   | `Runtime`       | Start-up, the networks, and shutdown                      |
 
+mod activity;
 mod context;
 mod create;
 mod diagnose;

@@ -34,6 +34,20 @@ fn lock_put_unlock_is_one_frame_each_way() {
 }
 
 #[test]
+fn a_neighbours_lock_takes_no_message_while_it_is_free() {
+    let blueprint = Blueprint { is_mapped: false, ..Blueprint::new(2, 2) };
+    let sent = Job::new(0, 2).run_on(&blueprint, |_, window| {
+        let kinds = [LockKind::Exclusive, LockKind::Shared, LockKind::Exclusive];
+        for kind in kinds.into_iter().filter(|_| window.rank() == 0) {
+            window.lock(kind, 1, false).unwrap();
+            window.flush(1).unwrap();
+            window.unlock(1).unwrap();
+        }
+    });
+    assert_eq!(sent, [0, 0]);
+}
+
+#[test]
 fn a_flush_is_one_frame_each_way_and_none_if_nothing_is_new() {
     assert_sends(&[3, 3], |window| {
         window.lock_all(true).unwrap();

@@ -13,10 +13,11 @@ const AGES: u32 = 30_000;
 
 /// Runs `program` on four single-threaded ranks in every layout, and checks each run's errors.
 fn errors_of(program: fn(&Host, &Window) -> Result<()>, check: fn(&[Error])) {
-    for per_host in [1, 2, 4] {
+    for (per_host, is_mapped) in [(1, true), (2, true), (4, true), (4, false)] {
         for_each_seed(4, |seed| {
+            let blueprint = Blueprint { is_mapped, serial: seed, ..Blueprint::new(4, per_host) };
             let errors = &*Box::leak(Box::new(RefCell::new(Vec::new())));
-            Job::new(seed, 4).run_on(&Blueprint::new(4, per_host), move |host, window| {
+            Job::new(seed, 4).run_on(&blueprint, move |host, window| {
                 host.process.progress().other_threads.get_or_init(|| || false);
                 let outcome = program(host, window);
                 errors.borrow_mut().extend(outcome.err());

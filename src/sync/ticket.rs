@@ -90,6 +90,25 @@ impl TicketLock {
         Ticket { kind, ahead, polls: 0, patience: PATIENCE, passed_at: None }
     }
 
+    /// Takes the lock if that needs no wait, and returns whether it did.
+    #[inline]
+    pub fn try_take(&self, kind: LockKind) -> bool {
+        let (ahead, released) = (self.requested.load(Relaxed), self.released.load(Acquire));
+        let is_free = match kind {
+            LockKind::Shared => released as u32 == ahead as u32,
+            LockKind::Exclusive => released == ahead,
+        };
+        let next = ahead.wrapping_add(kind.weight());
+        if !is_free || self.requested.compare_exchange(ahead, next, SeqCst, Relaxed).is_err() {
+            return false;
+        }
+        let is_held = kind == LockKind::Shared || self.is_owner_out();
+        if !is_held {
+            self.release(kind);
+        }
+        is_held
+    }
+
     #[inline]
     pub fn is_granted(&self, ticket: Ticket) -> bool {
         let released = self.released.load(Acquire);

@@ -8,7 +8,7 @@ use crate::memory::{Block, Control, Exposed, GateUsers, ProcessPage};
 use crate::progress::{Engine, Progress};
 use crate::protocol::wire::Extent;
 use crate::protocol::{
-    Address, Groups, Limits, LocalWindow, Neighbour, Ranks, Routing, Tags, WindowId,
+    Address, Groups, Limits, LocalWindow, Neighbour, NodeRank, Ranks, Routing, Tags, WindowId,
 };
 use crate::raw::{self, Extents, Flavor, Input, Output, Parts, Shape, Target, Window};
 use crate::transport::Transport;
@@ -145,6 +145,12 @@ impl Blueprint {
             _ if self.serial % 2 == 1 || extents.len() > 32 => Extents::Unknown,
             _ => Extents::Listed((*extents).into()),
         };
+        let node_rank = |&Neighbour { rank, base, ref control, .. }: &Neighbour| NodeRank {
+            rank,
+            base,
+            // One in three is locked by messages alone, as if it could not be mapped.
+            control: ((u64::from(rank) + self.serial) % 3 != 2).then(|| control.clone()),
+        };
         let part = |(host, place, memory): (usize, usize, Guarded)| {
             let own = hosts[host][place].clone();
             let exposed = match is_dynamic {
@@ -167,7 +173,7 @@ impl Blueprint {
                 }),
                 neighbours: hosts[host].clone(),
                 is_mapped: self.is_mapped && !is_dynamic,
-                node_bases: hosts[host].iter().map(|other| (other.rank, other.base)).collect(),
+                node: hosts[host].iter().map(node_rank).collect(),
                 has_mpi_peers: hosts[host].len() < self.addresses.len(),
                 place,
                 own,

@@ -12,7 +12,7 @@ mod shared;
 
 pub use self::mpi::{Comm, CommCache, abort, at_finalize, hook};
 pub use self::network::Network;
-pub use self::shared::{CALL_BYTES, Call, CallBox, CallRequest, InboxProbe};
+pub use self::shared::{CALL_BYTES, CallBox, InboxProbe, Reservation};
 use crate::error::Result;
 use crate::protocol::{Address, LongBuffer, Output, Pool, Transfer};
 
@@ -71,8 +71,8 @@ pub trait Transport: Send {
         None
     }
 
-    /// Starts a call to a process of this node, unless another is under way there.
-    fn call(&mut self, _peer: Address, _request: &CallRequest<'_>) -> Option<Call> {
+    /// Takes the call box of a process of this node, unless another call is under way there.
+    fn reserve_call(&mut self, _peer: Address) -> Option<Reservation> {
         None
     }
 

@@ -1,7 +1,7 @@
 //! The transport of a real job.
 
 use super::mpi::{Messages, Posted};
-use super::shared::{Arrivals, Call, CallBox, CallRequest, InboxProbe, Neighbours, Parcel, Reader};
+use super::shared::{Arrivals, CallBox, InboxProbe, Neighbours, Parcel, Reader, Reservation};
 use super::{Completion, PollScope, Slot, Transport, abort};
 use crate::error::Result;
 use crate::protocol::{Address, LongBuffer, Output, Pool, Tags};
@@ -98,8 +98,8 @@ impl Transport for Router {
         self.calls
     }
 
-    fn call(&mut self, peer: Address, request: &CallRequest<'_>) -> Option<Call> {
-        self.neighbours.call(peer, request)
+    fn reserve_call(&mut self, peer: Address) -> Option<Reservation> {
+        self.neighbours.reserve_call(peer)
     }
 
     fn copy_directly(&mut self, peer: Address, buffer: LongBuffer, address: usize) -> bool {

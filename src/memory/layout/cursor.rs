@@ -182,6 +182,12 @@ impl<'a> Cursor<'a> {
         self.run.offset.wrapping_add_unsigned(self.taken)
     }
 
+    /// What [`take_bytes`](Self::take_bytes) would give.
+    #[inline]
+    pub fn peek(&self, limit: usize) -> Option<Run> {
+        self.clone().take_bytes(limit)
+    }
+
     /// Takes the longest run of at most `limit` bytes; `limit` is not zero.
     #[inline]
     pub fn take_bytes(&mut self, limit: usize) -> Option<Run> {

@@ -20,7 +20,7 @@ mod walk;
 
 pub(super) use blocks::{Blocks, UNROLLED};
 pub(crate) use cursor::Cursor;
-pub(crate) use listed::Listed;
+pub(crate) use listed::{Entry, LISTED_RUN, Listed, Scattered};
 pub(crate) use measure::Measure;
 pub use run::Run;
 pub use shape::{Layout, Shape};

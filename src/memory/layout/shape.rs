@@ -5,6 +5,7 @@ use std::sync::{Arc, OnceLock};
 
 use smallvec::SmallVec;
 
+use super::listed::BlockList;
 use super::measure::Measure;
 use super::run::{Run, repeated};
 use crate::error::Result;
@@ -96,6 +97,8 @@ pub struct Layout {
     shared: OnceLock<Arc<Layout>>,
     /// The same blocks without nests, made if [`runs`](Self::runs) is called.
     flat: OnceLock<Box<Layout>>,
+    /// The blocks of `runs` one by one, made by the first operation that has use for that.
+    list: OnceLock<Option<Box<BlockList>>>,
 }
 
 /// `count` copies of a layout within another, the first at `shift` and the others `extent` apart.
@@ -146,6 +149,7 @@ impl Layout {
         self.granule = gcd(self.settled_granule, self.runs.last().map_or(0, |last| last.len));
         self.shared.take();
         self.flat.take();
+        self.list.take();
         Ok(())
     }
 
@@ -156,6 +160,11 @@ impl Layout {
             [run] if self.nests.is_empty() => run.folded(count, extent),
             _ => None,
         }
+    }
+
+    #[inline]
+    pub(super) fn list(&self) -> Option<&BlockList> {
+        self.list.get_or_init(|| BlockList::of(&self.runs).map(Box::new)).as_deref()
     }
 
     fn append(&mut self, run: Run) {
@@ -172,7 +181,8 @@ impl Layout {
 
     fn nest(&mut self, layout: &Self, count: usize, shift: isize, extent: isize) {
         let bytes = self.bytes..self.bytes + count * layout.bytes;
-        let share = || Arc::new(Self { flat: OnceLock::new(), ..layout.clone() });
+        let share =
+            || Arc::new(Self { flat: OnceLock::new(), list: OnceLock::new(), ..layout.clone() });
         let layout = Arc::clone(layout.shared.get_or_init(share));
         self.settled_granule = gcd(self.settled_granule, layout.granule);
         self.nests.push(Nest { layout, count, shift, extent, runs_before: self.runs.len(), bytes });

@@ -99,12 +99,24 @@ impl<'a, const WRITABLE: bool> Span<'a, WRITABLE> {
         self.packed(bytes.as_ptr().cast_mut())
     }
 
+    /// `bytes` as a sink with blocks like this span's.
+    #[inline(always)]
+    pub fn matching_mut<'b>(&self, bytes: &'b mut [u8]) -> Sink<'b> {
+        assert_eq!(bytes.len(), self.bytes());
+        self.packed(bytes.as_mut_ptr())
+    }
+
+    #[inline(always)]
+    pub fn copy_to(self, bytes: &mut [u8]) {
+        self.matching_mut(bytes).copy_from(self.as_source());
+    }
+
     /// Appends room for this span's bytes, and returns it with blocks like this span's.
     #[inline(always)]
     pub fn room_in<'b>(&self, bytes: &'b mut Vec<u8>) -> Sink<'b> {
         let filled = bytes.len();
         bytes.resize(filled + self.bytes(), 0);
-        self.packed(bytes[filled..].as_mut_ptr())
+        self.matching_mut(&mut bytes[filled..])
     }
 
     #[inline(always)]
@@ -130,10 +142,23 @@ impl<'a> Tail<'a> {
 
     #[inline(always)]
     pub fn append(&mut self, source: Source<'_>) {
-        assert!(source.bytes() <= self.capacity - self.filled, "no room was reserved");
-        let end: Sink<'_> = source.packed(self.start.wrapping_add(self.filled));
-        end.copy_from(source);
-        self.filled += source.bytes();
+        // SAFETY: the copy writes all of the room.
+        unsafe {
+            self.append_with(
+                source.bytes(),
+                #[inline(always)]
+                |room| source.packed::<true>(room).copy_from(source),
+            );
+        }
+    }
+
+    /// # Safety
+    /// `write` must write so many `bytes` at the address that it gets.
+    #[inline(always)]
+    pub(super) unsafe fn append_with(&mut self, bytes: usize, write: impl FnOnce(*mut u8)) {
+        assert!(bytes <= self.capacity - self.filled, "no room was reserved");
+        write(self.start.wrapping_add(self.filled));
+        self.filled += bytes;
     }
 }
 

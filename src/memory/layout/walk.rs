@@ -55,6 +55,14 @@ impl<'a, const WRITABLE: bool> Walk<'a, WRITABLE> {
         unsafe { Span::new(self.base, self.cursor.take(len, count)) }
     }
 
+    /// The next `len` bytes, if they are contiguous. The walk stays where it is.
+    #[inline]
+    pub fn peek_block(&self, len: usize) -> Option<Span<'static, WRITABLE>> {
+        let run = Run::block(self.cursor.offset(), len);
+        // SAFETY: these bytes lie within the next block of the shape.
+        (len <= self.block_len()).then(|| unsafe { Span::new(self.base, run) })
+    }
+
     /// The value, padding and index of the next pair.
     #[cold]
     fn take_pair(&mut self) -> [Span<'static, WRITABLE>; 3] {

@@ -16,7 +16,7 @@ use super::budget::{LaneBudget, Lender};
 use super::locks::{Locks, Wait};
 use super::origin::{Account, Channel, Sending};
 use super::output::{Output, Outputs, Pool, Transfer};
-use super::target::{Calls, Context, TargetState};
+use super::target::{CallRequest, Context, TargetState};
 use super::wire::{self, HEADER, Message};
 use super::{Address, BarrierKind, LocalWindow, Route, Routing, Tags, WindowId};
 use crate::error::Result;
@@ -65,7 +65,6 @@ pub struct Endpoint {
     notes: FxHashMap<(WindowId, Address), Vec<u8>>,
     /// The windows and creations that expect messages, by their slowest route.
     users: [usize; 2],
-    calls: Calls,
 }
 
 impl Endpoint {
@@ -73,7 +72,7 @@ impl Endpoint {
         let (windows, early, contended, notes, accounts, lender, locks) = Default::default();
         let out = Outputs::new(routing.spare_bytes());
         let process = Process { routing, lanes, tags, accounts, lender, locks, out };
-        Self { process, windows, early, contended, notes, users: [0; 2], calls: Calls::default() }
+        Self { process, windows, early, contended, notes, users: [0; 2] }
     }
 
     /// The next thing for the transport to do.
@@ -263,12 +262,12 @@ impl Endpoint {
         Ok(granted)
     }
 
-    /// Serves the record of a call, whose origin has found its channel settled. Returns the reply,
-    /// or `None` if the record is not exposed: a frame will then say so.
+    /// Serves a call, whose origin has found its channel settled. Returns false if its memory is
+    /// not exposed: a frame will then say so.
     #[inline(always)]
-    pub fn handle_call(&mut self, id: WindowId, record: &[u8]) -> Result<Option<&[u8]>> {
-        let Some(window) = self.windows.get_mut(id) else { return Ok(None) };
-        self.calls.serve(&window.local, record)
+    pub fn handle_call(&mut self, request: CallRequest, payload: &[u8], reply: &mut [u8]) -> bool {
+        let window = self.windows.get_mut(request.window);
+        window.is_some_and(|window| request.serve(&window.local, payload, reply))
     }
 
     /// Returns the number with which to take the answer from [`locks`](Self::locks).

@@ -3,7 +3,7 @@
 use std::mem;
 use std::ops::Range;
 
-use crate::memory::{Run, Sink, Source, Tail};
+use crate::memory::{Run, Scattered, Sink, Source, Tail};
 use crate::protocol::output::{Pool, memory_of};
 use crate::protocol::wire::{self, Action, HEADER, Place};
 
@@ -61,12 +61,6 @@ impl Batch {
     }
 
     #[inline]
-    pub(super) fn has_capacity_for(&self, action: Action, run: Run) -> bool {
-        wire::item_bytes(action, run) <= self.frame.capacity() - self.frame.len()
-            && self.has_sink_for(action)
-    }
-
-    #[inline]
     pub(super) fn has_sink_for(&self, action: Action) -> bool {
         !action.fetches() || self.sinks.len() < self.sinks.capacity()
     }
@@ -116,6 +110,11 @@ impl Item<'_> {
         self.frame.append(source);
     }
 
+    #[inline]
+    pub fn carry_scattered(&mut self, blocks: Scattered<'_>) {
+        blocks.append_to(&mut self.frame);
+    }
+
     /// Adds a place for the next bytes of the reply.
     #[inline(always)]
     pub fn expect(&mut self, sink: Sink<'static>) {
@@ -134,6 +133,10 @@ pub struct Lane {
     head: Range<usize>,
     /// The memory that the budget knows this lane to hold.
     pub charged: usize,
+    /// The lengths up to which the frame and its reply may grow with no other check. They are zero
+    /// while the lane is not marked, and while it has no loan.
+    room: usize,
+    reply_room: usize,
 }
 
 impl Lane {
@@ -143,19 +146,40 @@ impl Lane {
         self.key == key
     }
 
+    /// Lets later items make a lane that holds operations `limit` bytes long.
+    #[inline]
+    pub fn allow_up_to(&mut self, limit: usize) {
+        self.room = limit.min(self.batch.frame.capacity());
+        self.reply_room = if self.batch.loans.is_empty() { 0 } else { limit - HEADER };
+    }
+
+    /// Adds an item of one block, if that needs nothing but the room that is allowed.
+    #[inline(always)]
+    pub fn try_add(&mut self, action: Action, run: Run, fill: impl FnOnce(&mut Item<'_>)) -> bool {
+        let Batch { frame, reply_bytes, .. } = &self.batch;
+        let fits = frame.len() + wire::item_bytes(action, run) <= self.room
+            && (!action.fetches() || reply_bytes + run.len <= self.reply_room)
+            && self.batch.has_sink_for(action);
+        if fits {
+            let key = action.key(run.into());
+            if !self.continues(key) {
+                self.open_record(key, run.into());
+            }
+            self.batch.add_item(action, run, fill);
+        }
+        fits
+    }
+
+    /// Starts a record in a frame that has its header, and capacity for the record's head.
     #[inline(always)]
     pub fn open_record(&mut self, key: u64, place: Place<'_>) {
         self.close_record();
-        let frame = &mut self.batch.frame;
-        if frame.is_empty() {
-            frame.resize(HEADER, 0);
-        }
-        self.head = wire::open_record(frame, key, place);
+        self.head = wire::open_record(&mut self.batch.frame, key, place);
         self.key = if place.is_block() { key } else { 0 };
     }
 
-    #[inline]
-    fn close_record(&mut self) {
+    #[inline(always)]
+    pub fn close_record(&mut self) {
         if !self.batch.is_empty() {
             wire::close_record(&mut self.batch.frame, self.head.clone());
         }
@@ -165,7 +189,7 @@ impl Lane {
     #[inline(always)]
     pub fn take(&mut self, pool: &mut Pool) -> Batch {
         self.close_record();
-        self.key = 0;
+        (self.key, self.room, self.reply_room) = (0, 0, 0);
         let Batch { frame, sinks, reply_bytes, loans } = &mut self.batch;
         Batch {
             frame: mem::replace(frame, pool.take()),

@@ -61,12 +61,14 @@ impl LongTransfer {
             Run::block(self.offset, self.len()),
         );
         let (mut lane, place) = (Lane::default(), Place { guard: self.guard, ..run.into() });
-        lane.open_record(action.key(place), place);
+        lane.batch.frame = pool.take();
         lane.batch.frame.reserve(item_bytes(action, run));
+        lane.open_record(action.key(place), place);
         lane.batch.add_item(action, run, |item| match self.buffer {
             LongBuffer::Put(source) => item.carry(source),
             LongBuffer::Get(sink) => item.expect(sink),
         });
-        lane.take(pool)
+        lane.close_record();
+        lane.batch
     }
 }

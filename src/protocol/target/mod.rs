@@ -8,13 +8,14 @@
 //! request. Only the engine touches them.
 
 mod bulk;
+mod call;
 mod origin;
 mod serve;
 
 use std::collections::VecDeque;
 
+pub use self::call::CallRequest;
 use self::origin::{Lock, OriginState};
-pub use self::serve::Calls;
 use super::budget::{LaneBudget, Lender};
 use super::output::{Outputs, Transfer};
 use super::wire::{Body, Envelope};
@@ -169,6 +170,6 @@ impl TargetState {
             };
             Some(Claim { rank: local.ranks.rank_of(origin.address())?, state })
         });
-        remote.chain(local.claims_on(local.place)).collect()
+        remote.chain(local.claims_on(local.place)).chain(local.visitor_claims()).collect()
     }
 }

@@ -6,7 +6,7 @@ use super::bulk::serve_bulk;
 use crate::error::Result;
 use crate::memory::{Run, Sink, Source, Update, View};
 use crate::protocol::LocalWindow;
-use crate::protocol::wire::{Action, Bulk, Fault, Guard, HEADER, MAX_BLOCK, Record, damaged};
+use crate::protocol::wire::{Action, Bulk, Fault, Guard, HEADER, Record, damaged};
 use crate::sync::thread;
 
 /// From this many words in a record on, it pays to lock a relaxed gate, even though this rank's own
@@ -57,22 +57,6 @@ impl Refusals {
     #[inline]
     pub fn include(&self, guard: Guard) -> bool {
         self.all || guard.is_some_and(|guard| self.guards.contains(&guard))
-    }
-}
-
-/// The buffers with which calls are served.
-#[derive(Default)]
-pub struct Calls(Response);
-
-impl Calls {
-    /// The reply to `record`, unless that is refused.
-    #[inline(always)]
-    pub fn serve(&mut self, local: &LocalWindow, record: &[u8]) -> Result<Option<&[u8]>> {
-        let response = &mut self.0;
-        response.reply.resize(HEADER, 0);
-        response.faults.clear();
-        serve(local, record, HEADER + MAX_BLOCK, &mut Refusals::default(), response)?;
-        Ok(response.faults.is_empty().then(|| &response.reply[HEADER..]))
     }
 }
 
@@ -136,6 +120,10 @@ fn apply(
     let element = action.kernel().map_or(len, |kernel| kernel.element().size());
     let are_words = count == 1 && len == element && len <= size_of::<u64>();
     match action {
+        Action::Put | Action::Get if record.is_listed() && !view.is_dynamic() => {
+            let memory = view.resolve(Run::block(0, local.own.extent.bytes));
+            memory.is_some_and(|memory| copy_listed(record, memory, response))
+        }
         Action::Put => each!(Action::Put, |target, payload, _| target.fill_from(payload)),
         Action::Get => each!(Action::Get, |target, _, reply| target.append_to(reply)),
         Action::Check { .. } => each!(action, |_, _, _| {}),
@@ -146,7 +134,8 @@ fn apply(
         {
             let thread = thread::current();
             each!(action, |target, payload, reply| {
-                gate.update(gate_users, thread, target, update(action, target, payload, reply));
+                let old = action.fetches().then(|| target.room_in(reply));
+                gate.update(gate_users, thread, target, update(action, target, payload, old));
             })
         }
         Action::Accumulate(kernel) => gate.hold(gate_users, are_words, |exclusive| {
@@ -162,31 +151,50 @@ fn apply(
         }),
         Action::Swap => gate.hold(gate_users, are_words, |exclusive| {
             each!(Action::Swap, |target, payload, reply| {
-                exclusive.apply(target, update(Action::Swap, target, payload, reply));
+                let old = Some(target.room_in(reply));
+                exclusive.apply(target, update(Action::Swap, target, payload, old));
             })
         }),
     }
 }
 
-/// The atomic that an item of one block stands for.
+/// Does the puts or gets of a listed record on all the `memory` of a window, in one tight loop.
+fn copy_listed(record: &Record<'_>, memory: Sink<'_>, response: &mut Response) -> bool {
+    let (action, len, mut are_exposed) = (record.action, record.run.len, true);
+    for (whole, payload) in record.items(len, 1, action.payload(len), 0) {
+        let (blocks, filled) = (record.entries(), response.reply.len());
+        response.reply.resize(filled + action.reply(len), 0);
+        let is_exposed = match action {
+            Action::Put => memory.scatter_from(whole.offset, blocks, payload),
+            _ => memory.gather_into(whole.offset, blocks, &mut response.reply[filled..]),
+        };
+        if !is_exposed {
+            response.reply.truncate(filled);
+            response.refuse(Some(whole), action.reply(len));
+            are_exposed = false;
+        }
+    }
+    are_exposed
+}
+
+/// The atomic that an item stands for. `old` is the place for its reply, if it has one.
 #[inline]
-fn update<'a>(
+pub(super) fn update<'a>(
     action: Action,
     target: Sink<'_>,
     payload: &'a [u8],
-    reply: &'a mut Vec<u8>,
+    old: Option<Sink<'a>>,
 ) -> Update<'a> {
-    match action.kernel() {
-        Some(kernel) => {
-            let old = action.fetches().then(|| target.room_in(reply));
-            // An operation that carries nothing does not read its operand.
-            let operand = old.filter(|_| !action.carries()).map(Sink::as_source);
-            Update::Combine { kernel, operand: operand.unwrap_or(Source::of(payload)), old }
+    match (action.kernel(), old) {
+        // An operation that carries nothing does not read its operand.
+        (Some(kernel), Some(place)) if !action.carries() => {
+            Update::Combine { kernel, operand: place.as_source(), old }
         }
-        None => {
+        (Some(kernel), _) => Update::Combine { kernel, operand: target.matching(payload), old },
+        (None, _) => {
             let (expected, new) = payload.split_at(target.bytes());
             let (expected, new) = (Source::of(expected), Source::of(new));
-            Update::Swap { expected, new, old: target.room_in(reply) }
+            Update::Swap { expected, new, old: old.expect("a compare-and-swap fetches") }
         }
     }
 }

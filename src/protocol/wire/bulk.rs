@@ -13,7 +13,7 @@ use bytemuck::{Pod, Zeroable, bytes_of};
 
 use super::{Action, damaged, take, take_bytes};
 use crate::error::Result;
-use crate::memory::{Run, SIGNALS};
+use crate::memory::SIGNALS;
 
 pub const BULK_HEAD: usize = size_of::<Head>();
 
@@ -84,7 +84,7 @@ impl<'a> Bulk<'a> {
                     kind: if operands.len() > size { OPERAND_FOR_EACH } else { OPERAND_FOR_ALL },
                     size: size.try_into().expect("an element fits an item"),
                     count: offsets.len() as u32,
-                    key: action.key(Run::block(0, 0).into()),
+                    key: action.code().into(),
                     first: first as u64,
                 };
                 (head, offsets.as_flattened(), operands)

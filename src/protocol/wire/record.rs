@@ -3,17 +3,16 @@
 use std::num::NonZeroU32;
 use std::ops::Range;
 
-use bytemuck::{Contiguous, Pod, Zeroable};
+use bytemuck::Contiguous;
 
 use super::{HEADER, damaged, take, take_bytes};
 use crate::error::Result;
-use crate::memory::{Element, Kernel, MAX_SWAP_BYTES, Op, Run, Source, Tail};
+use crate::memory::{Element, Entry, Kernel, MAX_SWAP_BYTES, Op, Run, Source, Tail};
 
 const HEAD: usize = 12;
 /// A head with a guard and a stride.
 const LONGEST_HEAD: usize = HEAD + 4 + 12;
 const ITEM_OFFSET: usize = 4;
-pub const LONE_HEAD: usize = HEAD + ITEM_OFFSET;
 /// The most that a frame with one item holds besides its payload.
 pub const OVERHEAD: usize = HEADER + LONGEST_HEAD + ITEM_OFFSET;
 /// The longest block of an item.
@@ -42,14 +41,6 @@ pub enum Action {
 const STRIDED: u64 = 1 << 3;
 const GUARDED: u64 = 1 << 14;
 const LISTED: u64 = 1 << 15;
-
-/// One block of a list.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
-#[repr(C)]
-pub struct Entry {
-    pub offset: i32,
-    pub len: u32,
-}
 
 /// The bytes that an item covers at the target.
 #[derive(Clone, Copy)]
@@ -120,32 +111,33 @@ impl Action {
         }
     }
 
-    /// The first eight bytes of a head, never zero.
+    /// The bits of a key that give the action; never zero.
     #[inline(always)]
-    pub fn key(self, Place { run, list, guard }: Place<'_>) -> u64 {
-        debug_assert!(run.len <= MAX_BLOCK);
+    pub fn code(self) -> u16 {
         let action = match self {
             Self::Put => 1,
             Self::Get => 2,
             Self::Accumulate(_) => 3,
             Self::GetAccumulate(_) => 4,
             Self::Swap => 5,
-            Self::Check { is_first } => 6 + u64::from(is_first),
+            Self::Check { is_first } => 6 + u16::from(is_first),
         };
+        action | self.kernel().map_or(0, |k| (k.op() as u16) << 4 | (k.element() as u16) << 8)
+    }
+
+    /// The first eight bytes of a head.
+    #[inline(always)]
+    pub fn key(self, Place { run, list, guard }: Place<'_>) -> u64 {
+        debug_assert!(run.len <= MAX_BLOCK);
         let strided = if run.count == 1 { 0 } else { STRIDED };
         let listed = if list.is_empty() { 0 } else { LISTED };
         let guarded = if guard.is_some() { GUARDED } else { 0 };
-        let kernel = self.kernel().map_or(0, |k| (k.op() as u64) << 4 | (k.element() as u64) << 8);
-        action
-            | strided
-            | listed
-            | guarded
-            | kernel
-            | (run.len as u64) << 16
-            | (run.offset as u64) >> 32 << 32
+        let (len, high_offset) = ((run.len as u64) << 16, (run.offset as u64) >> 32 << 32);
+        u64::from(self.code()) | strided | listed | guarded | len | high_offset
     }
 
-    pub(super) fn from_key(key: u64) -> Option<Self> {
+    #[inline]
+    pub fn from_key(key: u64) -> Option<Self> {
         let kernel = || {
             let op = Op::from_integer(key as u8 >> 4)?;
             Kernel::new(op, Element::from_integer(((key & !(LISTED | GUARDED)) >> 8) as u8)?).ok()
@@ -168,7 +160,8 @@ pub fn item_bytes(action: Action, run: Run) -> usize {
     OVERHEAD - HEADER + action.payload(run.len * run.count)
 }
 
-/// Appends a head, and returns where it lies. Its items follow, and [`close_record`] ends it.
+/// Appends a head in capacity that the frame has, and returns where it lies. Its items follow, and
+/// [`close_record`] ends it.
 #[inline(always)]
 pub fn open_record(
     frame: &mut Vec<u8>,
@@ -176,7 +169,6 @@ pub fn open_record(
     Place { run, list, guard }: Place<'_>,
 ) -> Range<usize> {
     let start = frame.len();
-    frame.reserve(LONGEST_HEAD + size_of_val(list));
     let mut tail = Tail::of(frame);
     tail.append(Source::of(&key.to_le_bytes()));
     tail.append(Source::of(&[0; 4]));
@@ -192,16 +184,6 @@ pub fn open_record(
     }
     drop(tail);
     start..frame.len()
-}
-
-/// What comes before the payload, in a record that has one item of one block.
-#[inline]
-pub fn lone_head(action: Action, run: Run) -> [u8; LONE_HEAD] {
-    let (mut head, items) = ([0; LONE_HEAD], (ITEM_OFFSET + action.payload(run.len)) as u32);
-    head[..8].copy_from_slice(&action.key(run.into()).to_le_bytes());
-    head[8..HEAD].copy_from_slice(&items.to_ne_bytes());
-    head[HEAD..].copy_from_slice(&item_offset(run));
-    head
 }
 
 /// What an item starts with; its payload follows.
@@ -287,6 +269,11 @@ impl<'a> Record<'a> {
 
     pub fn is_listed(&self) -> bool {
         !self.list.is_empty()
+    }
+
+    #[inline]
+    pub fn entries(&self) -> impl Iterator<Item = Entry> {
+        entries(self.list)
     }
 
     /// The blocks of a listed record's item at `offset`.

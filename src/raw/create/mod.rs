@@ -27,9 +27,9 @@ pub(crate) use self::team::Team;
 use super::peer::Extents;
 use super::window::{Flavor, Parts};
 use crate::error::{Error, Result};
-use crate::memory::{ANNOUNCEMENTS, Block, Exposed, GateUsers, ProcessPage};
+use crate::memory::{ANNOUNCEMENTS, Block, Control, Exposed, GateUsers, ProcessPage};
 use crate::progress::Progress;
-use crate::protocol::{Groups, LocalWindow, Neighbour, WindowId};
+use crate::protocol::{Groups, LocalWindow, Neighbour, NodeRank, WindowId};
 use crate::sync::asymmetric;
 
 /// Up to so many ranks fence fastest if each sends a frame to every other, unless some are mapped.
@@ -66,11 +66,9 @@ impl Team {
             (WindowId::new(self.ranks.address(0), summary.serial()), prepared?);
         summary.check(id, &own, prepared.element)?;
 
-        // Calls and kernel copies need these, unless the neighbours' memory ends up mapped.
-        let bases = self.node.iter().zip(&members).map(|(&rank, member)| (rank, member.base));
-        let has_bases = prepared.flavor != Flavor::Shared
+        let is_unmapped = prepared.flavor != Flavor::Shared
             && (group.sharing != Sharing::Memory || summary.some_node_is_apart());
-        let node_bases = if has_bases { bases.collect() } else { Vec::new() };
+        let node = if is_unmapped { self.node_ranks(&members, &group) } else { Vec::new() };
         // Fences and barriers go by nodes only if every node can meet in shared memory. Otherwise
         // each rank is a group of its own, and none stays mapped.
         let wants_groups = summary.some_node_is_mapped() || self.ranks.len() > FEW_RANKS;
@@ -94,7 +92,7 @@ impl Team {
         // SAFETY: the caller's promise.
         let local = unsafe { self.make_local_window(id, &own, prepared, group, groups) };
         Ok(Parts {
-            local: Arc::new(LocalWindow { node_bases, ..local }),
+            local: Arc::new(LocalWindow { node, ..local }),
             extents: if flavor == Flavor::Dynamic {
                 Extents::Dynamic
             } else {
@@ -103,6 +101,22 @@ impl Team {
             engine: self.engine.clone(),
             flavor,
         })
+    }
+
+    /// The `members` of this node, each with its control block where that can be mapped. Nothing
+    /// is agreed on, as a lock can always be taken by message.
+    fn node_ranks(&self, members: &[Member], group: &Group) -> Vec<NodeRank> {
+        let mut mapped = group.neighbours.iter().map(|neighbour| neighbour.control.clone());
+        let node_rank = |(&rank, member): (&u32, &Member)| {
+            // SAFETY: the member made it for this node.
+            let map = || unsafe { Control::map(member.control, members.len()) }.ok();
+            // The rank's own shared locks may count on a heavy fence from every writer.
+            let may_lock =
+                rank != self.rank && member.control.exists() && asymmetric::is_available();
+            let control = may_lock.then(|| mapped.next().or_else(map)).flatten();
+            NodeRank { rank, base: member.base, control }
+        };
+        self.node.iter().zip(members).map(node_rank).collect()
     }
 
     /// Whether the `members` of this node should map each other before they hear from the others.
@@ -151,7 +165,7 @@ impl Team {
             groups,
             neighbours,
             is_mapped: sharing == Sharing::Memory,
-            node_bases: Vec::new(),
+            node: Vec::new(),
             has_mpi_peers: !self.is_one_node() && prepared.flavor != Flavor::Shared,
             place,
             own,

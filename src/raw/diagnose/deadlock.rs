@@ -161,6 +161,7 @@ impl<C: Deref<Target = WindowContext>> DeadlockWatch<C> {
         // The target has seen the claim, but only this end knows if a release is on its way.
         let claim = self.on_endpoint(|endpoint| {
             match endpoint.link(WindowId(wait.window), wait.target_address) {
+                _ if wait.holder.state & Claim::IN_MEMORY != 0 => Some(wait.holder),
                 Some((link, true)) => {
                     Some(Claim { state: link.claim.load(Relaxed), ..wait.holder })
                 }

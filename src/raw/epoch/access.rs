@@ -1,5 +1,6 @@
 //! Opening a peer on its first access in an epoch, and closing the peers that an epoch has touched.
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use crate::error::{Error, Result};
@@ -79,13 +80,15 @@ impl Window {
     fn open_remote(
         &self,
         peer: &Peer,
-        link: &Link,
+        link: &Arc<Link>,
         hold: Hold,
         locker: Option<usize>,
     ) -> Result<()> {
         self.peers.learn_extent(peer)?;
-        let mut claim = Claim::NONE;
+        let (mut claim, in_memory) =
+            (Claim::NONE, self.peers.remote_by(peer, link).lock_in_memory());
         match hold {
+            Hold::Lock(kind) if in_memory.is_some_and(|lock| lock.try_take(kind, locker)) => {}
             Hold::Lock(kind) => {
                 claim = Claim::state(kind, false, locker);
                 link.flags.want(Opening::Lock(kind));
@@ -94,6 +97,9 @@ impl Window {
             Hold::Fence | Hold::Unchecked => {}
         }
         link.claim.store(claim, Relaxed);
+        if !link.is_complete() {
+            self.context.activity.note();
+        }
         Ok(())
     }
 

@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 use super::Phase;
 use crate::error::Result;
 use crate::progress::Progress;
-use crate::protocol::{AccessedRank, Acknowledge, Claim, Dispatch};
+use crate::protocol::{AccessedRank, Acknowledge, Claim, Dispatch, Epochs};
 use crate::raw::Window;
 use crate::raw::peer::{Peer, Reach, Remote, Until};
 use crate::sync::{Thread, fence, seldom, thread};
@@ -55,8 +55,7 @@ impl Window {
                 }
                 Reach::Remote(link) => {
                     seldom();
-                    self.peers.remote_by(peer, link).learn_from_flush();
-                    link.is_complete() && !self.peers.have_written()
+                    self.peers.remote_by(peer, link).try_flush() && !self.peers.have_written()
                 }
             }
             && let Some(thread) = thread::registered()
@@ -72,7 +71,8 @@ impl Window {
     #[inline(always)]
     pub fn try_flush_all(&self, local: bool) -> bool {
         if self.is_passive()
-            && !self.peers.has_remote()
+            && (!self.peers.has_remote()
+                || (self.context.activity.is_complete(local) && !self.peers.have_written()))
             && !self.pipelining.pipeline.is_on()
             && let Some(thread) = thread::registered()
             && Progress::try_count_call(thread)
@@ -141,7 +141,7 @@ impl Window {
             return self.wrong_epoch(call, None, "no access epoch is open");
         }
         let thread = thread::current();
-        if self.peers.has_remote() {
+        if !self.context.activity.is_complete(matches!(until, Until::Local)) {
             self.flush_remotes(call, thread, until)?;
         }
         self.complete_mapped(thread, until)
@@ -159,8 +159,14 @@ impl Window {
                 false => !remote.link.is_complete(),
             })
         };
-        let due: SmallVec<[AccessedRank; 16]> = (self.epochs.open)
-            .with(thread, |epochs| epochs.accessed().iter().filter(is_due).copied().collect());
+        let mut due = SmallVec::<[AccessedRank; 16]>::new();
+        let finds_none = |epochs: &mut Epochs| {
+            due.extend(epochs.accessed().iter().filter(is_due).copied());
+            due.is_empty()
+        };
+        if self.context.activity.look(is_local, || self.epochs.open.with(thread, finds_none)) {
+            return Ok(());
+        }
         let dispatch = |remote: Remote<'_>, _| {
             let claim = Claim { rank: remote.rank, state: remote.link.claim.load(Relaxed) };
             let acknowledge = match claim.thread() {
@@ -170,11 +176,7 @@ impl Window {
             };
             Dispatch { acknowledge, ..Dispatch::PUSH }
         };
-        if due.is_empty() {
-            Ok(())
-        } else {
-            self.finish_remotes(call, thread, &due, dispatch, until)
-        }
+        self.finish_remotes(call, thread, &due, dispatch, until)
     }
 
     /// A memory barrier that also drives the engine. Local, and allowed anywhere.

@@ -4,17 +4,15 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use crate::error::Result;
 use crate::protocol::wire::Closing;
-use crate::protocol::{AccessedRank, Dispatch, Flags, Hold, Mode};
+use crate::protocol::{AccessedRank, Dispatch, Hold, Mode};
 use crate::raw::peer::{Peer, Reach, Remote, Until};
 use crate::raw::{LockKind, Window};
 use crate::sync::{Thread, thread};
 
 /// The last frame of a passive epoch.
-fn releasing(hold: Hold) -> Dispatch {
-    Dispatch {
-        closing: matches!(hold, Hold::Lock(_)).then_some(Closing::Unlock),
-        ..Dispatch::FLUSH
-    }
+fn releasing(remote: Remote<'_>, hold: Hold) -> Dispatch {
+    let is_locked_by_frame = matches!(hold, Hold::Lock(_)) && !remote.is_locked_in_memory();
+    Dispatch { closing: is_locked_by_frame.then_some(Closing::Unlock), ..Dispatch::FLUSH }
 }
 
 /// Releases the lock of a mapped peer. [`Window::complete_mapped`] must follow.
@@ -27,12 +25,23 @@ fn release_mapped(thread: &Thread, peer: &Peer, hold: Hold) {
     }
 }
 
+/// Releases a lock that was taken in shared memory, once the operations under it are complete.
+#[inline]
+fn release_in_memory(remote: Remote<'_>, hold: Hold) {
+    if let (Some(lock), Hold::Lock(kind)) = (remote.lock_in_memory(), hold)
+        && lock.is_held()
+    {
+        lock.release(kind);
+    }
+}
+
 impl Window {
     /// Opens an access epoch on `rank`. Local, but may wait for the lock.
     ///
-    /// The lock of this rank or a mapped one is held on return. That of a remote rank is asked for
-    /// with the first frame, or when this thread next locks or unlocks anything else. `unchecked`
-    /// is `MPI_MODE_NOCHECK`: no lock is taken. A process can lock a rank only once at a time.
+    /// The lock of this rank or a mapped one is held on return. That of a remote rank may only be
+    /// asked for with the first frame, or when this thread next locks or unlocks anything else.
+    /// `unchecked` is `MPI_MODE_NOCHECK`: no lock is taken. A process can lock a rank only once at
+    /// a time.
     #[inline(always)]
     pub fn lock(&self, kind: LockKind, rank: i32, unchecked: bool) -> Result<()> {
         let (peer, thread) = (self.peers.find(rank)?, thread::current());
@@ -47,7 +56,7 @@ impl Window {
         }
         self.trace_epoch("lock", Some((rank, hold)));
         self.open(peer, hold, Some(thread.index))?;
-        if let Some(remote) = self.peers.remote(peer).filter(|_| !unchecked) {
+        if let Some(remote) = self.peers.remote(peer).filter(|remote| remote.may_be_queued()) {
             self.epochs.deferred.add(thread, &self.context, remote);
         }
         Ok(())
@@ -125,8 +134,15 @@ impl Window {
             Err(reason) => return self.wrong_epoch("unlock", Some(rank), reason),
         };
         self.epochs.deferred.forget(remote.link);
-        let released = self
-            .settle_and(thread, || remote.send("unlock", thread, releasing(hold), Until::Remote));
+        let released = self.settle_and(thread, || {
+            let dispatch = releasing(remote, hold);
+            let completed = match dispatch.closing.is_none() && remote.try_flush() {
+                true => self.complete_mapped(thread, Until::Local),
+                false => remote.send("unlock", thread, dispatch, Until::Remote),
+            };
+            release_in_memory(remote, hold);
+            completed
+        });
         let refused = remote.check_refusal();
         self.forget_peer(thread, peer);
         self.trace_epoch("unlock", Some((rank, hold)));
@@ -196,16 +212,20 @@ impl Window {
     fn release_remotes(&self, thread: &'static Thread, accessed: &[AccessedRank]) -> Result<()> {
         const CALL: &str = "unlock_all";
         let locked = || self.remotes(accessed).filter(|(_, hold)| matches!(hold, Hold::Lock(_)));
-        let is_held =
-            |(remote, _): (Remote<'_>, _)| remote.link.flags.load().contains(Flags::LOCK_HELD);
-        let release =
-            |until| self.finish_remotes(CALL, thread, accessed, |_, hold| releasing(hold), until);
-        if locked().nth(1).is_none() || locked().all(is_held) {
-            return release(Until::Remote);
-        }
-        let flushed =
-            self.finish_remotes(CALL, thread, accessed, |_, _| Dispatch::FLUSH, Until::Remote);
-        let released = release(Until::Credit);
-        flushed.and(released)
+        let is_held = |(remote, _): (Remote<'_>, _)| !remote.may_be_queued();
+        let release = |until| self.finish_remotes(CALL, thread, accessed, releasing, until);
+        let needs_no_frame =
+            |(remote, hold)| releasing(remote, hold).closing.is_none() && remote.try_flush();
+        let result = if self.remotes(accessed).all(needs_no_frame) {
+            Ok(())
+        } else if locked().nth(1).is_none() || locked().all(is_held) {
+            release(Until::Remote)
+        } else {
+            let flushed =
+                self.finish_remotes(CALL, thread, accessed, |_, _| Dispatch::FLUSH, Until::Remote);
+            flushed.and(release(Until::Credit))
+        };
+        locked().for_each(|(remote, hold)| release_in_memory(remote, hold));
+        result
     }
 }

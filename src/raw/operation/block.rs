@@ -130,19 +130,20 @@ impl Window {
         // SAFETY: the caller's promise.
         let (action, run, spans) =
             (action(), Run::block(offset, block.len), unsafe { block.spans() });
-        if !remote.try_directly(thread, action, run, spans)? {
-            if run.len > remote.link.uncut().max(MAX_SWAP_BYTES) {
-                let operation = Operation::of_block(action, peer.rank as i32, displacement, block);
-                // SAFETY: the caller's promise.
-                return unsafe { self.perform(&operation) };
-            }
-            remote.issue(
-                thread,
-                action,
-                run,
-                #[inline(always)]
-                |item| spans.fill(action, item),
-            )?;
+        if run.len > remote.link.uncut().max(MAX_SWAP_BYTES) {
+            let operation = Operation::of_block(action, peer.rank as i32, displacement, block);
+            // SAFETY: the caller's promise.
+            return unsafe { self.perform(&operation) };
+        }
+        let has_joined = remote.link.try_join(
+            thread,
+            action,
+            run,
+            #[inline(always)]
+            |item| spans.fill(action, item),
+        );
+        if !(has_joined || remote.try_directly(thread, action, run, spans)?) {
+            remote.issue(thread, action, run, |item| spans.fill(action, item))?;
         }
         thread.sent.count(run.len);
         Ok(())

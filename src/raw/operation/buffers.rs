@@ -5,9 +5,9 @@ use std::ptr;
 use crate::memory::{Gate, Run, Sink, Source, Update};
 use crate::progress::DeferredWord;
 use crate::protocol::wire::Action;
-use crate::protocol::{Item, LongBuffer, WindowId};
+use crate::protocol::{Item, LongBuffer};
+use crate::raw::peer::Buffers;
 use crate::sync::Thread;
-use crate::transport::CallRequest;
 
 /// The buffers of an operation on `len` bytes. Those that its action has no use for are ignored.
 #[derive(Clone, Copy)]
@@ -103,26 +103,6 @@ impl Spans {
         unsafe { DeferredWord::new(action, (gate, target), self.input, self.output) }
     }
 
-    #[inline]
-    pub fn call_request(self, window: WindowId, action: Action, run: Run) -> CallRequest<'static> {
-        CallRequest { window, action, run, expected: self.expected, input: self.input }
-    }
-
-    #[inline]
-    pub fn output(self, action: Action) -> Option<Sink<'static>> {
-        action.fetches().then_some(self.output)
-    }
-
-    /// The buffer of a put or a get.
-    #[inline]
-    pub fn whole(self, action: Action) -> Option<LongBuffer> {
-        match action {
-            Action::Put => Some(LongBuffer::Put(self.input)),
-            Action::Get => Some(LongBuffer::Get(self.output)),
-            _ => None,
-        }
-    }
-
     /// Does a put or a get.
     #[inline(always)]
     pub fn copy(self, action: Action, target: Sink<'_>, thread: &Thread) {
@@ -131,6 +111,35 @@ impl Spans {
             target.copy_from(self.input);
         } else {
             self.output.copy_from(target.as_source());
+        }
+    }
+}
+
+impl Buffers for Spans {
+    #[inline]
+    fn whole(&self, action: Action) -> Option<LongBuffer> {
+        match action {
+            Action::Put => Some(LongBuffer::Put(self.input)),
+            Action::Get => Some(LongBuffer::Get(self.output)),
+            _ => None,
+        }
+    }
+
+    #[inline(always)]
+    fn pack(&self, action: Action, mut payload: &mut [u8]) {
+        if action == Action::Swap {
+            let expected = payload.split_off_mut(..self.expected.bytes());
+            self.expected.copy_to(expected.expect("it carries both"));
+        }
+        if action.carries() {
+            self.input.copy_to(payload);
+        }
+    }
+
+    #[inline(always)]
+    fn unpack(&self, action: Action, reply: &[u8]) {
+        if action.fetches() {
+            self.output.fill_from(reply);
         }
     }
 }

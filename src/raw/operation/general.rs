@@ -1,7 +1,7 @@
 //! The path for any operation: it is checked whole, and then applied or sent.
 
 use super::sides::{Operation, Walks, remainder};
-use super::{pieces, stores};
+use super::{lists, pieces, stores};
 use crate::error::{Error, Result};
 use crate::memory::{Measure, Shape};
 use crate::protocol::wire::Action;
@@ -59,8 +59,12 @@ impl Window {
             }
             Reach::Remote(link) => {
                 let remote = self.peers.remote_by(peer, link);
-                let granule = output.and_then(|output| output.shape.irregular_granule());
-                pieces::send(remote, thread, action, &mut walks(), granule, is_dynamic)?;
+                // SAFETY: the caller's promise, and the shapes have been measured.
+                if !unsafe {
+                    lists::try_send(remote, thread, operation, (offset, total), is_dynamic)
+                }? {
+                    pieces::send(remote, thread, operation, &mut walks(), is_dynamic)?;
+                }
                 thread.sent.count(total);
             }
         }

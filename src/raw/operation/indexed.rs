@@ -104,5 +104,6 @@ pub(super) fn send_bulk(
     let (Remote { context, link, .. }, thread) = (remote, thread::current());
     let receipt =
         context.run(thread, |endpoint| Ok(endpoint.send_bulk(link, record, old, thread)))?;
+    context.activity.note();
     remote.wait("a bulk operation", || link.has_reached(receipt))
 }

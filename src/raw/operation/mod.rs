@@ -1,16 +1,16 @@
 //! The operations (MPI 4.1, section 12.3), their requests, and signals.
 //!
-//! Any thread may issue them, and their only state is timings: each neighbour's peer owns a
-//! [`Direct`], and the window its [`Pipelining`]. An operation takes the path for a `word` if it
-//! can, or that for one `block`. The `general` path checks any other whole, and hands it to
-//! `stores` for a mapped peer or to `pieces` for a remote one.
+//! Any thread may issue them, and their only state is the window's [`Pipelining`]. An operation
+//! takes the path for a `word` if it can, or that for one `block`. The `general` path checks any
+//! other whole, and hands it to `stores` for a mapped peer or to `lists` or `pieces` for a remote
+//! one.
 
 mod block;
 mod buffers;
-mod direct;
 mod dynamic;
 mod general;
 mod indexed;
+mod lists;
 mod misses;
 mod pieces;
 mod request;
@@ -22,7 +22,6 @@ mod word;
 use std::ptr;
 
 use self::buffers::Contiguous;
-pub(super) use self::direct::Direct;
 pub(super) use self::misses::Pipelining;
 pub use self::request::Request;
 use self::sides::Operation;

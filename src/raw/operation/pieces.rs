@@ -4,17 +4,15 @@ use std::num::NonZeroU32;
 
 use smallvec::SmallVec;
 
-use super::sides::{Walks, whole_elements};
+use super::sides::{Operation, Walks, whole_elements};
 use crate::error::Result;
-use crate::memory::{Cursor, Run, Sink, Walk};
-use crate::protocol::wire::{Action, Entry, Guard, MAX_BLOCK, Place};
+use crate::memory::{Cursor, Entry, LISTED_RUN, Run, Sink, Walk};
+use crate::protocol::wire::{Action, Guard, MAX_BLOCK, Place};
 use crate::protocol::{LongBuffer, LongTransfer};
 use crate::raw::peer::Remote;
 use crate::sync::Thread;
 
-const LIST_ENTRIES: usize = 256;
-/// A longer run is cheaper as a record of its own.
-const LISTED_RUN: usize = 4;
+pub const LIST_ENTRIES: usize = 256;
 
 /// The least length to which a piece is cut for the sake of its reply. Any element fits it.
 const LEAST_PIECE: usize = 64;
@@ -72,12 +70,18 @@ fn long_len(action: Action, walks: &Walks<'_>, bytes: usize, long_from: usize) -
 pub fn send(
     remote: Remote<'_>,
     thread: &'static Thread,
-    mut action: Action,
+    operation: &Operation<'_>,
     walks: &mut Walks<'_>,
-    output_granule: Option<usize>,
     is_dynamic: bool,
 ) -> Result<()> {
-    let (link, whole) = (remote.link, walks.total);
+    let (link, mut action, whole) = (remote.link, operation.action, walks.total);
+    if remote.may_bypass_frames()
+        && let Some(run) = walks.as_one_run()
+        && remote.try_directly(thread, action, run, &*walks)?
+    {
+        return Ok(());
+    }
+    let output_granule = operation.output.and_then(|output| output.shape.irregular_granule());
     // A get in frames takes a request for each of them.
     let long_from = link.limits.long_from.min(if action.fetches() {
         2 * link.limits.frame

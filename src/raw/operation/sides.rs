@@ -1,8 +1,10 @@
 //! The sides of an operation as the caller gives them, and the walks through them.
 
 use super::buffers::Contiguous;
-use crate::memory::{Cursor, Shape, Walk};
+use crate::memory::{Cursor, Run, Shape, Walk};
+use crate::protocol::LongBuffer;
 use crate::protocol::wire::Action;
+use crate::raw::peer::Buffers;
 
 /// The target's side of an operation.
 #[derive(Clone, Copy, Debug)]
@@ -84,6 +86,45 @@ impl<'a> Walks<'a> {
                 input: input.map(|input| Walk::new(input.base, input.shape)),
                 output: output.map(|output| Walk::new(output.base, output.shape)),
             }
+        }
+    }
+}
+
+impl Walks<'_> {
+    /// What is left at the target, if it is one run and the input is not shorter.
+    #[inline]
+    pub fn as_one_run(&self) -> Option<Run> {
+        let run = self.target.peek(self.total)?;
+        let is_carried = self.input.is_none() || self.carried == self.total;
+        (run.len * run.count == self.total && is_carried).then_some(run)
+    }
+}
+
+impl Buffers for &Walks<'_> {
+    #[inline]
+    fn whole(&self, action: Action) -> Option<LongBuffer> {
+        match (action, &self.input, &self.output) {
+            (Action::Put, Some(input), _) => input.peek_block(self.total).map(LongBuffer::Put),
+            (Action::Get, _, Some(output)) => output.peek_block(self.total).map(LongBuffer::Get),
+            _ => None,
+        }
+    }
+
+    #[inline]
+    fn pack(&self, _: Action, mut payload: &mut [u8]) {
+        if let Some(mut input) = self.input.clone() {
+            input.spans(payload.len(), |source| {
+                source.copy_to(payload.split_off_mut(..source.bytes()).expect("they add up"));
+            });
+        }
+    }
+
+    #[inline]
+    fn unpack(&self, _: Action, mut reply: &[u8]) {
+        if let Some(mut output) = self.output.clone() {
+            output.spans(reply.len(), |sink| {
+                sink.fill_from(reply.split_off(..sink.bytes()).expect("they add up"));
+            });
         }
     }
 }

@@ -60,9 +60,10 @@ impl Window {
             mapped.control.header.signals[signal].fetch_add(1, Release);
         }
         let dispatch = Dispatch { signal: Some(signal as u16), ..Dispatch::PUSH };
-        self.peers.remote(peer).map_or(Ok(()), |remote| {
-            remote.send("a signal", thread::current(), dispatch, Until::Credit)
-        })
+        let Some(remote) = self.peers.remote(peer) else { return Ok(()) };
+        remote.send("a signal", thread::current(), dispatch, Until::Credit)?;
+        self.context.activity.note();
+        Ok(())
     }
 
     /// As [`signal`](Self::signal), but sets the counter to `value`. Local; needs an access epoch.

@@ -4,7 +4,9 @@
 //! stays. Any thread may use them. A peer's route is decided when it is made: it is [`Mapped`], or
 //! it is [`Remote`] and has a link, whose frames go through an inbox or through the host MPI.
 
+mod direct;
 mod mapped;
+mod neighbour_lock;
 mod refusal;
 mod remote;
 
@@ -12,14 +14,16 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
+pub(super) use self::direct::Buffers;
+use self::direct::Direct;
 pub(super) use self::mapped::Mapped;
+use self::neighbour_lock::NeighbourLock;
 pub(crate) use self::refusal::Refusals;
 pub(super) use self::remote::{Remote, Sent, Until};
 use super::context::WindowContext;
-use super::operation::Direct;
 use crate::error::{Error, Result};
 use crate::protocol::wire::Extent;
-use crate::protocol::{Access, Link};
+use crate::protocol::{Access, Link, NodeRank};
 use crate::sync::{AtomicUsize, Table, thread};
 use crate::transport::InboxProbe;
 
@@ -184,11 +188,14 @@ impl Peers {
                 }
             };
             let (access, bytes, unit, word_displacements) = Default::default();
-            let base = local.node_bases.binary_search_by_key(&rank, |&(rank, _)| rank).ok();
-            let direct = base.filter(|_| place.is_none()).map(|index| {
-                let is_fixed = !matches!(self.extents, Extents::Dynamic);
-                Box::new(Direct::new(is_fixed.then_some(local.node_bases[index].1)))
-            });
+            let unmapped = local.node_place(rank).filter(|_| place.is_none());
+            let direct =
+                unmapped.map(|at| &local.node[at]).map(|NodeRank { base, control, .. }| {
+                    let is_fixed = !matches!(self.extents, Extents::Dynamic);
+                    let own = local.node_place(local.own.rank).expect("it is on its own node");
+                    let lock = control.as_ref().map(|control| NeighbourLock::new(control, own));
+                    Box::new(Direct::new(is_fixed.then_some(*base), lock))
+                });
             let peer = Peer { rank, access, bytes, unit, word_displacements, reach, direct };
             peer.set_extent(match (&self.extents, place) {
                 (Extents::Dynamic, _) => Extent { bytes: isize::MAX as usize, unit: 1 },

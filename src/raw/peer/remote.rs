@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use smallvec::SmallVec;
 
+use super::{Direct, NeighbourLock};
 use crate::error::Result;
 use crate::progress::Contention;
 use crate::protocol::wire::{Action, Place};
@@ -13,7 +14,6 @@ use crate::protocol::{
 };
 use crate::raw::context::WindowContext;
 use crate::raw::diagnose::DeadlockWatch;
-use crate::raw::operation::Direct;
 use crate::sync::{Thread, thread};
 use crate::transport::PollScope;
 
@@ -48,7 +48,19 @@ impl Until {
     }
 }
 
-impl Remote<'_> {
+impl<'a> Remote<'a> {
+    /// The peer's lock, if this process can take it in shared memory.
+    #[inline]
+    pub fn lock_in_memory(self) -> Option<&'a NeighbourLock> {
+        self.direct?.lock.as_ref()
+    }
+
+    /// Whether the open epoch has taken the lock in that way.
+    #[inline]
+    pub fn is_locked_in_memory(self) -> bool {
+        self.lock_in_memory().is_some_and(NeighbourLock::is_held)
+    }
+
     /// Appends an item to a lane, which is sent first if it is full.
     #[inline(always)]
     pub fn issue<'p>(
@@ -67,14 +79,13 @@ impl Remote<'_> {
                 #[inline(always)]
                 |item| fill(item),
             ) {
-                Issued::Done => return Ok(()),
-                Issued::Unlisted => {
-                    self.context.engine.list(self.link);
-                    return Ok(());
-                }
+                Issued::Done => break,
+                Issued::Unlisted => break self.context.engine.list(self.link),
                 Issued::Full(lane) => self.send_lane(thread, lane)?,
             }
         }
+        self.context.activity.note();
+        Ok(())
     }
 
     #[inline(never)]
@@ -97,6 +108,7 @@ impl Remote<'_> {
         let receipt = self
             .context
             .run(thread, |endpoint| Ok(endpoint.send_long(self.link, transfer, thread)))?;
+        self.context.activity.note();
         self.wait_for("a long transfer", receipt)
     }
 
@@ -160,6 +172,13 @@ impl Remote<'_> {
         let receipt =
             self.context.run(thread, |endpoint| Ok(endpoint.send(self.link, dispatch, thread)))?;
         self.wait_for(call, until.limit(receipt))
+    }
+
+    /// Whether a flush has nothing to send, to wait for or to report. If so, this counts as one.
+    #[inline]
+    pub fn try_flush(self) -> bool {
+        self.learn_from_flush();
+        self.link.is_complete()
     }
 
     /// Completes the link's operations at the target. Threads that share a core let each other

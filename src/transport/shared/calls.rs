@@ -19,13 +19,16 @@ use crossbeam_utils::CachePadded;
 
 use crate::error::Result;
 use crate::memory::heap::{self, Location};
-use crate::memory::{Block, Run, Sink, Source};
-use crate::protocol::WindowId;
-use crate::protocol::wire::{self, Action, LONE_HEAD};
+use crate::memory::{Block, Run};
+use crate::protocol::wire::{Action, damaged};
+use crate::protocol::{CallRequest, WindowId};
 use crate::sync::{AtomicBool, AtomicU32, UnsafeCell};
 
-/// The most that a call carries or fetches. Beyond that, the copies take longer than the trip.
-pub const CALL_BYTES: usize = if cfg!(test) { 40 } else { 4096 };
+/// The most that a call carries and fetches together. Beyond that it pays to go in parts, which one
+/// core writes while the other reads.
+pub const CALL_BYTES: usize = if cfg!(test) { 60 } else { 32 << 10 };
+/// What is left for those bytes of the line that the owner polls.
+const FIRST_LINE: usize = 24;
 
 /// Also after a call that was declined or taken back.
 const IDLE: u32 = 0;
@@ -35,10 +38,23 @@ const ANSWERED: u32 = 3;
 
 #[repr(C, packed(4))]
 struct Contents {
-    len: u32,
+    action: u32,
     window: WindowId,
-    /// One record, and then its reply.
-    bytes: [u8; LONE_HEAD + CALL_BYTES],
+    offset: isize,
+    stride: isize,
+    len: u32,
+    count: u32,
+    bytes: [u8; FIRST_LINE + CALL_BYTES],
+}
+
+impl Contents {
+    /// The places of the payload and of the reply. Unless they fit the first line, they start the
+    /// second.
+    #[inline]
+    fn places(&mut self, request: CallRequest) -> (&mut [u8], &mut [u8]) {
+        let start = if request.bytes() <= FIRST_LINE { 0 } else { FIRST_LINE };
+        self.bytes[start..start + request.bytes()].split_at_mut(request.payload_bytes())
+    }
 }
 
 /// All zeros is the initial state.
@@ -51,17 +67,6 @@ pub struct CallBox {
 
 // SAFETY: the contents have one owner at a time, as the module's comment explains.
 unsafe impl Sync for CallBox {}
-
-/// An operation on one block of at most [`CALL_BYTES`].
-#[derive(Clone, Copy)]
-pub struct CallRequest<'a> {
-    pub window: WindowId,
-    pub action: Action,
-    pub run: Run,
-    /// What a compare-and-swap compares with, and the data, where the action has those.
-    pub expected: Source<'a>,
-    pub input: Source<'a>,
-}
 
 impl CallBox {
     /// Makes a box that neighbours can map. It is never freed, so a caller may outlast its network.
@@ -83,7 +88,9 @@ impl CallBox {
 
     #[cfg(test)]
     pub fn leaked() -> &'static Self {
-        let contents = Contents { len: 0, window: WindowId(0), bytes: [0; _] };
+        let (action, offset, stride, len, count) = Default::default();
+        let (window, bytes) = (WindowId(0), [0; _]);
+        let contents = Contents { action, window, offset, stride, len, count, bytes };
         let (is_taken, state) = Default::default();
         Box::leak(Box::new(Self { is_taken, state, contents: UnsafeCell::new(contents) }))
     }
@@ -100,54 +107,33 @@ impl CallBox {
         self.state.load(Relaxed) == ASKED
     }
 
-    /// Starts a call, unless another is under way.
+    /// Takes the box, unless another call is under way.
     #[inline]
-    pub fn call(&'static self, request: &CallRequest<'_>) -> Option<Call> {
-        let CallRequest { window, action, run, expected, input } = *request;
-        if self.is_taken.swap(true, Acquire) {
-            return None;
-        }
-        let head = wire::lone_head(action, run);
-        self.contents.with_mut(|contents| {
-            // SAFETY: the box is taken, and no call is asked.
-            let contents = unsafe { &mut *contents };
-            let len = LONE_HEAD + action.payload(run.len);
-            let mut payload = Sink::of(&mut contents.bytes[LONE_HEAD..len]);
-            if action == Action::Swap {
-                payload.split_off(run.len).copy_from(expected);
-            }
-            if action.carries() {
-                payload.copy_from(input);
-            }
-            // The line that the owner polls is written last.
-            contents.bytes[..LONE_HEAD].copy_from_slice(&head);
-            (contents.len, contents.window) = (len as u32, window);
-        });
-        self.state.store(ASKED, Release);
-        Some(Call(self))
+    pub fn reserve(&'static self) -> Option<Reservation> {
+        (!self.is_taken.swap(true, Acquire)).then(|| Reservation(Taken(self)))
     }
 
     /// Has `serve` answer the call that waits, if there is one, and returns whether there was.
-    /// `serve` gets the window and the record, and gives the reply or declines.
+    /// `serve` gets the payload and the place for the reply, and says whether it has done the call.
     #[inline(always)]
-    pub fn answer<'a>(
+    pub fn answer(
         &self,
-        serve: impl FnOnce(WindowId, &[u8]) -> Result<Option<&'a [u8]>>,
+        serve: impl FnOnce(CallRequest, &[u8], &mut [u8]) -> bool,
     ) -> Result<bool> {
         if !(self.is_asked() && self.end_asking(SERVING)) {
             return Ok(false);
         }
-        let state = self.contents.with_mut(|contents| {
+        let is_done = self.contents.with_mut(|contents| {
             // SAFETY: this thread has changed the state to `SERVING`.
             let contents = unsafe { &mut *contents };
-            let (len, window, bytes) =
-                (contents.len as usize, contents.window, &mut contents.bytes);
-            let Some(reply) = serve(window, &bytes[..len])? else { return Ok(IDLE) };
-            Sink::of(&mut bytes[..reply.len()]).fill_from(reply);
-            Ok::<_, crate::Error>(ANSWERED)
-        })?;
-        self.state.store(state, Release);
-        Ok(true)
+            let Contents { action, window, offset, stride, len, count, .. } = *contents;
+            let run = Run { offset, stride, len: len as usize, count: count as usize };
+            let request = CallRequest { window, action: Action::from_key(action.into())?, run };
+            let (payload, reply) = contents.places(request);
+            Some(serve(request, payload, reply))
+        });
+        self.state.store(if is_done == Some(true) { ANSWERED } else { IDLE }, Release);
+        is_done.map_or_else(|| damaged("a call has no such action"), |_| Ok(true))
     }
 
     #[inline]
@@ -156,39 +142,74 @@ impl CallBox {
     }
 }
 
-/// A call under way. Dropping it takes it back if it can, and frees the box.
-pub struct Call(&'static CallBox);
+/// The right to a box. Dropping it takes the call back if it can, and frees the box.
+struct Taken(&'static CallBox);
+
+impl Taken {
+    #[inline]
+    fn is_over(&self) -> bool {
+        matches!(self.0.state.load(Acquire), IDLE | ANSWERED)
+    }
+}
+
+impl Drop for Taken {
+    #[inline]
+    fn drop(&mut self) {
+        if self.is_over() || self.0.end_asking(IDLE) || self.is_over() {
+            self.0.is_taken.store(false, Release);
+        }
+    }
+}
+
+/// A box that is taken, and in which nothing has been asked yet.
+pub struct Reservation(Taken);
+
+impl Reservation {
+    /// Starts a call of at most [`CALL_BYTES`], whose payload `pack` writes.
+    #[inline(always)]
+    pub fn ask(self, request: CallRequest, pack: impl FnOnce(&mut [u8])) -> Call {
+        let (Self(Taken(calls)), CallRequest { window, action, run }) = (&self, request);
+        calls.contents.with_mut(|contents| {
+            // SAFETY: the box is taken, and no call is asked.
+            let contents = unsafe { &mut *contents };
+            pack(contents.places(request).0);
+            // The line that the owner polls is written last.
+            (contents.action, contents.window) = (action.code().into(), window);
+            (contents.offset, contents.stride) = (run.offset, run.stride);
+            (contents.len, contents.count) = (run.len as u32, run.count as u32);
+        });
+        calls.state.store(ASKED, Release);
+        Call { taken: self.0, request }
+    }
+}
+
+/// A call under way.
+pub struct Call {
+    taken: Taken,
+    request: CallRequest,
+}
 
 impl Call {
     #[inline]
     pub fn is_over(&self) -> bool {
-        matches!(self.0.state.load(Acquire), IDLE | ANSWERED)
+        self.taken.is_over()
     }
 
     /// Ends the call with nothing done, unless the target has begun on it. Returns whether it did.
     pub fn take_back(&self) -> bool {
-        self.0.end_asking(IDLE)
+        self.taken.0.end_asking(IDLE)
     }
 
-    /// Stores the reply of a call that is over. Returns false if nothing has been done.
-    #[inline]
-    pub fn finish(self, output: Option<Sink<'_>>) -> bool {
-        let is_answered = self.0.state.load(Acquire) == ANSWERED;
-        if let Some(output) = output.filter(|_| is_answered) {
-            self.0.contents.with(|contents| {
-                // SAFETY: the box is taken, and its call is over.
-                output.fill_from(&unsafe { &*contents }.bytes[..output.bytes()]);
-            });
+    /// Gives the reply of a call that is over to `unpack`. Returns false if nothing has been done.
+    #[inline(always)]
+    pub fn finish(self, unpack: impl FnOnce(&[u8])) -> bool {
+        let calls = self.taken.0;
+        let is_answered = calls.state.load(Acquire) == ANSWERED;
+        if is_answered {
+            // SAFETY: the box is taken, and its call is over.
+            let reply = |contents: *mut Contents| unsafe { &mut *contents }.places(self.request).1;
+            calls.contents.with_mut(|contents| unpack(reply(contents)));
         }
         is_answered
-    }
-}
-
-impl Drop for Call {
-    #[inline]
-    fn drop(&mut self) {
-        if self.is_over() || self.take_back() || self.is_over() {
-            self.0.is_taken.store(false, Release);
-        }
     }
 }

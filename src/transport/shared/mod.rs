@@ -2,7 +2,7 @@
 //!
 //! Any neighbour writes to an [`Inbox`]. Its process's engine owns the one [`Reader`], the
 //! [`Neighbours`] that it writes to, and the [`Arrivals`] of long transfers. Any thread may look
-//! through an [`InboxProbe`]. A short operation may skip the inbox: it is a [`Call`] in the
+//! through an [`InboxProbe`]. A short operation may skip the inbox: it is a call in the
 //! neighbour's [`CallBox`], or the kernel copies it.
 
 mod arrivals;
@@ -14,7 +14,7 @@ mod neighbours;
 mod tests;
 
 pub use arrivals::Arrivals;
-pub use calls::{CALL_BYTES, Call, CallBox, CallRequest};
+pub use calls::{CALL_BYTES, CallBox, Reservation};
 pub use inbox::{Inbox, InboxProbe, RING_BYTES, Reader};
 pub use kernel::ProcessName;
 pub use neighbours::{Neighbour, Neighbours, Parcel};

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::mem;
 
-use super::calls::{Call, CallBox, CallRequest};
+use super::calls::{CallBox, Reservation};
 use super::inbox::{Inbox, Position};
 use super::kernel::ProcessName;
 use crate::memory::{Doorbell, Lease, Source};
@@ -170,16 +170,16 @@ impl Neighbours {
     }
 
     #[inline]
-    pub fn call(&mut self, peer: Address, request: &CallRequest<'_>) -> Option<Call> {
+    pub fn reserve_call(&mut self, peer: Address) -> Option<Reservation> {
         let outbox = self.outboxes.get_mut(peer).expect("a neighbour");
-        let call = outbox.calls.call(request)?;
+        let reservation = outbox.calls.reserve()?;
         // A neighbour that leaves it unanswered is woken, as for a frame.
         outbox.stood_at = None;
         if outbox.unread.is_none() {
             outbox.unread = Some(outbox.consumed.slots);
             self.watched.push(peer);
         }
-        Some(call)
+        Some(reservation)
     }
 
     /// See [`Transport::copy_directly`](crate::transport::Transport::copy_directly).

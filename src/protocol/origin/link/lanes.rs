@@ -223,6 +223,7 @@ impl Link {
                     self.open_record(lane, index, key, place, action.fetches())
                 };
                 lane.batch.add_item(action, run, fill);
+                lane.allow_up_to(self.frame_limit().min(self.limits.burst));
                 // An item may scatter its reply over many places.
                 if action.fetches() && lane.batch.memory() > lane.charged {
                     self.charge(lane);
@@ -248,13 +249,14 @@ impl Link {
             let doubled = (2 * capacity).max(SMALLEST_LANE).min(allowed).min(self.frame_limit());
             batch.frame.reserve_exact(doubled.max(least) - len);
         }
+        batch.frame.resize(len.max(HEADER), 0);
         batch.sinks.reserve_exact(more_sinks);
         self.charge(lane);
         true
     }
 
     /// [`issue`](Self::issue) for the common case, in few instructions: the thread owns its lane,
-    /// and the item joins the last record in room that is there. Returns whether that was so.
+    /// and one block joins other items in room that is there. Returns whether that was so.
     #[inline(always)]
     pub fn try_join(
         &self,
@@ -270,15 +272,7 @@ impl Link {
         lane.with_if_owned(
             thread,
             #[inline(always)]
-            |lane: &mut Lane| {
-                let joins = lane.continues(action.key(run.into()))
-                    && lane.batch.has_room_for(action, run, self.limit_for(run))
-                    && lane.batch.has_capacity_for(action, run);
-                if joins {
-                    lane.batch.add_item(action, run, fill);
-                }
-                joins
-            },
+            |lane| lane.try_add(action, run, fill),
         ) == Some(true)
     }
 

@@ -1,22 +1,21 @@
 //! Operations on a neighbour's own memory that are complete when their call returns.
 //!
-//! While a link is idle, an operation on one block has up to three ways:
+//! While a link is idle, an operation on one run of blocks has up to three ways:
 //!
 //! | Way | For | Fastest |
 //! |---|---|---|
 //! | A frame | Any | In bursts, and for long ones between cores that share a cache |
 //! | A call, which the target answers in place | Short ones | Alone, while the target polls |
-//! | A copy by the kernel | Puts and gets | While the target computes, and between far cores |
+//! | A copy by the kernel | Puts and gets of one block | While the target computes, and between far cores |
 //!
 //! Which of these holds changes while a program runs, so all are timed now and then.
 
-use super::buffers::Spans;
+use super::{NeighbourLock, Remote};
 use crate::error::Result;
 use crate::memory::Run;
 use crate::progress::{Choice, IMPOSSIBLE};
-use crate::protocol::Route;
 use crate::protocol::wire::Action;
-use crate::raw::peer::Remote;
+use crate::protocol::{CallRequest, LongBuffer, Route};
 use crate::sync::Thread;
 use crate::sync::thread::Tally;
 use crate::transport::CALL_BYTES;
@@ -32,19 +31,30 @@ const CLASSES: usize = 8;
 /// Roughly the bytes that take as long as a round trip. A time is divided by the length plus this,
 /// so that different lengths of one class can be compared.
 const TRIP_BYTES: u64 = 8 << 10;
-/// After so many short operations with no wait between them, the next may be part of a burst.
+/// After so many operations of up to `TRIP_BYTES` with no wait between them, the next may be part of a burst.
 const LONE_IN_A_ROW: u64 = 4;
 
 /// After so many polls a call goes as a frame instead, so that no operation waits long for a target
 /// which is stopped. That is time enough to wake one which computes.
 const PATIENCE: u32 = if cfg!(test) { 8 } else { 4096 };
 
-/// What an origin has learnt about a neighbour.
+/// The origin's buffers of an operation.
+pub(in crate::raw) trait Buffers {
+    /// The buffer of a put or get, if it is contiguous.
+    fn whole(&self, action: Action) -> Option<LongBuffer>;
+    /// Writes what the operation carries.
+    fn pack(&self, action: Action, payload: &mut [u8]);
+    /// Stores what it has fetched.
+    fn unpack(&self, action: Action, reply: &[u8]);
+}
+
+/// How an origin can reach a neighbour without a frame, and what it has learnt about that.
 #[derive(Default)]
 pub(in crate::raw) struct Direct {
     /// The window's address in the neighbour, unless it is dynamic.
     base: Option<usize>,
-    /// For puts, gets and atomics.
+    pub lock: Option<NeighbourLock>,
+    /// For the puts and the gets that the kernel can copy, and for the rest.
     choices: [[Choice<3>; CLASSES]; 3],
     /// The operations done without a frame since the last flush or wait.
     in_a_row: Tally,
@@ -66,8 +76,8 @@ struct SentInFrame {
 }
 
 impl Direct {
-    pub fn new(base: Option<usize>) -> Self {
-        Self { base, ..Self::default() }
+    pub fn new(base: Option<usize>, lock: Option<NeighbourLock>) -> Self {
+        Self { base, lock, ..Self::default() }
     }
 
     #[inline]
@@ -82,19 +92,28 @@ fn cost(nanos: u64, len: usize) -> u64 {
 }
 
 impl Remote<'_> {
-    /// Does an operation on the block `run` without a frame, if the link is idle and that is the
+    /// Whether [`try_directly`](Self::try_directly) has a chance.
+    #[inline]
+    pub(in crate::raw) fn may_bypass_frames(self) -> bool {
+        self.direct.is_some() && self.link.seems_idle()
+    }
+
+    /// Does an operation on `run` without a frame, if the link is idle and that is the
     /// fastest way. Returns whether it did.
     #[inline(always)]
-    pub(super) fn try_directly(
+    pub(in crate::raw) fn try_directly(
         self,
         thread: &'static Thread,
         action: Action,
         run: Run,
-        spans: Spans,
+        buffers: impl Buffers,
     ) -> Result<bool> {
-        let Some(direct) = self.direct.filter(|_| self.link.seems_idle()) else { return Ok(false) };
-        let (buffer, len) = (spans.whole(action), run.len);
-        let may_call = action.payload(len).max(len) <= CALL_BYTES;
+        let Some(direct) = self.direct.filter(|_| self.may_bypass_frames()) else {
+            return Ok(false);
+        };
+        let (buffer, len) = (buffers.whole(action).filter(|_| run.count == 1), run.len * run.count);
+        let request = CallRequest { window: self.link.window, action, run };
+        let may_call = request.bytes() <= CALL_BYTES;
         let copy = buffer.zip(direct.base).filter(|_| len <= LONGEST_COPY);
         if !may_call && copy.is_none() {
             return Ok(false);
@@ -103,11 +122,12 @@ impl Remote<'_> {
         let (choice, context) = (direct.choice(kind, len), self.context);
         let (way, is_timed) = choice.next();
         let (started, waited) = (is_timed.then(|| self.nanos()), thread.waiting_nanos.get());
-        let is_burst = may_call && !is_timed && direct.in_a_row.get() >= LONE_IN_A_ROW;
+        let is_burst =
+            len as u64 <= TRIP_BYTES && !is_timed && direct.in_a_row.get() >= LONE_IN_A_ROW;
         let is_done = match (way, copy) {
             (FRAME, _) => false,
             _ if is_burst => false,
-            (CALL, _) if may_call => self.call(action, run, spans)?,
+            (CALL, _) if may_call => self.call(request, buffers)?,
             (KERNEL, Some((buffer, base))) => {
                 let address = base.wrapping_add_signed(run.offset);
                 context.progress.copy_directly(&context.engine, self.link, buffer, address)?
@@ -137,28 +157,28 @@ impl Remote<'_> {
     }
 
     #[inline(always)]
-    fn call(self, action: Action, run: Run, spans: Spans) -> Result<bool> {
+    fn call(self, request: CallRequest, buffers: impl Buffers) -> Result<bool> {
         let Self { context, link, rank, .. } = self;
-        let request = spans.call_request(link.window, action, run);
-        let Some(call) = context.progress.call(&context.engine, link, &request)? else {
+        let Some(reservation) = context.progress.reserve_call(&context.engine, link)? else {
             return Ok(false);
         };
+        let call = reservation.ask(request, |payload| buffers.pack(request.action, payload));
         let stall = || context.stalled_on_rank("an operation", rank);
         let mut polls = 0..PATIENCE;
         let is_over = || call.is_over() || (polls.next().is_none() && call.take_back());
         context.progress.wait(Route::Inbox, is_over, stall)?;
-        Ok(call.finish(spans.output(action)))
+        Ok(call.finish(|reply| buffers.unpack(request.action, reply)))
     }
 
     /// Notes a flush that had nothing to wait for.
     #[inline]
-    pub(in crate::raw) fn learn_from_flush(self) {
+    pub(super) fn learn_from_flush(self) {
         self.direct.inspect(|direct| direct.in_a_row.set(0));
     }
 
     /// Learns from a wait, which has spent `waited` nanoseconds by the clock.
     #[inline]
-    pub(in crate::raw) fn learn_from_wait(self, thread: &Thread, waited: u64) {
+    pub(super) fn learn_from_wait(self, thread: &Thread, waited: u64) {
         let Some(direct @ Direct { sent, .. }) = self.direct else { return };
         let was_burst = direct.in_a_row.get() >= LONE_IN_A_ROW;
         if !self.link.seems_idle() {

@@ -1,0 +1,50 @@
+//! Serves a call: one operation of a neighbour, outside any frame.
+
+use super::serve::update;
+use crate::memory::Run;
+use crate::protocol::wire::Action;
+use crate::protocol::{LocalWindow, WindowId};
+use crate::sync::thread;
+
+/// An operation on one run of the target's memory. Its payload and its reply are packed.
+#[derive(Clone, Copy)]
+pub struct CallRequest {
+    pub window: WindowId,
+    pub action: Action,
+    pub run: Run,
+}
+
+impl CallRequest {
+    #[inline]
+    pub fn payload_bytes(self) -> usize {
+        self.action.payload(self.run.len * self.run.count)
+    }
+
+    /// The bytes of the payload and the reply together.
+    #[inline]
+    pub fn bytes(self) -> usize {
+        self.payload_bytes() + self.action.reply(self.run.len * self.run.count)
+    }
+
+    /// Returns whether the memory is exposed. Otherwise nothing is done.
+    #[inline(always)]
+    pub(in crate::protocol) fn serve(
+        self,
+        local: &LocalWindow,
+        payload: &[u8],
+        reply: &mut [u8],
+    ) -> bool {
+        let mut view = local.exposed.view();
+        let Some(target) = view.resolve(self.run) else { return false };
+        match self.action {
+            Action::Put => target.fill_from(payload),
+            Action::Get => target.copy_to(reply),
+            action => {
+                let old = action.fetches().then(|| target.matching_mut(reply));
+                let (gate, users) = (&local.own.control.header.gate, &local.gate_users);
+                gate.update(users, thread::current(), target, update(action, target, payload, old));
+            }
+        }
+        true
+    }
+}
