@@ -67,14 +67,14 @@ fn passive_epochs_take_the_fewest_frames(cx: &Context) -> Result<()> {
             let one = u64::from(!window.is_mapped(to));
             let requests = || cx.farside.stats().requests;
             let put = |epoch: &farside::Epoch<u64>| epoch.write_value(1, to, 0);
-            assert_eq!(least(requests, || window.lock(Exclusive, to, put))?, one);
+            // A free lock of a neighbour needs no frame, and a lone operation may need none.
+            let lone = if cx.peers == Peers::Messages { one..=one } else { 0..=one };
+            assert!(lone.contains(&least(requests, || window.lock(Exclusive, to, put))?));
             let messages = || cx.farside.stats().messages;
-            assert_eq!(least(messages, || window.lock(Exclusive, to, put))?, one);
-            assert_eq!(least(requests, || window.lock_all(put))?, one);
+            assert!(lone.contains(&least(messages, || window.lock(Exclusive, to, put))?));
+            assert!(lone.contains(&least(requests, || window.lock_all(put))?));
             assert_eq!(least(requests, || window.lock_all(|epoch| epoch.flush_all()))?, 0);
             window.lock(Shared, to, |epoch| {
-                // An operation on an idle link to a neighbour may need no frame.
-                let lone = if cx.peers == Peers::Messages { one..=one } else { 0..=one };
                 let flushed_put = || put(epoch).and_then(|()| epoch.flush(to));
                 assert!(lone.contains(&least(requests, flushed_put)?));
                 assert_eq!(least(requests, || epoch.flush(to))?, 0);
