@@ -165,6 +165,7 @@ macro_rules! call_next {
         }
         /// A function of its own, so that the main thread's call saves no registers for this one's
         /// sake.
+        #[cold]
         #[inline(never)]
         unsafe extern "C-unwind" fn on_any_thread($($arg: $type),*) -> $result {
             let _pass = gate::enter();

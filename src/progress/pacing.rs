@@ -172,6 +172,10 @@ impl Hooked for Progress {
         self.join_thread();
     }
 
+    fn has_peers_to_serve(&self) -> bool {
+        self.is_active()
+    }
+
     fn poll_from_host(&self, passes: u32) -> bool {
         if !self.is_active() {
             return false;

@@ -61,6 +61,7 @@ export! {
         source: c_int, tag: c_int, comm: MPI_Comm, flag: *mut c_int, status: *mut MPI_Status,
     ) -> c_int {
         /// A function of its own, so that the usual call saves no registers for the poll.
+        #[cold]
         #[inline(never)]
         unsafe extern "C-unwind" fn polling(
             source: c_int, tag: c_int, comm: MPI_Comm, flag: *mut c_int, status: *mut MPI_Status,

@@ -165,14 +165,17 @@ impl Drop for Pass {
 #[inline]
 fn wait_if_asked(outer: u64) {
     #[cold]
-    fn wait() {
-        let mut locked = lock(&LOCK);
-        locked.has_fenced = false;
-        MUST_LOCK.store(false, SeqCst);
+    #[inline(never)]
+    fn wait(outer: u64) {
+        if outer & IN_PROGRESS == 0 {
+            let mut locked = lock(&LOCK);
+            locked.has_fenced = false;
+            MUST_LOCK.store(false, SeqCst);
+        }
     }
     compiler_fence(SeqCst);
-    if MUST_LOCK.load(SeqCst) && outer & IN_PROGRESS == 0 {
-        wait();
+    if MUST_LOCK.load(SeqCst) {
+        wait(outer);
     }
 }
 

@@ -20,6 +20,8 @@ int main(void) {
     char value = 7;
     int done, page = sysconf(_SC_PAGESIZE), bytes = PAGES * page;
     begin();
+    /* With no window, so many idle passes make the hook leave the host's loop. */
+    for (int i = 0; i < 20000; i++) MPI_Iprobe(right, 0, world, &done, MPI_STATUS_IGNORE);
     char *memory = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     madvise(memory, bytes, MADV_NOHUGEPAGE);
     MPI_Win_create(memory, bytes, page, MPI_INFO_NULL, world, &win);

@@ -116,6 +116,7 @@ impl Runtime {
         self.check()?;
         let progress = self.progress();
         progress.release_closed(false);
+        let _hook = hook::stay();
         // SAFETY: the caller's promise.
         let team = self.team(unsafe { Comm::new(comm) });
         let window = team

@@ -3,8 +3,10 @@
 //! No standard interface gives that, so each host has its own way in.
 //!
 //! A pass of that loop may take only some nanoseconds, and the program's own messages wait for it.
-//! So the longer the hook has found no work, the more passes it skips.
+//! So the longer the hook has found no work, the more passes it skips. If no window needs it,
+//! it leaves the loop until the next one is made.
 
+use std::ffi::c_int;
 use std::ptr;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicPtr, AtomicU32};
@@ -22,6 +24,9 @@ pub trait Hooked: Send + Sync {
     /// Serves peers from within the host's progress loop, which has made so many `passes` since the
     /// last call. Returns whether there was work.
     fn poll_from_host(&self, passes: u32) -> bool;
+
+    /// Whether there are peers to serve. Only the making of a window turns this true for long.
+    fn has_peers_to_serve(&self) -> bool;
 
     /// Stops the calls to MPI that are not made on the program's own threads.
     fn stop_background(&self);
@@ -69,6 +74,10 @@ impl Spacing {
         self.skips_left.store(Self::skips_after(passes), Relaxed);
     }
 
+    fn is_widest(&self) -> bool {
+        Self::skips_after(self.idle_passes.load(Relaxed)) == MOST_SKIPS
+    }
+
     /// Runs a pass that is not skipped.
     fn run(&self, poll: impl FnOnce(u32) -> bool) -> bool {
         let idle = self.idle_passes.load(Relaxed);
@@ -79,15 +88,68 @@ impl Spacing {
     }
 }
 
-/// Whether there was work; `None` once the hook is removed.
-#[inline]
-pub(super) fn poll() -> Option<bool> {
-    #[cold]
-    #[inline(never)]
-    fn in_full() -> Option<bool> {
-        hooked().map(|hooked| SPACING.run(|passes| hooked.poll_from_host(passes)))
+/// Whether the hook is in the host's loop.
+struct Presence {
+    has_left: bool,
+    /// How many [`Stay`]s there are.
+    stays: usize,
+}
+
+static PRESENCE: Mutex<Presence> = Mutex::new(Presence { has_left: false, stays: 0 });
+
+/// Keeps the hook in the host's loop while a window is being made.
+pub struct Stay(());
+
+/// Brings the hook back if it has left. The background thread is then not calling the host either.
+pub fn stay() -> Stay {
+    let mut presence = PRESENCE.lock().unwrap_or_else(PoisonError::into_inner);
+    presence.stays += 1;
+    if presence.has_left && hooked().is_some() {
+        presence.has_left = !join_loop();
+        expect_work();
     }
-    if SPACING.skips_pass() { Some(false) } else { in_full() }
+    Stay(())
+}
+
+impl Drop for Stay {
+    fn drop(&mut self) {
+        PRESENCE.lock().unwrap_or_else(PoisonError::into_inner).stays -= 1;
+    }
+}
+
+fn join_loop() -> bool {
+    open_mpi::install_hook() || mpich::install_hook()
+}
+
+/// Returns whether the hook has left the host's loop, or is to.
+fn try_leave(hooked: &dyn Hooked) -> bool {
+    // The lock's holder may be waiting to enter the host.
+    let Ok(mut presence) = PRESENCE.try_lock() else { return false };
+    let leaves = presence.stays == 0 && !hooked.has_peers_to_serve();
+    if leaves {
+        open_mpi::remove_hook();
+        presence.has_left = true;
+    }
+    leaves
+}
+
+/// Gives what the host's callback returns: `idle`, `worked`, or `done` to be called no more.
+#[inline]
+pub(super) fn poll(idle: c_int, worked: c_int, done: c_int) -> c_int {
+    if SPACING.skips_pass() { idle } else { poll_in_full(idle, worked, done) }
+}
+
+#[cold]
+#[inline(never)]
+extern "C" fn poll_in_full(idle: c_int, worked: c_int, done: c_int) -> c_int {
+    let Some(hooked) = hooked() else { return done };
+    if SPACING.is_widest() && !hooked.has_peers_to_serve() && try_leave(&**hooked) {
+        done
+    } else if SPACING.run(|passes| hooked.poll_from_host(passes)) {
+        worked
+    } else {
+        idle
+    }
 }
 
 /// Has the hook poll at every pass again, as somebody else has found work that it has missed.
@@ -104,7 +166,9 @@ pub fn is_available() -> bool {
 pub fn install(hooked: Arc<dyn Hooked>) -> bool {
     HOOKED.store(Box::leak(Box::new(hooked)), Release);
     farside_call_before_finalize(withdraw);
-    open_mpi::install_hook() || mpich::install_hook()
+    let mut presence = PRESENCE.lock().unwrap_or_else(PoisonError::into_inner);
+    presence.has_left = false;
+    join_loop()
 }
 
 /// Leaves progress to Farside's own calls. This must precede MPICH's `MPI_Finalize`, which waits

@@ -38,7 +38,7 @@ pub fn hook_entry() -> Option<AsyncStart> {
 /// Returns whether MPICH will call the hook.
 pub fn install_hook() -> bool {
     extern "C" fn poll(_: *mut c_void) -> c_int {
-        hook::poll().map_or(MPIX_ASYNC_DONE, |_| MPIX_ASYNC_NOPROGRESS)
+        hook::poll(MPIX_ASYNC_NOPROGRESS, MPIX_ASYNC_NOPROGRESS, MPIX_ASYNC_DONE)
     }
     // SAFETY: the callback may be called at any time, by any thread, and has no state.
     let add = |start: AsyncStart| unsafe { start(poll, ptr::null_mut(), MPIX_STREAM_NULL) } == 0;

@@ -16,13 +16,21 @@ pub fn hook_entry() -> Option<Register> {
     unsafe { look_up(c"opal_progress_register") }
 }
 
+/// It returns the number of events.
+extern "C" fn poll() -> c_int {
+    hook::poll(0, 1, 0)
+}
+
 /// Returns whether Open MPI will call the hook.
 pub fn install_hook() -> bool {
-    extern "C" fn poll() -> c_int {
-        hook::poll().map_or(0, c_int::from)
-    }
     // SAFETY: the callback may be called at any time, by any thread.
     hook_entry().is_some_and(|add| unsafe { add(poll) } == 0)
+}
+
+/// Open MPI lets a callback remove itself, as its own do.
+pub fn remove_hook() {
+    // SAFETY: the type is that of Open MPI's header.
+    unsafe { look_up::<Register>(c"opal_progress_unregister").map(|remove| remove(poll)) };
 }
 
 /// Whether a persistent receive may never complete. `MPI_Start` on UCX loses a message that another
