@@ -25,9 +25,7 @@ const SPARE_BYTES: usize = 64 << 20;
 const GRAIN: usize = 64;
 /// Spare blocks of this size and more are taken by rising address, as from `malloc`. Each round of
 /// a loop then goes through memory in the same order, which a large cache serves best.
-const ORDERED_BYTES: usize = 256 << 10;
-/// A block that has been reused so often is worth the copy that gives it huge pages.
-const MANY_REUSES: u64 = 8;
+const LARGE_BYTES: usize = 256 << 10;
 
 /// The size of the block for `bytes`. There are four classes for each power of two.
 fn size_class(bytes: usize) -> usize {
@@ -64,7 +62,8 @@ struct Allocation {
     bytes: usize,
     /// What was asked for. The address may happen to have more, but not in the peers' views.
     align: usize,
-    reuses: u64,
+    /// How often it has been kept as a spare.
+    times_kept: u64,
 }
 
 impl Allocation {
@@ -95,6 +94,7 @@ struct Allocations {
     /// Set from when the program frees more than is kept until it next allocates. Nothing is kept
     /// meanwhile, as a few scattered blocks would hold on to all the arenas that it has emptied.
     is_shrinking: bool,
+    has_shrunk: bool,
 }
 
 static ALLOCATIONS: Mutex<Allocations> = Mutex::new(Allocations {
@@ -102,22 +102,29 @@ static ALLOCATIONS: Mutex<Allocations> = Mutex::new(Allocations {
     spare: HashMap::with_hasher(FxBuildHasher),
     spare_bytes: 0,
     is_shrinking: false,
+    has_shrunk: false,
 });
 
 impl Allocations {
     fn reuse(&mut self, bytes: usize, align: usize) -> Option<Allocation> {
         self.is_shrinking = false;
-        let mut spare = self.spare.get_mut(&bytes)?.pop_if(|spare| spare.align >= align)?;
+        let spare = self.spare.get_mut(&bytes)?.pop_if(|spare| spare.align >= align)?;
         self.spare_bytes -= bytes;
-        spare.reuses += 1;
         Some(spare)
     }
 
-    fn keep(&mut self, allocation: Allocation) {
+    /// Whether a block that is about to be kept should get huge pages. That costs nearly as much as
+    /// its page faults did, so once spare blocks have been thrown away it must first be reused.
+    fn deserves_huge_pages(&self, allocation: &Allocation) -> bool {
+        allocation.bytes >= LARGE_BYTES && allocation.times_kept == u64::from(self.has_shrunk)
+    }
+
+    fn keep(&mut self, mut allocation: Allocation) {
+        allocation.times_kept += 1;
         self.spare_bytes += allocation.bytes;
         let spare = self.spare.entry(allocation.bytes).or_default();
         let is_higher = |other: &Allocation| other.block.as_ptr() > allocation.block.as_ptr();
-        let is_large = allocation.bytes >= ORDERED_BYTES;
+        let is_large = allocation.bytes >= LARGE_BYTES;
         let place = if is_large { spare.partition_point(is_higher) } else { spare.len() };
         spare.insert(place, allocation);
     }
@@ -128,18 +135,12 @@ fn allocate(wanted: usize, align: usize) -> Outcome<*mut u8> {
     let bytes = size_class(wanted.saturating_add(red_zone.saturating_mul(2)));
     let mut all = lock(&ALLOCATIONS);
     let allocation = match all.reuse(bytes, align) {
-        Some(spare) if spare.reuses != MANY_REUSES => spare,
-        spare => {
+        Some(spare) => spare,
+        None => {
             drop(all);
-            let allocation = match spare {
-                Some(spare) => spare,
-                None => Allocation { block: Block::new(bytes, align)?, bytes, align, reuses: 0 },
-            };
-            if allocation.reuses == MANY_REUSES {
-                allocation.block.use_huge_pages();
-            }
+            let block = Block::new(bytes, align)?;
             all = lock(&ALLOCATIONS);
-            allocation
+            Allocation { block, bytes, align, times_kept: 0 }
         }
     };
     allocation.allow_only(red_zone, wanted);
@@ -155,10 +156,15 @@ fn free(base: usize) -> bool {
     if allocation.bytes > LARGEST_SPARE || all.is_shrinking {
         drop(all);
     } else if all.spare_bytes + allocation.bytes > SPARE_BYTES {
-        (all.spare_bytes, all.is_shrinking) = (0, true);
+        (all.spare_bytes, all.is_shrinking, all.has_shrunk) = (0, true, true);
         let _spare = mem::take(&mut all.spare);
         drop(all);
     } else {
+        if all.deserves_huge_pages(&allocation) {
+            drop(all);
+            allocation.block.use_huge_pages();
+            all = lock(&ALLOCATIONS);
+        }
         allocation.allow_only(0, 0);
         all.keep(allocation);
     }

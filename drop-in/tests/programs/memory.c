@@ -148,7 +148,7 @@ static void reuse(void) {
     char *first[3], *blocks[3];
     struct window kept = open_window(CREATED, MIB, MPI_INFO_NULL);
     fill(kept, 'K', MIB);
-    for (int round = 0; round < 20; round++) {
+    for (int round = 0; round < 10; round++) {
         for (int i = 0; i < LENGTH(blocks); i++) {
             MPI_Alloc_mem(BYTES, MPI_INFO_NULL, &blocks[i]);
             memset(blocks[i], round, BYTES);
