@@ -29,13 +29,13 @@ const VACANT: usize = usize::MAX;
 /// entry leaves its node to the next one in that chain.
 pub struct HandleMap<T, const BUCKETS: usize> {
     chains: [AtomicPtr<Node<T>>; BUCKETS],
-    writing: Mutex<()>,
+    inserting: Mutex<()>,
 }
 
 #[repr(C)]
 struct Node<T> {
     key: AtomicUsize,
-    /// Set unless `key` is `VACANT`. Written only while it is, under `writing`.
+    /// Set unless `key` is `VACANT`. Filled only while it is, under `inserting`.
     value: UnsafeCell<MaybeUninit<T>>,
     next: *const Node<T>,
 }
@@ -43,7 +43,7 @@ struct Node<T> {
 impl<T: Send + Sync + 'static, const BUCKETS: usize> HandleMap<T, BUCKETS> {
     #[cfg(not(all(test, loom)))]
     pub const fn new() -> Self {
-        Self { chains: [const { AtomicPtr::new(null_mut()) }; BUCKETS], writing: Mutex::new(()) }
+        Self { chains: [const { AtomicPtr::new(null_mut()) }; BUCKETS], inserting: Mutex::new(()) }
     }
 
     #[inline]
@@ -82,13 +82,14 @@ impl<T: Send + Sync + 'static, const BUCKETS: usize> HandleMap<T, BUCKETS> {
     }
 
     /// Adds `value` unless `key` has one. Returns the value in the map, and whether it is new.
+    #[inline(always)]
     pub fn insert(&self, key: usize, value: T) -> (&T, bool) {
-        let _writing = lock(&self.writing);
+        let _inserting = lock(&self.inserting);
         if let Some(present) = self.get(key) {
             return (present, false);
         }
         let chain = self.chain(key);
-        let vacant = Self::nodes(chain).find(|node| node.key.load(Relaxed) == VACANT);
+        let vacant = Self::nodes(chain).find(|node| node.key.load(Acquire) == VACANT);
         let node = vacant.unwrap_or_else(|| {
             let (key, value) = (AtomicUsize::new(VACANT), UnsafeCell::new(MaybeUninit::uninit()));
             let node = Box::leak(Box::new(Node { key, value, next: chain.load(Relaxed) }));
@@ -102,10 +103,9 @@ impl<T: Send + Sync + 'static, const BUCKETS: usize> HandleMap<T, BUCKETS> {
     }
 
     /// # Safety
-    /// Nobody uses the value of `key` any more.
+    /// No other call uses `key` or its value any more.
     pub unsafe fn remove(&self, key: usize) {
-        let _writing = lock(&self.writing);
-        if let Some(node) = Self::nodes(self.chain(key)).find(|node| node.key.load(Relaxed) == key)
+        if let Some(node) = Self::nodes(self.chain(key)).find(|node| node.key.load(Acquire) == key)
         {
             // SAFETY: the caller's promise.
             unsafe { node.vacate() };
@@ -113,9 +113,8 @@ impl<T: Send + Sync + 'static, const BUCKETS: usize> HandleMap<T, BUCKETS> {
     }
 
     /// # Safety
-    /// Nobody uses any value any more.
+    /// No other call uses the map or any value any more.
     pub unsafe fn clear(&self) {
-        let _writing = lock(&self.writing);
         for node in self.chains.iter().flat_map(Self::nodes) {
             // SAFETY: the caller's promise.
             unsafe { node.vacate() };
@@ -127,18 +126,21 @@ impl<T: Send + Sync + 'static, const BUCKETS: usize> HandleMap<T, BUCKETS> {
 #[cfg(all(test, loom))]
 impl<T, const BUCKETS: usize> Default for HandleMap<T, BUCKETS> {
     fn default() -> Self {
-        Self { chains: [(); BUCKETS].map(|()| AtomicPtr::new(null_mut())), writing: Mutex::new(()) }
+        Self {
+            chains: [(); BUCKETS].map(|()| AtomicPtr::new(null_mut())),
+            inserting: Mutex::new(()),
+        }
     }
 }
 
 impl<T> Node<T> {
     /// # Safety
-    /// The map is locked for writing, and nobody uses the value any more.
+    /// Nobody else uses the node's key or its value any more.
     unsafe fn vacate(&self) {
         if self.key.load(Relaxed) != VACANT {
-            self.key.store(VACANT, Relaxed);
-            // SAFETY: the node had a value, which the caller says is unused.
+            // SAFETY: the node has a value, which the caller says is unused.
             unsafe { (*self.value.get()).assume_init_drop() };
+            self.key.store(VACANT, Release);
         }
     }
 }

@@ -90,6 +90,17 @@ fn a_reader_walks_past_a_node_that_is_being_reused() {
 }
 
 #[test]
+fn an_insert_takes_a_node_only_once_its_value_is_gone() {
+    let [_, removed, new] = KEYS;
+    model(4, move || {
+        let map = map_of(&[removed]);
+        // SAFETY: no thread looks this key up.
+        race(&map, move |map| unsafe { map.remove(removed) }, move |map| insert(map, new));
+        assert_eq!([removed, new].map(|key| map.get(key).map(Value::read)), [None, Some(new)]);
+    });
+}
+
+#[test]
 fn racing_inserts_of_one_key_agree_on_its_value() {
     model(4, || {
         let insert = |number| {

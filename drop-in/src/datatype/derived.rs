@@ -4,7 +4,7 @@
 
 use std::collections::btree_map::{BTreeMap, Entry};
 
-use farside::raw::Run;
+use farside::raw::{Layout, Run};
 use mpi::ffi::MPI_Datatype;
 use smallvec::SmallVec;
 
@@ -90,11 +90,9 @@ fn vector(part: &Datatype, count: isize, length: isize, stride: isize) -> Outcom
 }
 
 /// The items of a dense `part` that fill `run`.
-#[inline]
+#[inline(always)]
 pub fn one_run(part: &Datatype, run: Run) -> Outcome<Datatype> {
-    let mut whole = Datatype { element: part.element, ..Datatype::default() };
-    whole.layout.push(run)?;
-    Ok(whole)
+    Ok(Datatype { element: part.element, layout: Layout::of_run(run)?, ..Datatype::default() })
 }
 
 fn repeat(part: &Datatype, offset: isize, count: isize, step: isize) -> Outcome<Datatype> {

@@ -68,7 +68,7 @@ impl Datatype {
         Self::remember(handle, datatype)
     }
 
-    #[inline]
+    #[inline(always)]
     fn remember(handle: MPI_Datatype, mut datatype: Self) -> Outcome<&'static Self> {
         datatype.is_watched = !datatype.is_predefined && freeing::needs_attribute();
         let (datatype, is_new) = KNOWN.insert(handle.bits(), datatype);

@@ -94,7 +94,5 @@ fn pair(handle: MPI_Datatype, value: MPI_Datatype, index: MPI_Datatype) -> Outco
 }
 
 fn block(len: usize) -> Outcome<Layout> {
-    let mut layout = Layout::default();
-    layout.push(Run::block(0, len))?;
-    Ok(layout)
+    Ok(Layout::of_run(Run::block(0, len))?)
 }

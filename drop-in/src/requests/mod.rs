@@ -144,7 +144,7 @@ unsafe fn recycle(place: &mut MPI_Request, request: *const Request) {
 /// # Safety
 /// As for [`recycle`].
 unsafe fn hand_over(handle: MPI_Request) {
-    // The window may go with its last request, and call the host, so not under the map's lock.
+    // The window may go with its last request, and call the host, so it outlives the entry.
     let _window = Request::of(handle).map(|request| Arc::clone(&request.window));
     COUNT.fetch_sub(1, Relaxed);
     // SAFETY: only this call has the request, and it is not complete yet.

@@ -131,13 +131,13 @@ export_with_shortcut! {
     fn MPI_Win_flush(rank: c_int, win: MPI_Win) on win {
         if rank == MPI_PROC_NULL { Ok(()) } else { Ok(win.passive()?.flush(rank)?) }
     } shortcut |engine| {
-        Ok(engine.is_passive() && engine.try_flush(rank, false))
+        Ok(engine.try_passive_flush(rank, false))
     }
 
     fn MPI_Win_flush_local(rank: c_int, win: MPI_Win) on win {
         if rank == MPI_PROC_NULL { Ok(()) } else { Ok(win.passive()?.flush_local(rank)?) }
     } shortcut |engine| {
-        Ok(engine.is_passive() && engine.try_flush(rank, true))
+        Ok(engine.try_passive_flush(rank, true))
     }
 
     fn MPI_Win_flush_all(win: MPI_Win) on win {

@@ -7,7 +7,7 @@ use super::racy::{self, Baseline, LINE, PAGE, Registers, SHORT, Word, copy_ends,
 type Vector = <Baseline as Registers>::Narrow;
 
 /// Up to this many short blocks are copied by a plain loop.
-const FEW: usize = 4;
+const FEW: usize = 8;
 /// Blocks or vectors in each round of a loop. The compiler unrolls none that holds assembly.
 pub(in crate::memory) const UNROLLED: usize = 4;
 

@@ -115,6 +115,17 @@ pub(super) struct Nest {
 }
 
 impl Layout {
+    /// The blocks of `run`. Fails like [`push`](Self::push).
+    #[inline(always)]
+    pub fn of_run(run: Run) -> Result<Self> {
+        let Measure { bytes, bounds, .. } = Shape::Strided(run).measure()?;
+        if bytes == 0 {
+            return Ok(Self::default());
+        }
+        let run = run.joined();
+        Ok(Self { runs: [run].into(), bytes, bounds, granule: run.len, ..Self::default() })
+    }
+
     /// Appends the blocks of `run`. Fails if an offset or the total leaves the address space.
     pub fn push(&mut self, run: Run) -> Result<()> {
         self.extend(Shape::Strided(run), 0)

@@ -143,17 +143,18 @@ impl Gate {
         target: Sink<'_>,
         update: Update<'_>,
     ) {
-        let atomically = || update.apply_atomically(target);
         if !(target.is_word() && update.is_one_element(target)) {
             self.exclusive(
                 gate_users,
                 #[inline(always)]
                 |exclusive| exclusive.apply(target, update),
             );
-        } else if !self.pass(gate_users.own, thread, atomically) {
+        } else if self.try_word(gate_users.own, thread, target, update) {
+            return;
+        } else {
             let _held = self.lock.lock();
             if self.relaxed.load(Relaxed) {
-                atomically();
+                update.apply_atomically(target);
             } else {
                 update.apply_plainly(target);
             }
@@ -162,8 +163,6 @@ impl Gate {
             if gate_users.may_relax && calm == PATIENCE << self.setbacks.load(Relaxed) {
                 self.relaxed.store(true, Release);
             }
-        } else {
-            return;
         }
         if update.writes() {
             thread.unfenced.set(1);

@@ -10,7 +10,7 @@ use crate::progress::Progress;
 use crate::protocol::{AccessedRank, Acknowledge, Claim, Dispatch, Epochs};
 use crate::raw::Window;
 use crate::raw::peer::{Peer, Reach, Remote, Until};
-use crate::sync::{Thread, fence, seldom, thread};
+use crate::sync::{Thread, fence, thread};
 use crate::transport::PollScope;
 
 /// Completes the thread's loads and stores. On x86-64 a CPU atomic is its own fence, and loads need
@@ -45,35 +45,49 @@ impl Window {
     /// takes no call, and returns whether it did; see [`try_word`](Self::try_word). Local.
     #[inline(always)]
     pub fn try_flush(&self, rank: i32, local: bool) -> bool {
-        if let Some(peer @ Peer { access, reach, .. }) = self.peers.get(rank)
-            && access.is_open()
-            && match reach {
-                Reach::Mapped(_) => !self.peers.have_written() && !self.pipelining.pipeline.is_on(),
-                Reach::Remote(link) if local => {
-                    seldom();
-                    link.is_locally_complete()
-                }
-                Reach::Remote(link) => {
-                    seldom();
-                    self.peers.remote_by(peer, link).try_flush() && !self.peers.have_written()
-                }
-            }
-            && let Some(thread) = thread::registered()
-            && Progress::try_count_call(thread)
-        {
-            fence_mapped(thread, if local { Until::Local } else { Until::Remote });
-            return true;
-        }
-        false
+        (self.flushes_plainly(rank) || self.has_nothing_due(rank, local)) && self.try_fence(local)
+    }
+
+    /// [`try_flush`](Self::try_flush), if the epoch is passive. Local.
+    #[inline(always)]
+    pub fn try_passive_flush(&self, rank: i32, local: bool) -> bool {
+        (self.flushes_plainly(rank) || (self.is_passive() && self.has_nothing_due(rank, local)))
+            && self.try_fence(local)
     }
 
     /// [`try_flush`](Self::try_flush) for all ranks, in a passive epoch. Local.
     #[inline(always)]
     pub fn try_flush_all(&self, local: bool) -> bool {
-        if self.is_passive()
-            && (!self.peers.has_remote()
-                || (self.context.activity.is_complete(local) && !self.peers.have_written()))
-            && !self.pipelining.pipeline.is_on()
+        let has_nothing_due = || {
+            !self.peers.has_remote()
+                || (self.context.activity.is_complete(local) && !self.peers.have_written())
+        };
+        self.is_passive() && has_nothing_due() && self.try_fence(local)
+    }
+
+    #[inline(always)]
+    fn flushes_plainly(&self, rank: i32) -> bool {
+        (rank as u32) < self.epochs.plain_flushes.load(Relaxed)
+    }
+
+    /// Whether `rank` is open, and no message to or from it needs this thread.
+    #[inline(always)]
+    fn has_nothing_due(&self, rank: i32, local: bool) -> bool {
+        let Some(peer @ Peer { access, reach, .. }) = self.peers.get(rank) else { return false };
+        access.is_open()
+            && match reach {
+                Reach::Mapped(_) => !self.peers.have_written(),
+                Reach::Remote(link) if local => link.is_locally_complete(),
+                Reach::Remote(link) => {
+                    self.peers.remote_by(peer, link).try_flush() && !self.peers.have_written()
+                }
+            }
+    }
+
+    /// [`complete_mapped`](Self::complete_mapped), if that is only a fence. Returns whether it was.
+    #[inline(always)]
+    fn try_fence(&self, local: bool) -> bool {
+        if !self.pipelining.pipeline.is_on()
             && let Some(thread) = thread::registered()
             && Progress::try_count_call(thread)
         {

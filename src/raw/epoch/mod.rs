@@ -35,6 +35,11 @@ pub(super) struct EpochState {
     open: Biased<Epochs>,
     /// A [`Phase`], written under the lock of `open`.
     phase: AtomicU32,
+    /// The number of ranks if all are mapped, and otherwise zero.
+    mapped_ranks: u32,
+    /// That number during `lock_all`, and otherwise zero. A flush of a lower rank need not look at
+    /// its peer. Written like `phase`.
+    plain_flushes: AtomicU32,
     /// Whether the program can reach mapped peers without an operation, by loads and stores.
     opens_eagerly: AtomicBool,
     /// Whether a fence is one exchange of frames, and not a flush and a barrier.
@@ -48,6 +53,8 @@ impl EpochState {
         Self {
             open: Biased::default(),
             phase: AtomicU32::new(Phase::Closed as u32),
+            mapped_ranks: if local.has_remote_peers() { 0 } else { local.ranks.len() },
+            plain_flushes: AtomicU32::new(0),
             opens_eagerly: AtomicBool::new(opens_eagerly),
             fences_by_exchange: local.has_remote_peers() && local.groups.exchange.is_some(),
             deferred,
@@ -78,6 +85,8 @@ impl EpochState {
                     Mode::LockedAll { .. } | Mode::Locks => Phase::Passive,
                 };
                 self.phase.store(phase as u32, Relaxed);
+                let has_all = matches!(epochs.mode(), Mode::LockedAll { .. });
+                self.plain_flushes.store(if has_all { self.mapped_ranks } else { 0 }, Relaxed);
                 result
             },
         )
