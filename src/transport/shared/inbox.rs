@@ -13,14 +13,14 @@
 mod loom_models;
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use std::{cell, io, ptr, slice};
+use std::{cell, io, slice};
 
 use crossbeam_utils::CachePadded;
 
 use super::CallBox;
 use crate::error::Result;
 use crate::memory::heap::{self, Location};
-use crate::memory::{Block, Source};
+use crate::memory::{Block, Run, Sink, Source};
 use crate::protocol::Address;
 use crate::sync::{AtomicU32, AtomicU64, Backoff, IS_MODELLED, UnsafeCell};
 
@@ -156,7 +156,7 @@ impl Inbox {
         bytes: Source<'_>,
         consumed: &mut Position,
     ) -> Option<u32> {
-        let (start, len) = bytes.as_block();
+        let len = bytes.bytes();
         let mut label = Label { from, end: 0, len: len.try_into().expect("under 64 KiB"), tag };
         let mut end = Position::default();
         let reserve = |reserved| {
@@ -171,7 +171,7 @@ impl Inbox {
         label.end = end.bytes;
         // SAFETY: the slot and the bytes are reserved for this frame, and the reader has left them.
         unsafe {
-            ptr::copy_nonoverlapping(start, self.bytes_of(slot, label), len);
+            Sink::new(self.bytes_of(slot, label), Run::block(0, len)).copy_from(bytes);
             slot.label.with_mut(|place| place.write(label));
         }
         slot.stamp.store(end.slots, Release);

@@ -45,11 +45,9 @@ pub(in crate::memory) const LINE: usize = 64;
 /// A CPU first compares addresses by their offsets in a page of this size.
 pub(super) const PAGE: usize = 4096;
 
-/// glibc copies up to this length with vectors, and more with the CPU's string instruction.
+/// glibc copies up to this length with vectors, and more with the CPU's string instruction. That
+/// writes whole lines without first reading them from the core that has used them last.
 const BY_VECTORS: usize = 2048;
-/// Up to this length both ends fit the L1 cache, and vectors are up to 1.5 times as fast as that
-/// instruction.
-const CACHED: usize = 16 << 10;
 /// Past the size of the L2 cache, glibc gives up the string instruction for a loop that is a fifth
 /// slower. So long blocks are copied in stretches.
 const STRETCH: usize = 256 << 10;
@@ -206,7 +204,7 @@ unsafe fn copy_long(from: *const u8, to: *mut u8, len: usize) {
     unsafe {
         if to.addr().abs_diff(from.addr()) < len {
             memmove(from, to, len);
-        } else if len <= CACHED || is_aliased {
+        } else if is_aliased {
             copy_by_widest_vectors(from, to, len);
         } else {
             for at in (0..len).step_by(STRETCH) {
