@@ -36,7 +36,7 @@ const LONE_IN_A_ROW: u64 = 4;
 
 /// After so many polls a call goes as a frame instead, so that no operation waits long for a target
 /// which is stopped. That is time enough to wake one which computes.
-const PATIENCE: u32 = if cfg!(test) { 8 } else { 4096 };
+const PATIENCE: u64 = if cfg!(test) { 8 } else { 4096 };
 
 /// The origin's buffers of an operation.
 pub(in crate::raw) trait Buffers {
@@ -59,6 +59,32 @@ pub(in crate::raw) struct Direct {
     /// The operations done without a frame since the last flush or wait.
     in_a_row: Tally,
     sent: SentInFrame,
+    delay: Delay,
+}
+
+/// For how many polls a caller does not look for its answer. A look takes the line away from the
+/// target, which has to fetch it again if it is just answering.
+#[derive(Default)]
+struct Delay(Tally);
+
+impl Delay {
+    /// It grows by a poll when an answer is late, and shrinks by one after so many that are not.
+    const IN_TIME: u64 = 64;
+    /// An answer that takes longer gains little from it.
+    const MOST_POLLS: u64 = 6;
+
+    #[inline]
+    fn polls(&self) -> u64 {
+        self.0.get() / Self::IN_TIME
+    }
+
+    #[inline]
+    fn learn(&self, was_in_time: bool) {
+        self.0.set(match was_in_time {
+            true => self.0.get().saturating_sub(1),
+            false => (self.polls() + 2).min(Self::MOST_POLLS + 1) * Self::IN_TIME - 1,
+        });
+    }
 }
 
 /// The last operation that had a choice and went in a frame. Its cost is known only once a wait has
@@ -164,9 +190,13 @@ impl Remote<'_> {
         };
         let call = reservation.ask(request, |payload| buffers.pack(request.action, payload));
         let stall = || context.stalled_on_rank("an operation", rank);
-        let mut polls = 0..PATIENCE;
-        let is_over = || call.is_over() || (polls.next().is_none() && call.take_back());
+        let (mut polls, first_look) = (0, self.direct.map_or(0, |direct| direct.delay.polls()));
+        let is_over = || {
+            polls += 1;
+            polls > first_look && (call.is_over() || (polls > PATIENCE && call.take_back()))
+        };
         context.progress.wait(Route::Inbox, is_over, stall)?;
+        self.direct.inspect(|direct| direct.delay.learn(polls == first_look + 1));
         Ok(call.finish(|reply| buffers.unpack(request.action, reply)))
     }
 
