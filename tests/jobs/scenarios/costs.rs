@@ -15,9 +15,11 @@ pub const ALL: &[Scenario] = named![
 ];
 
 /// How much `counter` grows during `action`, at the least. The engine sends a frame that waits too
-/// long, as it may when this thread loses its core, so a single try could count too many.
+/// long, as it may when this thread loses its core, so a single try could count too many. And the
+/// pool of buffers grows in each try that has more frames under way than any before it, as most of
+/// the first ten may.
 fn least(counter: impl Fn() -> u64, mut action: impl FnMut() -> Result<()>) -> Result<u64> {
-    (0..10).try_fold(u64::MAX, |least, _| {
+    (0..50).try_fold(u64::MAX, |least, _| {
         let before = counter();
         action()?;
         Ok(least.min(counter() - before))
