@@ -3,7 +3,6 @@
 use std::ffi::c_int;
 use std::mem::ManuallyDrop;
 
-use crate::host_windows::{self, Reason, Vote};
 use farside::Error;
 use farside::raw::{self, Flavor, Memory, WindowSpec};
 use mpi::ffi::{self, MPI_Aint, MPI_Comm, MPI_Info, MPI_Win};
@@ -11,6 +10,7 @@ use mpi::ffi::{self, MPI_Aint, MPI_Comm, MPI_Info, MPI_Win};
 use crate::arguments::{Out, byte_count};
 use crate::failure::{Failure, Outcome, class, contain};
 use crate::host::{self, SUCCESS, check, next, output};
+use crate::host_windows::{self, Reason, Vote};
 use crate::window::attributes::Predefined;
 use crate::window::hints::Hints;
 use crate::window::{Server, Window, handles, serve};

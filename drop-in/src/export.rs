@@ -149,12 +149,12 @@ macro_rules! export_as {
 }
 
 /// Calls the next definition of `$symbol` after this library's, through the
-/// [gate](crate::threads::gate). The pointer first leads to a stub that looks the function up.
+/// [gate](crate::gate). The pointer first leads to a stub that looks the function up.
 macro_rules! call_next {
     ($symbol:expr, ($($arg:ident: $type:ty),*) -> $result:ty) => {{
         use ::std::mem::transmute;
         use ::std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
-        use $crate::threads::gate;
+        use $crate::gate;
         type Function = unsafe extern "C-unwind" fn($($type),*) -> $result;
         static ADDRESS: AtomicPtr<()> = AtomicPtr::new(first_call as *mut ());
         unsafe extern "C-unwind" fn first_call($($arg: $type),*) -> $result {

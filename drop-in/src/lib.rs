@@ -5,8 +5,8 @@
 //! windows depend on: start-up, memory allocation, error handlers, the freeing of groups and
 //! datatypes, and the completion of requests. `wrappers` passes on all the rest.
 //!
-//! From the bottom up: `failure`, `arguments`, `settings`, `host`, `threads` and `gpu` know nothing
-//! of windows; `datatype` and `groups` translate the host's objects; `host_windows`, `polling`,
+//! From the bottom up: `failure`, `arguments`, `settings`, `gate`, `host`, `threads` and `gpu` know
+//! nothing of windows; `datatype` and `groups` translate the host's objects; `host_windows`, `polling`,
 //! `runtime`, `reporting` and `job` look after the process; `window`, `requests`, `operations`,
 //! `creation` and `fortran` are the one-sided interface; `lifecycle` starts and ends them all.
 //! `check` uses that interface as a program does, for `farside --check`.
@@ -31,6 +31,7 @@ mod creation;
 mod datatype;
 mod failure;
 mod fortran;
+mod gate;
 mod gpu;
 mod groups;
 mod handle_map;

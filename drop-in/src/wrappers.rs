@@ -1,4 +1,4 @@
-//! Every other function of the host's `mpi.h`, passed on through the [gate](crate::threads::gate).
+//! Every other function of the host's `mpi.h`, passed on through the [gate](crate::gate).
 //!
 //! Each name goes to its own next definition, so a profiler that is loaded later sees the call.
 #![allow(clippy::unused_unit, reason = "the list gives every function a result")]

@@ -1,12 +1,14 @@
 //! MPICH's bindings, and Intel's, reach attributes through internal functions.
 
 use std::ffi::{c_int, c_void};
+use std::ptr;
+use std::sync::Arc;
 
 use mpi::ffi::{MPI_Aint, MPI_Comm, MPI_Datatype, MPI_Win, MPI_Win_delete_attr_function};
 
 use crate::arguments::Out;
 use crate::threads::late_frees;
-use crate::window::attributes::{self, Attribute, Language};
+use crate::window::attributes::{self, Deleter, Language};
 use crate::window::serve;
 
 /// `MPIR_ATTR_PTR` and `MPIR_ATTR_AINT` of `MPIR_Attr_type`.
@@ -22,23 +24,6 @@ type Proxy = unsafe extern "C" fn(
     MPI_Aint,
     *mut c_void,
 ) -> c_int;
-
-#[derive(Clone, Copy)]
-pub struct Deleter {
-    proxy: Proxy,
-    function: MPI_Win_delete_attr_function,
-    state: *mut c_void,
-}
-
-impl Deleter {
-    /// # Safety
-    /// Runs the program's callback.
-    pub unsafe fn call(self, win: MPI_Win, key: c_int, attribute: &Attribute) -> c_int {
-        let kind = if attribute.set_by == Language::C { POINTER } else { INTEGER };
-        // SAFETY: the bindings registered the proxy for this function.
-        unsafe { (self.proxy)(self.function, win, key, kind, attribute.value, self.state) }
-    }
-}
 
 fn language(kind: c_int) -> Language {
     if kind == POINTER { Language::C } else { Language::Fortran }
@@ -62,9 +47,14 @@ export_as! {
     ["MPII_Keyval_set_proxy"]
     fn(key: c_int, copy: *const c_void, proxy: Proxy) -> () {
         attributes::change_deleter(key, |deleter| {
-            if let attributes::Deleter::C(function @ Some(_), state) = *deleter {
-                *deleter = attributes::Deleter::Fortran(Deleter { proxy, function, state });
-            }
+            let Deleter::C(function @ Some(_), state) = *deleter else { return };
+            let state = state.expose_provenance();
+            *deleter = Deleter::Fortran(Arc::new(move |win, key, attribute| {
+                let kind = if attribute.set_by == Language::C { POINTER } else { INTEGER };
+                let state = ptr::with_exposed_provenance_mut(state);
+                // SAFETY: the bindings registered the proxy for this function.
+                unsafe { proxy(function, win, key, kind, attribute.value, state) }
+            }));
         });
         // SAFETY: the caller's own arguments, and every key is one that the host knows.
         unsafe {

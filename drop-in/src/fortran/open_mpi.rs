@@ -1,14 +1,15 @@
 //! Open MPI's bindings look into its own objects in four calls, which are therefore replaced whole.
 
 use std::ffi::{c_int, c_void};
+use std::sync::Arc;
 
-use mpi::ffi::{self, MPI_Aint, MPI_Win};
+use mpi::ffi::{self, MPI_Aint};
 
 use crate::arguments::Out;
 use crate::host::{Handle, SUCCESS};
 use crate::reporting::serve_without_window;
 use crate::threads::late_frees;
-use crate::window::attributes::{self, Attribute, Language};
+use crate::window::attributes::{self, Deleter, Language};
 use crate::window::errhandlers::{self, Action};
 use crate::window::handles::{from_fortran, to_fortran};
 use crate::window::serve;
@@ -16,21 +17,13 @@ use crate::window::serve;
 type DeleteFunction =
     unsafe extern "C" fn(&mut c_int, &mut c_int, &mut MPI_Aint, &mut MPI_Aint, &mut c_int);
 
-#[derive(Clone, Copy)]
-pub struct Deleter {
-    function: DeleteFunction,
-    state: MPI_Aint,
-}
-
-impl Deleter {
-    /// # Safety
-    /// Runs the program's callback.
-    pub unsafe fn call(mut self, win: MPI_Win, mut key: c_int, attribute: &Attribute) -> c_int {
+fn deleter(function: DeleteFunction, state: MPI_Aint) -> Deleter {
+    Deleter::Fortran(Arc::new(move |win, mut key, attribute| {
         let (mut win, mut value, mut code) = (to_fortran(win), attribute.value, SUCCESS);
         // SAFETY: the program registered the subroutine with this signature.
-        unsafe { (self.function)(&mut win, &mut key, &mut value, &mut self.state, &mut code) };
+        unsafe { function(&mut win, &mut key, &mut value, &mut { state }, &mut code) };
         code
-    }
+    }))
 }
 
 /// Defines a subroutine under the names that Fortran compilers give it, and the one that `mpi_f08`
@@ -82,10 +75,9 @@ subroutine! {
 subroutine! {
     "win_create_keyval" "WIN_CREATE_KEYVAL"
     fn(_copy: *const c_void, function: DeleteFunction, key: Out<c_int>, state: &MPI_Aint) {
-        let deleter = attributes::Deleter::Fortran(Deleter { function, state: *state });
         serve_without_window("MPI_Win_create_keyval", || {
             key.checked()?;
-            key.set(attributes::create_key(deleter)?)
+            key.set(attributes::create_key(deleter(function, *state))?)
         })
     }
 }

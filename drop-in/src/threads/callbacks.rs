@@ -13,7 +13,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use mpi::ffi::{self, MPI_Op, MPI_Request};
 use smallvec::SmallVec;
 
-use super::gate::{self, Closure};
+use crate::gate::{self, Closure};
 use crate::host::{self, Handle, SUCCESS, next};
 use crate::lock;
 

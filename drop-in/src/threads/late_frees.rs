@@ -1,4 +1,4 @@
-//! Closes the [gate](super::gate) while the host may still have to delete the attributes of an
+//! Closes the [gate](crate::gate) while the host may still have to delete the attributes of an
 //! object that the program has freed.
 //!
 //! The hosts do that when the last operation on the object ends, which may be in any pass of their
@@ -28,9 +28,9 @@ macro_rules! objects {
 
             use mpi::ffi::{self, $type};
 
+            use crate::gate::{self, Closure};
             use crate::host::{self, Handle, SUCCESS, next};
             use crate::lock;
-            use crate::threads::gate::{self, Closure};
 
             /// The key of our attribute, once the program has set one of its own.
             static KEY: Mutex<Option<c_int>> = Mutex::new(None);

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, AtomicI32, Ordering::Relaxed};
 
 use farside::raw::Runtime;
 
-use super::gate::{self, Access};
+use crate::gate::{self, Access};
 use crate::host::{self, SUCCESS, family, next};
 
 /// What the program was told by `MPI_Init_thread`.

@@ -14,8 +14,8 @@ use super::Window;
 use crate::arguments::Out;
 use crate::failure::{Failure, Outcome, class};
 use crate::host::{self, SUCCESS, next, output};
+use crate::lock;
 use crate::reporting::serve_without_window;
-use crate::{fortran, lock};
 
 /// The language of a call. C stores addresses and Fortran integers.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -25,12 +25,15 @@ pub enum Language {
 }
 
 /// The callback that runs when an attribute goes. Windows are never copied, so no other does.
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub enum Deleter {
     C(ffi::MPI_Win_delete_attr_function, *mut c_void),
     #[cfg_attr(standard_abi, expect(dead_code, reason = "no bindings make one"))]
-    Fortran(fortran::Deleter),
+    Fortran(Arc<FortranDeleter>),
 }
+
+/// Runs a Fortran program's callback on a window, a key and its attribute, as the host would.
+pub type FortranDeleter = dyn Fn(MPI_Win, c_int, &Attribute) -> c_int + Send + Sync;
 
 // SAFETY: MPI lets any thread run a callback with its state.
 unsafe impl Send for Deleter {}
@@ -177,7 +180,7 @@ impl Window {
 
     /// Runs the callback, and removes the attribute if that agrees.
     fn delete(&self, attribute: &Arc<Attribute>) -> Outcome {
-        let (key, deleter) = (attribute.key.number, *lock(&attribute.key.deleter));
+        let (key, deleter) = (attribute.key.number, lock(&attribute.key.deleter).clone());
         // SAFETY: the program registered the callback with this signature.
         let code = unsafe {
             match deleter {
@@ -185,7 +188,7 @@ impl Window {
                 Deleter::C(Some(function), state) => {
                     function(self.handle, key, attribute.as_seen_by(Language::C) as _, state)
                 }
-                Deleter::Fortran(deleter) => deleter.call(self.handle, key, attribute),
+                Deleter::Fortran(deleter) => deleter(self.handle, key, attribute),
             }
         };
         if code != SUCCESS {
