@@ -35,7 +35,7 @@ pub struct HandleMap<T, const BUCKETS: usize> {
 #[repr(C)]
 struct Node<T> {
     key: AtomicUsize,
-    /// Set unless `key` is `VACANT`. Filled only while it is, under `inserting`.
+    /// Set unless `key` is `VACANT`. Filled only while it is, by one insert at a time.
     value: UnsafeCell<MaybeUninit<T>>,
     next: *const Node<T>,
 }
@@ -82,9 +82,18 @@ impl<T: Send + Sync + 'static, const BUCKETS: usize> HandleMap<T, BUCKETS> {
     }
 
     /// Adds `value` unless `key` has one. Returns the value in the map, and whether it is new.
-    #[inline(always)]
     pub fn insert(&self, key: usize, value: T) -> (&T, bool) {
         let _inserting = lock(&self.inserting);
+        // SAFETY: the lock keeps other inserts out.
+        unsafe { self.insert_alone(key, value) }
+    }
+
+    /// [`insert`](Self::insert) without its lock.
+    ///
+    /// # Safety
+    /// No other thread inserts meanwhile.
+    #[inline(always)]
+    pub unsafe fn insert_alone(&self, key: usize, value: T) -> (&T, bool) {
         if let Some(present) = self.get(key) {
             return (present, false);
         }

@@ -15,14 +15,9 @@ use super::{Datatype, KNOWN};
 use crate::failure::Outcome;
 use crate::host::{self, Handle, SUCCESS, check, next, output};
 use crate::lock;
-use crate::threads::{late_frees, level};
+use crate::threads::late_frees;
 
 static KEY: Mutex<Option<c_int>> = Mutex::new(None);
-
-#[inline]
-pub fn needs_attribute() -> bool {
-    !cfg!(open_mpi) && level::program_has_multiple()
-}
 
 extern "C" fn deleted(handle: MPI_Datatype, _: c_int, _: *mut c_void, _: *mut c_void) -> c_int {
     // SAFETY: the host is freeing the type, so no call uses it. Operations do not keep layouts.

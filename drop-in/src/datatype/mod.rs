@@ -16,6 +16,7 @@ use self::contents::Contents;
 use crate::failure::{Failure, Outcome, class};
 use crate::handle_map::HandleMap;
 use crate::host::{self, Handle, output};
+use crate::threads::level;
 
 static KNOWN: HandleMap<Datatype, { 1 << 14 }> = HandleMap::new();
 
@@ -70,7 +71,11 @@ impl Datatype {
 
     #[inline(always)]
     fn remember(handle: MPI_Datatype, mut datatype: Self) -> Outcome<&'static Self> {
-        datatype.is_watched = !datatype.is_predefined && freeing::needs_attribute();
+        if !level::program_has_multiple() {
+            // SAFETY: only the program's calls insert, and it makes one at a time.
+            return Ok(unsafe { KNOWN.insert_alone(handle.bits(), datatype) }.0);
+        }
+        datatype.is_watched = !datatype.is_predefined && !cfg!(open_mpi);
         let (datatype, is_new) = KNOWN.insert(handle.bits(), datatype);
         if is_new && datatype.is_watched {
             freeing::watch(handle)?;

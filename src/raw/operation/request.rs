@@ -40,6 +40,9 @@ impl Window {
         if self.pipelining.pipeline.is_on() {
             self.drain_pipeline(thread::current());
         }
+        if !self.peers.has_remote() {
+            return None;
+        }
         let peer = self.peers.get(rank)?;
         let (generation, link) = (peer.access.generation(), self.peers.remote(peer)?.link);
         let loan = loan(link);
