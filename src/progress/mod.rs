@@ -235,7 +235,12 @@ impl Progress {
     /// The first failure, if there was one. No buffer is touched once this has returned it.
     #[inline]
     pub fn check(&self) -> Result<()> {
-        self.failure.get().map_or(Ok(()), |error| Err(self.fail(error.clone())))
+        #[cold]
+        #[inline(never)]
+        fn failed(progress: &Progress, error: &Error) -> Result<()> {
+            Err(progress.fail(error.clone()))
+        }
+        self.failure.get().map_or(Ok(()), |error| failed(self, error))
     }
 
     /// See [`Endpoint::abandon_waiting`].
