@@ -110,7 +110,8 @@ impl Progress {
         self.engines().any(|engine| engine.is_active())
     }
 
-    /// Whether every peer of every window is on this host, so that polls and answers take only nanoseconds.
+    /// Whether every peer of every window is on this host, so that polls and answers take only
+    /// nanoseconds.
     #[inline]
     pub fn has_only_neighbours(&self) -> bool {
         !self.engines().any(|engine| engine.uses_mpi())

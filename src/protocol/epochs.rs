@@ -57,7 +57,8 @@ pub struct AccessedRank {
 pub struct Access {
     /// Operations need no further step. Set by the one thread that first accessed the peer.
     open: AtomicBool,
-    /// One more than the peer's index among the accessed ranks, or zero. Written under the epochs' lock.
+    /// One more than the peer's index among the accessed ranks, or zero. Written under the epochs'
+    /// lock.
     slot: AtomicU32,
     /// The epochs that have touched the peer and ended.
     generation: AtomicU32,

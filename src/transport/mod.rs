@@ -1,9 +1,9 @@
 //! The only code that sends and receives messages: through the host MPI, or through a neighbour's
 //! inbox.
 //!
-//! Connecting gives a [`Network`], which any thread may read, and its [`Transport`], which an engine
-//! owns and uses under its lock. That is a `Router` in a real job: it picks `shared` or `mpi` for
-//! each output, and polls each only as far as the [`PollScope`] asks.
+//! Connecting gives a [`Network`], which any thread may read, and its [`Transport`], which an
+//! engine owns and uses under its lock. That is a `Router` in a real job: it picks `shared` or
+//! `mpi` for each output, and polls each only as far as the [`PollScope`] asks.
 
 mod mpi;
 mod network;

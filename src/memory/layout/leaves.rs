@@ -1,7 +1,7 @@
 //! Finds the lists of runs that a nested layout consists of, one after the other.
 //!
-//! The place in the layout is a count of bytes and not a stack, so it is cheap to copy at any depth.
-//! Each leaf is found anew from the top.
+//! The place in the layout is a count of bytes and not a stack, so it is cheap to copy at any
+//! depth. Each leaf is found anew from the top.
 
 use super::run::Run;
 use super::shape::Layout;

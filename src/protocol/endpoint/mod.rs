@@ -323,7 +323,8 @@ impl Endpoint {
     }
 
     /// Whether a peer is in a barrier of this `kind` that this rank has not entered. Fences count
-    /// in all their forms. It takes a local window, as windows of different networks can have the same id.
+    /// in all their forms. It takes a local window, as windows of different networks can have the
+    /// same id.
     pub fn has_unmet_peer(&self, local: &LocalWindow, kind: BarrierKind) -> bool {
         self.windows.get(local.id).filter(|window| ptr::eq(&*window.local, local)).is_some_and(
             |window| {

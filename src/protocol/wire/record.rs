@@ -249,8 +249,8 @@ impl<'a> Record<'a> {
         Ok(Self { action, run, guard, list, items: take_bytes(records, items)? })
     }
 
-    /// The blocks and payload of each item after those `skipped`. The other arguments repeat the record's own values, as constants
-    /// where the caller wants a loop compiled for them.
+    /// The blocks and payload of each item after those `skipped`. The other arguments repeat the
+    /// record's own values, as constants where the caller wants a loop compiled for them.
     #[inline(always)]
     pub fn items(
         &self,

@@ -22,8 +22,8 @@ fn take_piece<'a>(entries: &mut &'a [Entry], piece: usize) -> (&'a [Entry], usiz
     (list, bytes)
 }
 
-/// Sends the operation if the target has a list, and it has one buffer: an input with the same list,
-/// or any that is contiguous. Returns whether it did.
+/// Sends the operation if the target has a list, and it has one buffer: an input with the same
+/// list, or any that is contiguous. Returns whether it did.
 ///
 /// # Safety
 /// As for the operation, whose shapes must have been measured. `total` is their length.

@@ -31,7 +31,8 @@ const CLASSES: usize = 8;
 /// Roughly the bytes that take as long as a round trip. A time is divided by the length plus this,
 /// so that different lengths of one class can be compared.
 const TRIP_BYTES: u64 = 8 << 10;
-/// After so many operations of up to `TRIP_BYTES` with no wait between them, the next may be part of a burst.
+/// After so many operations of up to `TRIP_BYTES` with no wait between them, the next may be part
+/// of a burst.
 const LONE_IN_A_ROW: u64 = 4;
 
 /// After so many polls a call goes as a frame instead, so that no operation waits long for a target

@@ -97,8 +97,8 @@ struct Reading {
 pub struct Inbox {
     reserved: CachePadded<AtomicU64>,
     reader: CachePadded<Reading>,
-    /// Twice the neighbours that are copying to or from the owner's memory by the kernel, plus one once the
-    /// owner has halted.
+    /// Twice the neighbours that are copying to or from the owner's memory by the kernel, plus one
+    /// once the owner has halted.
     kernel_copies: CachePadded<AtomicU32>,
     slots: [Slot; SLOTS as usize],
     ring: cell::UnsafeCell<[u8; RING_BYTES as usize]>,
@@ -227,8 +227,8 @@ impl Reader {
 
     /// `None` if no neighbour can reach the inbox.
     pub fn inbox_probe(&self, calls: &'static CallBox) -> Option<InboxProbe> {
-        // SAFETY: this is an inbox, and its mapping stays even once the block is freed. A probe only
-        // loads numbers that it does not trust.
+        // SAFETY: this is an inbox, and its mapping stays even once the block is freed. A probe
+        // only loads numbers that it does not trust.
         self.location()
             .exists()
             .then(|| unsafe { Inbox::map(self.location()) })?
