@@ -210,6 +210,17 @@ fn long_operations_return_at_once_and_stream_behind_the_program() {
 }
 
 #[test]
+fn a_request_reports_a_refusal_that_came_before_it_was_made() {
+    with_a_target_that_stops(Flavor::Dynamic, |host, window, base, _| {
+        // SAFETY: the buffer is leaked.
+        unsafe { start_get(window, Box::leak(Box::new([0; 4096])), base + 1) };
+        host.idle_for(5000);
+        let request = window.request(1).expect("it has an error to report");
+        assert!(matches!(window.wait(request), Err(Error::Unattached { .. })));
+    });
+}
+
+#[test]
 fn an_indexed_put_on_a_dynamic_window_waits_for_no_answer() {
     with_a_target_that_stops(Flavor::Dynamic, |_, window, displacement, is_serving| {
         let mut layout = Layout::default();

@@ -46,7 +46,10 @@ impl Window {
         let peer = self.peers.get(rank)?;
         let (generation, link) = (peer.access.generation(), self.peers.remote(peer)?.link);
         let loan = loan(link);
-        (!link.has_returned(loan)).then_some(Request { rank, generation, loan })
+        // Another thread may have handled the reply by now. If that was a refusal, the request
+        // still has to report it.
+        let is_over = link.has_returned(loan) && (loan == 0 || !link.has_unreported_refusal());
+        (!is_over).then_some(Request { rank, generation, loan })
     }
 
     /// Whether the request is complete. Local, and never waits.

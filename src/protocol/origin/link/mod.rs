@@ -180,7 +180,8 @@ impl Link {
         self.flags.insert(Flags::FAULTED);
     }
 
-    fn has_unreported_refusal(&self) -> bool {
+    #[inline]
+    pub fn has_unreported_refusal(&self) -> bool {
         self.flags.load().contains(Flags::FAULTED)
     }
 
