@@ -2,7 +2,7 @@
 
 use std::ffi::{c_char, c_int, c_void};
 use std::ptr::null_mut;
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use mpi::ffi::{self, MPI_Comm};
 
@@ -79,7 +79,13 @@ fn join_world(needed: c_int, of_host: c_int) -> Outcome {
 }
 
 fn start_host(start: impl FnOnce() -> c_int) -> c_int {
-    others::while_starting(|| libfabric::without_acknowledgements(start))
+    static HAS_STARTED: AtomicBool = AtomicBool::new(false);
+    // Any thread may start a later session at any time, so only the first may change the
+    // environment.
+    others::while_starting(|| match HAS_STARTED.swap(true, Ordering::Relaxed) {
+        false => libfabric::without_acknowledgements(start),
+        true => start(),
+    })
 }
 
 /// # Safety

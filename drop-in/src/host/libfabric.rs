@@ -11,12 +11,14 @@ use crate::settings;
 /// What the provider's buffers hold anyway, so that it takes no more memory.
 const INJECTED_BYTES: &str = "16384";
 
-/// Runs `start`, which starts the host, with the variables that the user has not set.
+/// Runs `start`, the first start of the host, with the variables that the user has not set.
 pub fn without_acknowledgements<T>(start: impl FnOnce() -> T) -> T {
     // Other providers do RMA in the card, and use it for long messages too.
     let is_tcp = env::var("FI_PROVIDER").is_ok_and(|name| name.eq_ignore_ascii_case("tcp"));
     let has_no_use_for_rma = is_tcp && matches!(settings::wants_host_windows(), Ok(false));
-    let no_rma = has_no_use_for_rma.then_some(("MPIR_CVAR_CH4_OFI_ENABLE_RMA", "0"));
+    let is_chosen = |prefix: &str| env::var_os(format!("{prefix}_CH4_OFI_ENABLE_RMA")).is_some();
+    let no_rma = (has_no_use_for_rma && !["MPICH", "MPIR_PARAM"].into_iter().any(is_chosen))
+        .then_some(("MPIR_CVAR_CH4_OFI_ENABLE_RMA", "0"));
     let wanted = [("FI_TCP_MAX_INJECT", INJECTED_BYTES)].into_iter().chain(no_rma);
     let added: Vec<_> = wanted.filter(|(name, _)| env::var_os(name).is_none()).collect();
     // SAFETY: no other thread may read the environment now, as the hosts change it too.
