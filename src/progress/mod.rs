@@ -137,6 +137,11 @@ impl Progress {
         }
     }
 
+    /// See [`Endpoint::settle`].
+    pub fn settle(&self, engine: &Engine, link: &Link) -> Result<bool> {
+        engine.if_settled(link, |_| true).ok_or_else(|| self.fail(engine.failure()))
+    }
+
     /// Does a put or get at `address` in the link's peer without a frame, if that overtakes nothing
     /// and the transport can. Returns whether it did.
     pub fn copy_directly(

@@ -5,7 +5,7 @@ use std::cell::RefCell;
 use super::job::{Host, Job};
 use crate::error::{Error, Result};
 use crate::raw::LockKind::{Exclusive, Shared};
-use crate::raw::{Output, Shape, Target, Window};
+use crate::raw::{FenceHints, Output, Shape, Target, Window};
 use crate::testing::{Blueprint, for_each_seed, get, put};
 
 /// Turns that the search for deadlocks takes for several seconds.
@@ -191,4 +191,28 @@ fn flush_all_does_not_wait_for_a_lock_that_another_thread_has_only_asked_for() {
             }
         });
     });
+}
+
+/// Rank 0 is ahead, and its frames wait for rank 1, which first takes its own lock.
+#[test]
+fn a_neighbours_lock_is_not_held_while_its_frames_wait_for_a_fence_or_a_post() {
+    type Step = fn(&Window) -> Result<()>;
+    let fence: Step = |window| window.fence(FenceHints { no_precede: true, no_succeed: true });
+    let access: Step = |window| window.start(&[1]).and_then(|()| window.complete());
+    let expose: Step = |window| window.post(&[0]).and_then(|()| window.wait_exposure());
+    for (ahead, behind) in [(fence, fence), (access, expose)] {
+        let blueprint = Blueprint { is_mapped: false, ..Blueprint::new(2, 2) };
+        Job::new(0, 2).run_on(&blueprint, move |host, window| {
+            match window.rank() {
+                0 => ahead(window).unwrap(),
+                _ => host.idle_for(200),
+            }
+            window.lock(Exclusive, 1, false).unwrap();
+            assert_eq!(get(window, 1, 1, 0).unwrap(), [0]);
+            window.unlock(1).unwrap();
+            if window.rank() == 1 {
+                behind(window).unwrap();
+            }
+        });
+    }
 }

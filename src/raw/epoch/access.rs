@@ -10,7 +10,7 @@ use crate::protocol::{
 };
 use crate::raw::diagnose::DeadlockWatch;
 use crate::raw::peer::{Mapped, Peer, Reach, Remote, Sent, Until};
-use crate::raw::{Flavor, Window};
+use crate::raw::{Flavor, LockKind, Window};
 use crate::sync::{Thread, Ticket, TicketState, thread};
 use crate::trace::event;
 
@@ -85,10 +85,9 @@ impl Window {
         locker: Option<usize>,
     ) -> Result<()> {
         self.peers.learn_extent(peer)?;
-        let (mut claim, in_memory) =
-            (Claim::NONE, self.peers.remote_by(peer, link).lock_in_memory());
+        let (remote, mut claim) = (self.peers.remote_by(peer, link), Claim::NONE);
         match hold {
-            Hold::Lock(kind) if in_memory.is_some_and(|lock| lock.try_take(kind, locker)) => {}
+            Hold::Lock(kind) if self.try_lock_in_memory(remote, kind, locker)? => {}
             Hold::Lock(kind) => {
                 claim = Claim::state(kind, false, locker);
                 link.flags.want(Opening::Lock(kind));
@@ -101,6 +100,21 @@ impl Window {
             self.context.activity.note();
         }
         Ok(())
+    }
+
+    /// Takes a neighbour's lock if it is free, and the epoch's frames will not have to wait there
+    /// for a fence or a post. The neighbour may need its own lock before it gets to those.
+    #[inline]
+    fn try_lock_in_memory(
+        &self,
+        remote @ Remote { context, link, .. }: Remote<'_>,
+        kind: LockKind,
+        locker: Option<usize>,
+    ) -> Result<bool> {
+        let Some(lock) = remote.lock_in_memory() else { return Ok(false) };
+        let is_settled = (link.is_complete() && !self.epochs.may_be_ahead.load(Relaxed))
+            || (link.seems_idle() && self.progress.settle(&context.engine, link)?);
+        Ok(is_settled && lock.try_take(kind, locker))
     }
 
     /// After a deadlock the epoch is as if the peer had never been asked for.

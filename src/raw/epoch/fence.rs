@@ -80,6 +80,7 @@ impl Window {
     ) -> Result<()> {
         let (local, mut finished) = (self.local_window(), Ok(()));
         let exchange = local.groups.exchange.as_ref().expect("the window fences by exchange");
+        self.epochs.may_be_ahead.store(hints.no_precede, Relaxed);
         if !hints.no_precede {
             let mut sent = Sent::new(self.ending(Closing::Fence(None)).1);
             self.send_closing_frames(thread, exchange, accessed, &mut sent)?;

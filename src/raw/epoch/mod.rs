@@ -44,6 +44,8 @@ pub(super) struct EpochState {
     opens_eagerly: AtomicBool,
     /// Whether a fence is one exchange of frames, and not a flush and a barrier.
     fences_by_exchange: bool,
+    /// Whether this rank has left its last fence without hearing from the others.
+    may_be_ahead: AtomicBool,
     /// Those of all windows of the process.
     deferred: Arc<DeferredLocks>,
 }
@@ -57,6 +59,7 @@ impl EpochState {
             plain_flushes: AtomicU32::new(0),
             opens_eagerly: AtomicBool::new(opens_eagerly),
             fences_by_exchange: local.has_remote_peers() && local.groups.exchange.is_some(),
+            may_be_ahead: AtomicBool::new(false),
             deferred,
         }
     }

@@ -2,7 +2,8 @@
 //!
 //! While that lock is free, the origin takes it in the neighbour's control block, with no message.
 //! The epoch's operations then carry no lock, so they may be calls or kernel copies. A lock that
-//! would have to wait rides with the first frame instead, as it does to another host.
+//! would have to wait, or whose frames would, rides with the first frame instead, as it does to
+//! another host.
 
 use std::sync::atomic::Ordering::Relaxed;
 
