@@ -28,6 +28,8 @@ mod pool;
 mod runtime;
 mod window;
 
+#[cfg(all(test, not(loom)))]
+pub(crate) use create::Team;
 pub use create::{Memory, WindowSpec};
 pub(crate) use diagnose::{Left, Watchdog};
 pub use epoch::FenceHints;
@@ -37,7 +39,7 @@ pub use pool::Pool;
 pub use runtime::{Runtime, abort};
 pub use window::{Flavor, Segment, Window};
 #[cfg(test)]
-pub(crate) use {create::Team, peer::Extents, window::Parts, window::Process};
+pub(crate) use {peer::Extents, window::Parts, window::Process};
 
 pub use crate::memory::{Block, Element, Kernel, Layout, Run, SIGNALS, Shape};
 pub use crate::progress::HostAccess;
