@@ -66,6 +66,7 @@ program bindings
   end interface
   HANDLE(MPI_Win) :: win
   HANDLE(MPI_Info) :: info
+  HANDLE(MPI_Datatype) :: pair
   HANDLE(MPI_Group) :: everyone, partner
   HANDLE(MPI_Errhandler) :: handler
   HANDLE(MPI_Request) :: requests(2)
@@ -100,6 +101,15 @@ program bindings
   call MPI_Waitall(2, requests, MPI_STATUSES_IGNORE, e)
   CHECK(got(1) == rank .and. got(2) == rank + 0.5d0 .and. mine(1) == left)
   CHECK(requests(1) == MPI_REQUEST_NULL .and. requests(2) == MPI_REQUEST_NULL)
+  ! Forwards and then backwards, by datatypes that may have the same handle.
+  do step = 0, 1
+    call MPI_Type_vector(2, 1, 1 - 2 * step, MPI_REAL8, pair, e)
+    call MPI_Type_commit(pair, e)
+    call MPI_Get(got, 2, MPI_REAL8, right, int(step, aint), 1, pair, win, e)
+    call MPI_Type_free(pair, e)
+    call MPI_Win_flush(right, win, e)
+    CHECK(got(1 + step) == rank .and. got(2 - step) == rank + 0.5d0)
+  end do
   call MPI_Win_unlock_all(win, e)
 
   ! With itself and then with the other of two ranks, by groups that may have the same handle.
