@@ -3,7 +3,7 @@
 
 use loom::thread::{JoinHandle, yield_now};
 
-use super::{CallBox, Inbox, InboxProbe, Position, Reader};
+use super::{CallBox, Inbox, InboxProbe, Reader};
 use crate::loom_models::{model, spawn};
 use crate::memory::{Block, Source};
 
@@ -17,7 +17,7 @@ fn empty_inbox() -> (Reader, &'static Inbox) {
     // SAFETY: the block was made for an inbox, and each model keeps it until its writers end.
     let inbox = unsafe {
         inbox.write_bytes(0, 1);
-        (&raw mut (*inbox).reserved).write(Default::default());
+        (&raw mut (*inbox).writers).write(Default::default());
         (&raw mut (*inbox).reader).write(Default::default());
         for slot in 0..super::SLOTS as usize {
             (&raw mut (*inbox).slots[slot].stamp).write(Default::default());
@@ -34,10 +34,9 @@ fn frame(from: u32, index: u16, len: usize) -> Vec<u8> {
 
 fn start_writer(inbox: &'static Inbox, from: u32, lengths: &'static [usize]) -> JoinHandle<()> {
     spawn(from as usize, move || {
-        let mut consumed = Position::default();
         for (index, &len) in (0..).zip(lengths) {
             let frame = frame(from, index, len);
-            while inbox.write(from, index, Source::of(&frame), &mut consumed).is_none() {
+            while inbox.write(from, index, Source::of(&frame)).is_none() {
                 yield_now();
             }
         }

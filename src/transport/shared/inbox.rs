@@ -86,6 +86,15 @@ struct Slot {
 
 #[derive(Default)]
 #[repr(C)]
+struct Writing {
+    reserved: AtomicU64,
+    /// A writer's last reading of `consumed`, which saves most new ones. All share it, because a
+    /// private one would seem recent again once the others had made the positions wrap.
+    seen_consumed: AtomicU64,
+}
+
+#[derive(Default)]
+#[repr(C)]
 struct Reading {
     consumed: AtomicU64,
     /// The slots that the reader has begun on.
@@ -95,7 +104,7 @@ struct Reading {
 /// All zeros is the empty inbox.
 #[repr(C)]
 pub struct Inbox {
-    reserved: CachePadded<AtomicU64>,
+    writers: CachePadded<Writing>,
     reader: CachePadded<Reading>,
     /// Twice the neighbours that are copying to or from the owner's memory by the kernel, plus one
     /// once the owner has halted.
@@ -147,26 +156,23 @@ impl Inbox {
     }
 
     /// Appends a block of under 64 KiB, and returns the slots used with it; or `None` if there is
-    /// no room. `consumed` is the writer's last reading, which saves most new ones.
+    /// no room.
     #[inline(always)]
-    pub fn write(
-        &self,
-        from: Address,
-        tag: u16,
-        bytes: Source<'_>,
-        consumed: &mut Position,
-    ) -> Option<u32> {
+    pub fn write(&self, from: Address, tag: u16, bytes: Source<'_>) -> Option<u32> {
         let len = bytes.bytes();
         let mut label = Label { from, end: 0, len: len.try_into().expect("under 64 KiB"), tag };
         let mut end = Position::default();
+        let Writing { reserved, seen_consumed } = &*self.writers;
         let reserve = |reserved| {
             end = Position::from_word(reserved).after(ring_bytes(len));
-            if !end.is_within_a_lap_of(*consumed) {
-                *consumed = self.consumed();
+            let mut consumed = Position::from_word(seen_consumed.load(Acquire));
+            if !end.is_within_a_lap_of(consumed) {
+                consumed = self.consumed();
+                seen_consumed.store(consumed.word(), Release);
             }
-            end.is_within_a_lap_of(*consumed).then_some(end.word())
+            end.is_within_a_lap_of(consumed).then_some(end.word())
         };
-        self.reserved.fetch_update(Relaxed, Relaxed, reserve).ok()?;
+        reserved.fetch_update(Relaxed, Relaxed, reserve).ok()?;
         let slot = self.slot(end.slots.wrapping_sub(1));
         label.end = end.bytes;
         // SAFETY: the slot and the bytes are reserved for this frame, and the reader has left them.
@@ -283,15 +289,16 @@ impl Reader {
 #[cfg(all(test, not(loom)))]
 impl Reader {
     /// Makes a new inbox look as if nearly 2^32 slots and bytes had passed through it.
-    pub fn skip_to_near_the_wrap(&mut self) -> Position {
+    pub fn skip_to_near_the_wrap(&mut self) {
         let start = Position { slots: SLOTS.wrapping_neg(), bytes: RING_BYTES.wrapping_neg() };
         (self.oldest, self.next) = (start.slots, start.slots);
         let inbox = self.inbox();
         for stamp in start.slots - SLOTS + 1..=start.slots {
             inbox.slot(stamp - 1).stamp.store(stamp, Relaxed);
         }
-        inbox.reserved.store(start.word(), Relaxed);
-        inbox.reader.consumed.store(start.word(), Relaxed);
-        start
+        let Writing { reserved, seen_consumed } = &*inbox.writers;
+        for position in [reserved, seen_consumed, &inbox.reader.consumed] {
+            position.store(start.word(), Relaxed);
+        }
     }
 }

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::mem;
 
 use super::calls::{CallBox, Reservation};
-use super::inbox::{Inbox, Position};
+use super::inbox::Inbox;
 use super::kernel::ProcessName;
 use crate::memory::{Doorbell, Lease, Source};
 use crate::protocol::{Address, LongBuffer, Pool, Tags, Transfer};
@@ -37,9 +37,10 @@ struct Outbox {
     process: ProcessName,
     /// Whether the kernel copies to and from it, once that has been tried.
     is_reachable: Option<bool>,
-    consumed: Position,
     /// What found the inbox full. The credits of links bound it.
     backlog: VecDeque<Parcel>,
+    /// Whether it is among the `watched`.
+    is_watched: bool,
     /// The slots used with the last frame written, until the neighbour is known to have read it.
     unread: Option<u32>,
     /// How far the neighbour had read when a nudge last found it away from its inbox.
@@ -51,8 +52,8 @@ struct Outbox {
 impl Outbox {
     #[inline(always)]
     fn write(&mut self, from: Address, tag: u16, bytes: Source<'_>) -> bool {
-        let written = self.inbox.write(from, tag, bytes, &mut self.consumed);
-        self.unread = written.or(self.unread).or(Some(self.consumed.slots.wrapping_add(1)));
+        let written = self.inbox.write(from, tag, bytes);
+        self.unread = written.or(self.unread);
         written.is_some()
     }
 
@@ -88,16 +89,16 @@ impl Outbox {
     /// Wakes the neighbour if it has left its inbox alone since the last call. Returns whether it
     /// still has frames to read.
     fn nudge(&mut self) -> bool {
-        self.consumed = self.inbox.consumed();
-        let read = self.consumed.slots;
+        let consumed = self.inbox.consumed();
+        let read = consumed.slots;
         if self.backlog.is_empty()
             && !self.calls.is_asked()
             && self.unread.is_none_or(|last| read.wrapping_sub(last) as i32 >= 0)
         {
-            (self.unread, self.stood_at) = (None, None);
+            (self.is_watched, self.unread, self.stood_at) = (false, None, None);
             return false;
         }
-        if self.inbox.is_being_read(self.consumed) {
+        if self.inbox.is_being_read(consumed) {
             self.stood_at = None;
             return true;
         }
@@ -113,7 +114,7 @@ impl Outbox {
 pub struct Neighbours {
     own: Address,
     outboxes: RecentMap<Address, Outbox>,
-    /// Outboxes with a backlog, and those with `unread` frames.
+    /// Outboxes with a backlog, and those that may have a frame or call to read.
     blocked: Vec<Address>,
     watched: Vec<Address>,
     /// Transfers that are written and not yet reported.
@@ -130,8 +131,8 @@ impl Neighbours {
                 doorbell,
                 process,
                 is_reachable: None,
-                consumed: Position::default(),
                 backlog: VecDeque::new(),
+                is_watched: false,
                 unread: None,
                 stood_at: None,
                 is_woken: false,
@@ -158,7 +159,7 @@ impl Neighbours {
     #[inline(always)]
     pub fn send(&mut self, to: Address, parcel: Parcel, pool: &mut Pool) {
         let outbox = self.outboxes.get_mut(to).expect("a neighbour");
-        if outbox.unread.is_none() {
+        if !mem::replace(&mut outbox.is_watched, true) {
             self.watched.push(to);
         }
         if !outbox.backlog.is_empty() {
@@ -175,8 +176,7 @@ impl Neighbours {
         let reservation = outbox.calls.reserve()?;
         // A neighbour that leaves it unanswered is woken, as for a frame.
         outbox.stood_at = None;
-        if outbox.unread.is_none() {
-            outbox.unread = Some(outbox.consumed.slots);
+        if !mem::replace(&mut outbox.is_watched, true) {
             self.watched.push(peer);
         }
         Some(reservation)

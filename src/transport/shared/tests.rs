@@ -5,7 +5,7 @@ use std::thread::yield_now;
 
 use fastrand::Rng;
 
-use super::inbox::{Inbox, Label, Position, RING_BYTES, Reader};
+use super::inbox::{Inbox, Label, RING_BYTES, Reader};
 use crate::memory::Source;
 use crate::testing::for_each_seed;
 
@@ -34,14 +34,13 @@ fn inbox_of(reader: &Reader) -> &'static Inbox {
 fn each_writers_frames_arrive_whole_and_in_order_across_every_wrap() {
     for_each_seed(3, |seed| {
         let mut reader = Reader::new().unwrap();
-        let start = reader.skip_to_near_the_wrap();
+        reader.skip_to_near_the_wrap();
         let (inbox, frames) = (inbox_of(&reader), |from| frames(seed << 8 | u64::from(from)));
         std::thread::scope(|scope| {
             for from in 0..WRITERS {
                 scope.spawn(move || {
-                    let mut consumed = start;
                     for frame in frames(from).take(FRAMES_EACH) {
-                        while inbox.write(from, 0, Source::of(&frame), &mut consumed).is_none() {
+                        while inbox.write(from, 0, Source::of(&frame)).is_none() {
                             yield_now();
                         }
                     }
@@ -66,10 +65,8 @@ fn each_writers_frames_arrive_whole_and_in_order_across_every_wrap() {
 fn a_full_inbox_refuses_a_frame_until_one_is_recycled() {
     for (len, room) in [(8, 1024), (4096, RING_BYTES as usize / 4096)] {
         let mut reader = Reader::new().unwrap();
-        let (inbox, mut consumed) = (inbox_of(&reader), Position::default());
-        let mut fill = || {
-            iter::from_fn(|| inbox.write(0, 0, Source::of(&vec![1; len]), &mut consumed)).count()
-        };
+        let inbox = inbox_of(&reader);
+        let fill = || iter::from_fn(|| inbox.write(0, 0, Source::of(&vec![1; len]))).count();
         assert_eq!(fill(), room);
         reader.next_if(|_| true).unwrap();
         assert_eq!(fill(), 0);
