@@ -205,11 +205,17 @@ impl Progress {
 
 /// Leaves signals to the program's threads, and makes naps as short as they are asked to be.
 fn prepare_thread() {
-    let mut all = MaybeUninit::uninit();
-    // SAFETY: `sigfillset` initialises the set, and neither call can fail with these arguments.
+    use libc::{SIGBUS, SIGFPE, SIGILL, SIGSEGV, SIGSYS, SIGTRAP};
+    let mut blocked = MaybeUninit::uninit();
+    // SAFETY: `sigfillset` initialises the set, and no call can fail with these arguments.
     unsafe {
-        libc::sigfillset(all.as_mut_ptr());
-        libc::pthread_sigmask(libc::SIG_BLOCK, all.as_ptr(), ptr::null_mut());
+        libc::sigfillset(blocked.as_mut_ptr());
+        // If the thread raised one of these while it is blocked, the kernel would end the process
+        // and pass over the program's handler, which may be there to map the page.
+        for fault in [SIGBUS, SIGFPE, SIGILL, SIGSEGV, SIGSYS, SIGTRAP] {
+            libc::sigdelset(blocked.as_mut_ptr(), fault);
+        }
+        libc::pthread_sigmask(libc::SIG_SETMASK, blocked.as_ptr(), ptr::null_mut());
     }
     // Where it is refused, naps are merely longer.
     let _ = rustix::thread::set_current_timer_slack(NonZeroU64::new(1000));
