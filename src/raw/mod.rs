@@ -34,7 +34,7 @@ pub use create::{Memory, WindowSpec};
 pub(crate) use diagnose::{Left, Watchdog};
 pub use epoch::FenceHints;
 pub use operation::{COPIED_PUT_BYTES, Input, Output, Request, Routes, Target, Word};
-pub(crate) use peer::Refusals;
+pub(crate) use peer::RefusalCount;
 pub use pool::Pool;
 pub use runtime::{Runtime, abort};
 pub use window::{Flavor, Segment, Window};

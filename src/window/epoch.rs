@@ -8,7 +8,7 @@ use mpi::Rank;
 
 use super::Window;
 use super::unwind::then_close;
-use crate::raw::{self, COPIED_PUT_BYTES, Input, Output, Refusals, Shape, Target};
+use crate::raw::{self, COPIED_PUT_BYTES, Input, Output, RefusalCount, Shape, Target};
 use crate::{Error, Result};
 
 /// The right to access a window, for as long as a closure runs. Threads may share it.
@@ -226,7 +226,7 @@ impl<'env, T: Pod> Epoch<'env, T> {
 
     /// Waits for what an operation fetches from `rank`, whose refusals were counted `before` it.
     #[inline(always)]
-    pub(super) fn wait_for_fetch(&self, rank: Rank, before: Refusals) -> Result<()> {
+    pub(super) fn wait_for_fetch(&self, rank: Rank, before: RefusalCount) -> Result<()> {
         self.raw.flush_local(rank)?;
         self.raw.check_refusals_since(rank, before)
     }

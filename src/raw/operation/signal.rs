@@ -10,7 +10,7 @@ use super::indexed::send_bulk;
 use crate::error::{Error, Result};
 use crate::protocol::Dispatch;
 use crate::protocol::wire::Bulk;
-use crate::raw::peer::{Refusals, Until};
+use crate::raw::peer::{RefusalCount, Until};
 use crate::raw::{Flavor, SIGNALS, Window};
 use crate::sync::thread;
 
@@ -36,7 +36,7 @@ impl Window {
     /// Fails if `rank` refuses what has been issued to it, or has refused more than `before`. A
     /// target that has not granted its lock drops the signal itself, so only a dynamic window asks.
     #[inline]
-    fn check_accepted(&self, rank: i32, before: Option<Refusals>) -> Result<()> {
+    fn check_accepted(&self, rank: i32, before: Option<RefusalCount>) -> Result<()> {
         if self.flavor() != Flavor::Dynamic {
             return Ok(());
         }
@@ -50,7 +50,7 @@ impl Window {
         &self,
         rank: i32,
         signal: usize,
-        before: Option<Refusals>,
+        before: Option<RefusalCount>,
     ) -> Result<()> {
         self.check_signal(signal)?;
         let peer = self.access(rank)?;

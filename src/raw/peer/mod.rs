@@ -18,7 +18,7 @@ pub(super) use self::direct::Buffers;
 use self::direct::Direct;
 pub(super) use self::mapped::Mapped;
 use self::neighbour_lock::NeighbourLock;
-pub(crate) use self::refusal::Refusals;
+pub(crate) use self::refusal::RefusalCount;
 pub(super) use self::remote::{Remote, Sent, Until};
 use super::context::WindowContext;
 use crate::error::{Error, Result};

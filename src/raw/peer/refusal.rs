@@ -2,8 +2,8 @@
 //!
 //! A link does not know which thread's access was refused, so the error goes to the next thread
 //! that synchronises with that target. A call that returns a fetched value, or that raises a
-//! signal, must not succeed because another thread has taken its error. So it counts the
-//! [`Refusals`] before it issues its operation, and fails if there are more afterwards.
+//! signal, must not succeed because another thread has taken its error. So it reads the
+//! [`RefusalCount`] before it issues its operation, and fails if that has grown afterwards.
 
 use super::Remote;
 use crate::error::{Error, Result};
@@ -12,7 +12,7 @@ use crate::raw::Window;
 
 /// How many accesses a rank had refused at some time.
 #[derive(Clone, Copy)]
-pub(crate) struct Refusals(u32);
+pub(crate) struct RefusalCount(u32);
 
 impl Remote<'_> {
     /// Reports an access that the target has refused since the last report.
@@ -41,13 +41,13 @@ impl Window {
     }
 
     #[inline]
-    pub(crate) fn refusals_by(&self, rank: i32) -> Refusals {
-        Refusals(self.used_remote(rank).map_or(0, |remote| remote.link.refusals()))
+    pub(crate) fn refusals_by(&self, rank: i32) -> RefusalCount {
+        RefusalCount(self.used_remote(rank).map_or(0, |remote| remote.link.refusals()))
     }
 
     /// Fails if `rank` has refused more than `before`, even if that has been reported.
     #[inline]
-    pub(crate) fn check_refusals_since(&self, rank: i32, before: Refusals) -> Result<()> {
+    pub(crate) fn check_refusals_since(&self, rank: i32, before: RefusalCount) -> Result<()> {
         match self.used_remote(rank).filter(|remote| remote.link.refusals() != before.0) {
             Some(remote) => remote.report(remote.link.kept_refusal()),
             None => Ok(()),

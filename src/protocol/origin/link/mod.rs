@@ -193,7 +193,13 @@ impl Link {
     /// Why the target has refused an access since the last call, if it has.
     #[inline]
     pub fn take_refusal(&self) -> Option<Refusal> {
-        (!self.flags.take(Flags::FAULTED).is_empty()).then(|| self.kept_refusal())
+        /// Under the lock, so that no later refusal replaces the one that is being taken.
+        #[cold]
+        fn take(link: &Link) -> Option<Refusal> {
+            let kept = link.refusal.lock();
+            kept.clone().filter(|_| !link.flags.take(Flags::FAULTED).is_empty())
+        }
+        self.has_unreported_refusal().then(|| take(self))?
     }
 
     /// How many refusals there have been.
