@@ -34,7 +34,7 @@ enum Kind {
     Accumulate(Kernel),
 }
 
-/// A put, get or accumulate of 4 or 8 bytes.
+/// A put, get or accumulate of 4 or 8 bytes. An accumulate's are aligned.
 #[derive(Clone, Copy)]
 pub struct DeferredWord {
     target: usize,
@@ -61,7 +61,9 @@ impl DeferredWord {
         let kind = match action {
             Action::Put => Kind::Put,
             Action::Get => Kind::Get,
-            Action::Accumulate(kernel) if action.carries() => Kind::Accumulate(kernel),
+            Action::Accumulate(kernel) if action.carries() && target.is_word() => {
+                Kind::Accumulate(kernel)
+            }
             _ => return None,
         };
         let (target, len) = target.as_block();
@@ -77,9 +79,15 @@ impl DeferredWord {
         Some(Self { target, operand, gate: gate.expose_provenance(), kind, len: len as u8 })
     }
 
+    #[inline(always)]
+    fn gate(&self) -> &Gate {
+        // SAFETY: the promise given to `new`, and the window keeps its gates.
+        unsafe { &*ptr::with_exposed_provenance(self.gate) }
+    }
+
     /// Does a put or get, or gives an accumulate to `combine`. Returns whether it is done.
     #[inline(always)]
-    fn apply(&self, combine: impl Fn(&Gate, Sink<'_>, Update<'_>) -> bool) -> bool {
+    fn apply(&self, combine: impl Fn(Sink<'_>, Update<'_>) -> bool) -> bool {
         // A macro, so that each length gets code in which it is a constant.
         macro_rules! of_length {
             ($len:literal) => {{
@@ -93,13 +101,7 @@ impl DeferredWord {
                     Kind::Put => target.copy_from(operand),
                     Kind::Get => at(self.operand as isize).copy_from(target.as_source()),
                     Kind::Accumulate(kernel) => {
-                        // SAFETY: the promise given to `new`, and the window keeps its gates.
-                        let gate = unsafe { &*ptr::with_exposed_provenance(self.gate) };
-                        return combine(
-                            gate,
-                            target,
-                            Update::Combine { kernel, operand, old: None },
-                        );
+                        return combine(target, Update::Combine { kernel, operand, old: None });
                     }
                 }
             }};
@@ -111,15 +113,25 @@ impl DeferredWord {
         }
         true
     }
+}
 
-    /// For an accumulate whose gate is not relaxed.
-    #[cold]
-    fn apply_under_lock(&self, users: &GateUsers, thread: &Thread) {
-        self.apply(|gate, target, update| {
-            gate.update(users, thread, target, update);
-            true
-        });
-    }
+/// Applies the first word, whose gate is not relaxed, and under the same hold of its lock those
+/// that follow with that gate. Returns the rest.
+#[inline(never)]
+fn apply_under_lock<'a>(words: &'a [DeferredWord], users: &GateUsers) -> &'a [DeferredWord] {
+    let count = words.iter().take_while(|word| word.gate == words[0].gate).count();
+    words[0].gate().hold_for_words(users, count as u32, |held| {
+        for word in &words[..count] {
+            word.apply(
+                #[inline(always)]
+                |target, update| {
+                    held.apply(target, update);
+                    true
+                },
+            );
+        }
+    });
+    &words[count..]
 }
 
 #[derive(Default)]
@@ -142,15 +154,14 @@ impl Waiting {
             }
         };
         prefetch_next();
-        for batch in self.words.chunks(BATCH) {
+        for mut batch in self.words.chunks(BATCH) {
             prefetch_next();
-            for word in batch {
-                if !word.apply(
+            while let [word, rest @ ..] = batch {
+                let is_done = word.apply(
                     #[inline(always)]
-                    |gate, target, update| gate.try_word(own, thread, target, update),
-                ) {
-                    word.apply_under_lock(&local.gate_users, thread);
-                }
+                    |target, update| word.gate().try_word(own, thread, target, update),
+                );
+                batch = if is_done { rest } else { apply_under_lock(batch, &local.gate_users) };
             }
         }
         self.words.clear();

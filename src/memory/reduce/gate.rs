@@ -52,9 +52,22 @@ impl Exclusive {
     }
 
     /// Combines `target` with an operand that is packed.
-    #[inline]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn combine(&self, kernel: Kernel, target: Sink<'_>, operand: &[u8]) {
         kernel.apply(target, target.matching(operand));
+    }
+}
+
+/// Proof that a gate's lock is held, although words may be passing without it.
+pub struct Words {
+    is_relaxed: bool,
+}
+
+impl Words {
+    /// Updates a word that is one element.
+    #[inline(always)]
+    pub fn apply(&self, target: Sink<'_>, update: Update<'_>) {
+        if self.is_relaxed { update.apply_atomically(target) } else { update.apply_plainly(target) }
     }
 }
 
@@ -134,6 +147,18 @@ impl Gate {
             )
     }
 
+    /// Runs `apply`, which updates so many `words`, under the lock. The gate stays relaxed if it is.
+    #[inline(always)]
+    pub fn hold_for_words(&self, gate_users: &GateUsers, words: u32, apply: impl FnOnce(&Words)) {
+        let _held = self.lock.lock();
+        apply(&Words { is_relaxed: self.relaxed.load(Relaxed) });
+        let calm = self.calm.load(Relaxed).saturating_add(words);
+        self.calm.store(calm, Relaxed);
+        if gate_users.may_relax && calm >= PATIENCE << self.setbacks.load(Relaxed) {
+            self.relaxed.store(true, Release);
+        }
+    }
+
     /// Applies an update of one block.
     #[inline(always)]
     pub fn update(
@@ -152,17 +177,12 @@ impl Gate {
         } else if self.try_word(gate_users.own, thread, target, update) {
             return;
         } else {
-            let _held = self.lock.lock();
-            if self.relaxed.load(Relaxed) {
-                update.apply_atomically(target);
-            } else {
-                update.apply_plainly(target);
-            }
-            let calm = self.calm.load(Relaxed).saturating_add(1);
-            self.calm.store(calm, Relaxed);
-            if gate_users.may_relax && calm == PATIENCE << self.setbacks.load(Relaxed) {
-                self.relaxed.store(true, Release);
-            }
+            self.hold_for_words(
+                gate_users,
+                1,
+                #[inline(always)]
+                |words| words.apply(target, update),
+            );
         }
         if update.writes() {
             thread.unfenced.set(1);

@@ -14,6 +14,9 @@ use crate::sync::thread::{Tally, Volume};
 
 /// The operations between two looks at the clock.
 const PERIOD: u64 = if cfg!(test) { 4 } else { 1024 };
+/// The least operations of a timed period on a window with remote peers. It has to span several frames,
+/// or their cost would decide which way seems faster.
+const PERIOD_WITH_FRAMES: u64 = if cfg!(test) { 2 } else { 16 << 10 };
 /// The pipeline is not even tried unless an operation takes so many picoseconds. Faster ones do not
 /// miss, and between slower ones the program does much else.
 const WORTH_TRYING: Range<u64> = if cfg!(test) { 1..u64::MAX } else { 12_000..2_000_000 };
@@ -67,8 +70,9 @@ impl Window {
             thread.mapped.iter().chain([&thread.sent]).map(Volume::operations).sum::<u64>();
         let is_own = state.thread.get() == thread.index as u64 + 1;
         let done = operations.wrapping_sub(state.operations.get());
+        let times_frames = state.is_timed.get() != 0 && self.peers.has_remote();
         // Reads and writes are counted apart, so two ends may come close together.
-        if is_own && done < PERIOD / 2 {
+        if is_own && done < if times_frames { PERIOD_WITH_FRAMES } else { PERIOD / 2 } {
             return;
         }
         let (mut way, mut is_timed) = (AT_ONCE, false);
