@@ -79,9 +79,13 @@ impl<const WAYS: usize> Choice<WAYS> {
         }
     }
 
-    /// Ends the winner's run now.
-    pub fn reconsider(&self) {
-        self.left.set(0);
+    /// Ends the winner's run now if a use of another way has cost less. Returns whether it did.
+    pub fn challenge(&self, cost: u64) -> bool {
+        let is_beaten = cost < self.least[self.winner.get() as usize].get();
+        if is_beaten {
+            self.left.set(0);
+        }
+        is_beaten
     }
 }
 
@@ -114,5 +118,16 @@ mod tests {
         assert!(shares(&choice, [10, 200, 300])[0] > 900);
         assert!(shares(&choice, [4000, 200, 300])[1] > 900);
         assert!(shares(&choice, [4000, IMPOSSIBLE, 100])[2] > 900);
+    }
+
+    #[test]
+    fn only_a_cheaper_use_of_another_way_ends_a_run() {
+        let choice = Choice::<2>::default();
+        choice.skip(0, 300);
+        choice.skip(1, 100);
+        assert!(!choice.challenge(100));
+        assert_eq!(choice.next(), (1, false));
+        assert!(choice.challenge(99));
+        assert_eq!(choice.next(), (0, true));
     }
 }

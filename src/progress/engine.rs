@@ -178,8 +178,7 @@ impl Engine {
         result
     }
 
-    /// Lets `bypass` use the transport if the link is [settled](Endpoint::settle). `None` if the
-    /// engine has failed.
+    /// See [`Progress::if_settled`](super::Progress::if_settled). `None` if the engine has failed.
     #[inline(always)]
     pub(super) fn if_settled<R: Default>(
         &self,

@@ -36,11 +36,11 @@ use self::closed::ClosedWindows;
 use self::engine::{Polled, Sweep};
 use crate::error::{Error, Result};
 use crate::memory::Doorbell;
-use crate::protocol::{Endpoint, Link, LongBuffer};
+use crate::protocol::{Endpoint, Link};
 use crate::sync::thread::Tally;
 use crate::sync::{AtomicBool, Mutex, OnceLock, Thread, thread};
 use crate::trace::event;
-use crate::transport::{PollScope, Reservation};
+use crate::transport::{PollScope, Transport};
 
 pub struct Progress {
     /// The head of a list that only grows, and keeps retired engines. Most programs have one.
@@ -137,30 +137,16 @@ impl Progress {
         }
     }
 
-    /// See [`Endpoint::settle`].
-    pub fn settle(&self, engine: &Engine, link: &Link) -> Result<bool> {
-        engine.if_settled(link, |_| true).ok_or_else(|| self.fail(engine.failure()))
-    }
-
-    /// Does a put or get at `address` in the link's peer without a frame, if that overtakes nothing
-    /// and the transport can. Returns whether it did.
-    pub fn copy_directly(
+    /// Lets `bypass` use an engine's transport if the link is [settled](Endpoint::settle), so that
+    /// it overtakes nothing. Otherwise this gives the default.
+    #[inline(always)]
+    pub fn if_settled<R: Default>(
         &self,
         engine: &Engine,
         link: &Link,
-        buffer: LongBuffer,
-        address: usize,
-    ) -> Result<bool> {
-        let copied = engine
-            .if_settled(link, |transport| transport.copy_directly(link.address, buffer, address));
-        copied.ok_or_else(|| self.fail(engine.failure()))
-    }
-
-    /// Takes the call box of the link's peer, on the same conditions.
-    #[inline]
-    pub fn reserve_call(&self, engine: &Engine, link: &Link) -> Result<Option<Reservation>> {
-        let reserved = engine.if_settled(link, |transport| transport.reserve_call(link.address));
-        reserved.ok_or_else(|| self.fail(engine.failure()))
+        bypass: impl FnOnce(&mut dyn Transport) -> R,
+    ) -> Result<R> {
+        engine.if_settled(link, bypass).ok_or_else(|| self.fail(engine.failure()))
     }
 
     /// Failing any sooner would let the caller free buffers that an engine may still fill.

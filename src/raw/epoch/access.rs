@@ -113,7 +113,7 @@ impl Window {
     ) -> Result<bool> {
         let Some(lock) = remote.lock_in_memory() else { return Ok(false) };
         let is_settled = (link.is_complete() && !self.epochs.may_be_ahead.load(Relaxed))
-            || (link.seems_idle() && self.progress.settle(&context.engine, link)?);
+            || (link.seems_idle() && self.progress.if_settled(&context.engine, link, |_| true)?);
         Ok(is_settled && lock.try_take(kind, locker))
     }
 

@@ -18,7 +18,7 @@ use crate::protocol::wire::Action;
 use crate::protocol::{CallRequest, LongBuffer, Route};
 use crate::sync::Thread;
 use crate::sync::thread::Tally;
-use crate::transport::CALL_BYTES;
+use crate::transport::{CALL_BYTES, Transport};
 
 const FRAME: usize = 0;
 const CALL: usize = 1;
@@ -26,14 +26,17 @@ const KERNEL: usize = 2;
 
 /// Longer copies would hold up the engine, and their operations should return at once.
 const LONGEST_COPY: usize = 4 << 20;
-/// Lengths within a factor of four share a choice: up to 256 bytes, and so on up to the longest.
+/// Lengths within a factor of four share a choice: up to 512 bytes, and so on up to the longest.
+/// The longest call ends a class.
 const CLASSES: usize = 8;
 /// Roughly the bytes that take as long as a round trip. A time is divided by the length plus this,
 /// so that different lengths of one class can be compared.
 const TRIP_BYTES: u64 = 8 << 10;
 /// After so many operations of up to `TRIP_BYTES` with no wait between them, the next may be part
-/// of a burst.
+/// of a burst, and is timed in a frame. The number doubles whenever that gains nothing, because
+/// not all waits for operations that are complete come here.
 const LONE_IN_A_ROW: u64 = 4;
+const MOST_DOUBLINGS: u64 = 5;
 
 /// After so many polls a call goes as a frame instead, so that no operation waits long for a target
 /// which is stopped. That is time enough to wake one which computes.
@@ -59,6 +62,8 @@ pub(in crate::raw) struct Direct {
     choices: [[Choice<3>; CLASSES]; 3],
     /// The operations done without a frame since the last flush or wait.
     in_a_row: Tally,
+    /// Of `LONE_IN_A_ROW`, since a frame last gained.
+    doublings: Tally,
     sent: SentInFrame,
     delay: Delay,
 }
@@ -98,6 +103,8 @@ struct SentInFrame {
     len: Tally,
     /// One more than the time at which it was issued if it is timed, or zero.
     started: Tally,
+    /// Not zero if another way had been chosen, but a burst was suspected.
+    overruled: Tally,
     /// The thread's operations before it.
     operations: Tally,
 }
@@ -109,7 +116,7 @@ impl Direct {
 
     #[inline]
     fn choice(&self, kind: usize, len: usize) -> &Choice<3> {
-        let class = (usize::BITS - ((len - 1) >> 8).leading_zeros()).div_ceil(2);
+        let class = (usize::BITS - ((len - 1) >> 9).leading_zeros()).div_ceil(2);
         &self.choices[kind][class as usize]
     }
 }
@@ -149,15 +156,18 @@ impl Remote<'_> {
         let (choice, context) = (direct.choice(kind, len), self.context);
         let (way, is_timed) = choice.next();
         let (started, waited) = (is_timed.then(|| self.nanos()), thread.waiting_nanos.get());
-        let is_burst =
-            len as u64 <= TRIP_BYTES && !is_timed && direct.in_a_row.get() >= LONE_IN_A_ROW;
+        let is_burst = len as u64 <= TRIP_BYTES
+            && !is_timed
+            && direct.in_a_row.get() >= LONE_IN_A_ROW << direct.doublings.get();
         let is_done = match (way, copy) {
             (FRAME, _) => false,
             _ if is_burst => false,
             (CALL, _) if may_call => self.call(request, buffers)?,
             (KERNEL, Some((buffer, base))) => {
                 let address = base.wrapping_add_signed(run.offset);
-                context.progress.copy_directly(&context.engine, self.link, buffer, address)?
+                context.progress.if_settled(&context.engine, self.link, |transport| {
+                    transport.copy_directly(self.link.address, buffer, address)
+                })?
             }
             _ => false,
         };
@@ -169,11 +179,13 @@ impl Remote<'_> {
                 None => choice.doubt(cost(thread.waiting_nanos.get() - waited, len)),
             }
         } else if way == FRAME || is_burst {
-            let sent = &direct.sent;
+            let (sent, is_overruled) = (&direct.sent, way != FRAME);
+            let started = started.or_else(|| is_overruled.then(|| self.nanos()));
             sent.thread.set(thread.index as u64 + 1);
             sent.kind.set(kind as u64);
             sent.len.set(len as u64);
             sent.started.set(started.map_or(0, |started| started + 1));
+            sent.overruled.set(is_overruled.into());
             sent.operations.set(thread.sent.operations());
         } else if is_timed {
             choice.skip(way, IMPOSSIBLE);
@@ -186,7 +198,8 @@ impl Remote<'_> {
     #[inline(always)]
     fn call(self, request: CallRequest, buffers: impl Buffers) -> Result<bool> {
         let Self { context, link, rank, .. } = self;
-        let Some(reservation) = context.progress.reserve_call(&context.engine, link)? else {
+        let reserve = |transport: &mut dyn Transport| transport.reserve_call(link.address);
+        let Some(reservation) = context.progress.if_settled(&context.engine, link, reserve)? else {
             return Ok(false);
         };
         let call = reservation.ask(request, |payload| buffers.pack(request.action, payload));
@@ -209,9 +222,8 @@ impl Remote<'_> {
 
     /// Learns from a wait, which has spent `waited` nanoseconds by the clock.
     #[inline]
-    pub(super) fn learn_from_wait(self, thread: &Thread, waited: u64) {
+    pub(in crate::raw) fn learn_from_wait(self, thread: &Thread, waited: u64) {
         let Some(direct @ Direct { sent, .. }) = self.direct else { return };
-        let was_burst = direct.in_a_row.get() >= LONE_IN_A_ROW;
         if !self.link.seems_idle() {
             return;
         }
@@ -224,12 +236,13 @@ impl Remote<'_> {
         let operations = thread.sent.operations().saturating_sub(sent.operations.get()).max(1);
         let len = sent.len.get() as usize;
         let choice = direct.choice(sent.kind.get() as usize, len);
-        match sent.started.get().checked_sub(1) {
-            Some(started) => {
-                choice.record(FRAME, cost(self.nanos().saturating_sub(started), len) / operations);
-            }
-            None if was_burst && operations > 1 => choice.reconsider(),
-            None if waited > 0 => choice.doubt(cost(waited, len) / operations),
+        let share = |nanos| cost(nanos, len) / operations;
+        let timed = sent.started.get().checked_sub(1);
+        match timed.map(|started| share(self.nanos().saturating_sub(started))) {
+            Some(cost) if sent.overruled.get() == 0 => choice.record(FRAME, cost),
+            Some(cost) if choice.challenge(cost) => direct.doublings.set(0),
+            Some(_) => direct.doublings.set(MOST_DOUBLINGS.min(direct.doublings.get() + 1)),
+            None if waited > 0 => choice.doubt(share(waited)),
             None => {}
         }
     }
