@@ -1,20 +1,29 @@
 //! The path for an operation whose sides are each one block, and for a tile on a mapped peer.
 //!
 //! These take some ten nanoseconds, less than the measuring and walking of the general path. They
-//! leave to that whatever is long or wrong.
+//! leave to that whatever is wrong, and long accumulates on a mapped peer.
 
 use std::ptr;
 
 use super::buffers::{Contiguous, Spans};
-use super::sides::{Operation, remainder};
+use super::sides::{Operation, Walks, remainder};
 use super::stores::ATOMIC_STRETCH;
-use super::{Input, Output, Routes, Target};
+use super::{Input, Output, Routes, Target, pieces};
 use crate::error::Result;
 use crate::memory::{MAX_SWAP_BYTES, Run, Shape, Sink};
 use crate::protocol::wire::Action;
 use crate::raw::peer::{Mapped, Peer};
 use crate::raw::{Flavor, Window};
 use crate::sync::thread;
+
+/// Whether `run` has whole elements, and so few that one hold of the gate may cover them.
+#[inline(always)]
+fn is_one_stretch(action: Action, run: Run) -> bool {
+    action.kernel().is_none_or(|kernel| {
+        remainder(run.len, kernel.element().size()) == 0
+            && run.len.saturating_mul(run.count) <= ATOMIC_STRETCH
+    })
+}
 
 impl Window {
     /// `action` is a closure so that each operation gets code in which it is a constant.
@@ -88,10 +97,15 @@ impl Window {
         offset: isize,
         block: Contiguous,
     ) {
-        let thread = thread::current();
-        self.begin_on_mapped(thread, action, block.len);
         // SAFETY: the caller's promise.
         let (target, spans) = unsafe { (mapped.block(offset, block.len), block.spans()) };
+        self.apply_spans(action, mapped, target, spans);
+    }
+
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    fn apply_spans(&self, action: Action, mapped: &Mapped, target: Sink<'_>, spans: Spans) {
+        let thread = thread::current();
+        self.begin_on_mapped(thread, action, target.bytes());
         let (gate, users) = (&mapped.control.header.gate, &self.local_window().gate_users);
         match spans.update(action) {
             Some(update) => gate.update(users, thread, target, update),
@@ -130,27 +144,31 @@ impl Window {
         // SAFETY: the caller's promise.
         let (action, run, spans) =
             (action(), Run::block(offset, block.len), unsafe { block.spans() });
-        if run.len > remote.link.uncut().max(MAX_SWAP_BYTES) {
-            let operation = Operation::of_block(action, peer.rank as i32, displacement, block);
-            // SAFETY: the caller's promise.
-            return unsafe { self.perform(&operation) };
-        }
-        let has_joined = remote.link.try_join(
-            thread,
-            action,
-            run,
-            #[inline(always)]
-            |item| spans.fill(action, item),
-        );
-        if !(has_joined || remote.try_directly(thread, action, run, spans)?) {
+        let is_one_item = run.len <= remote.link.uncut().max(MAX_SWAP_BYTES);
+        let has_joined = is_one_item
+            && remote.link.try_join(
+                thread,
+                action,
+                run,
+                #[inline(always)]
+                |item| spans.fill(action, item),
+            );
+        let is_done = has_joined || remote.try_directly(thread, action, run, spans)?;
+        if !is_done && is_one_item {
             remote.issue(thread, action, run, |item| spans.fill(action, item))?;
+        } else if !is_done {
+            let operation = Operation::of_block(action, peer.rank as i32, displacement, block);
+            let carried = if action.carries() { run.len } else { 0 };
+            // SAFETY: the caller's promise.
+            let walks = &mut unsafe { Walks::new(operation, offset, carried, run.len) };
+            pieces::send(remote, thread, &operation, walks, self.flavor() == Flavor::Dynamic)?;
         }
         thread.sent.count(run.len);
         Ok(())
     }
 
-    /// For a put or get whose target is one run of rising blocks, and whose buffer has the same
-    /// blocks or is contiguous. It declines any other, and any error.
+    /// For a put, get or accumulate whose target is one run of rising blocks, and whose buffer has
+    /// the same blocks or is contiguous. It declines any other, and any error.
     ///
     /// # Safety
     /// As for the operation.
@@ -163,7 +181,7 @@ impl Window {
         target: Target<'_>,
     ) -> Option<()> {
         let (base, shape) = match (action, input, output) {
-            (Action::Put, Some(input), _) => (input.base, input.shape),
+            (Action::Put | Action::Accumulate(_), Some(input), _) => (input.base, input.shape),
             (Action::Get, _, Some(output)) => (output.base.cast_const(), output.shape),
             _ => return None,
         };
@@ -175,15 +193,16 @@ impl Window {
             (theirs.count - 1).checked_mul(stride)?.checked_add(first)?.checked_add(theirs.len)?;
         // Blocks that touch are quicker as one.
         (theirs.len != stride || theirs.count == 1).then_some(())?;
+        is_one_stretch(action, theirs).then_some(())?;
         let peer = self.peers.get(target.rank).filter(|peer| peer.access.is_open())?;
         let mapped = peer.mapped().filter(|_| self.flavor() != Flavor::Dynamic)?;
-        let (offset, thread) = (peer.block_offset(target.displacement, reach)?, thread::current());
-        self.begin_on_mapped(thread, action, theirs.len * theirs.count);
+        let offset = peer.block_offset(target.displacement, reach)?;
         // SAFETY: the caller's promise, and the range has been checked.
-        unsafe {
-            let target = Sink::new(ptr::with_exposed_provenance(mapped.base), theirs.moved(offset));
-            Spans::of_run(base, own).copy(action, target, thread);
-        }
+        let (target, spans) = unsafe {
+            let memory = ptr::with_exposed_provenance(mapped.base);
+            (Sink::new(memory, theirs.moved(offset)), Spans::of_run(base, own))
+        };
+        self.apply_spans(action, mapped, target, spans);
         Some(())
     }
 }

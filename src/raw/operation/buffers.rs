@@ -51,7 +51,7 @@ impl Contiguous {
 }
 
 impl Spans {
-    /// The one buffer of a put or get.
+    /// The one buffer of a put, get or accumulate.
     ///
     /// # Safety
     /// It must be valid for that operation.

@@ -63,7 +63,12 @@ impl Window {
                 if !unsafe {
                     lists::try_send(remote, thread, operation, (offset, total), is_dynamic)
                 }? {
-                    pieces::send(remote, thread, operation, &mut walks(), is_dynamic)?;
+                    let walks = &mut walks();
+                    let run = remote.may_bypass_frames().then(|| walks.as_one_run()).flatten();
+                    let directly = |run| remote.try_directly(thread, action, run, &*walks);
+                    if !run.map_or(Ok(false), directly)? {
+                        pieces::send(remote, thread, operation, walks, is_dynamic)?;
+                    }
                 }
                 thread.sent.count(total);
             }

@@ -62,7 +62,7 @@ fn long_len(action: Action, walks: &Walks<'_>, bytes: usize, long_from: usize) -
     Some(lens.into_iter().flatten().fold(bytes, usize::min)).filter(|&len| len >= long_from)
 }
 
-/// Sends an operation, as far as flow control lets it be queued.
+/// Sends an operation in frames and long transfers, as far as flow control lets it be queued.
 ///
 /// The target of a dynamic window may refuse it. Unless it is a single item, checks of all its
 /// blocks go first, and a guard ties the pieces to them. So nothing is written, and nobody waits.
@@ -75,12 +75,6 @@ pub fn send(
     is_dynamic: bool,
 ) -> Result<()> {
     let (link, mut action, whole) = (remote.link, operation.action, walks.total);
-    if remote.may_bypass_frames()
-        && let Some(run) = walks.as_one_run()
-        && remote.try_directly(thread, action, run, &*walks)?
-    {
-        return Ok(());
-    }
     let output_granule = operation.output.and_then(|output| output.shape.irregular_granule());
     // A get in frames takes a request for each of them.
     let long_from = link.limits.long_from.min(if action.fetches() {
