@@ -5,8 +5,8 @@ use std::ffi::c_int;
 use mpi::ffi::{self, MPI_Request, MPI_Status};
 
 use super::completion::{Kind, Requests};
-use super::{Request, complete, recycle};
-use crate::host::{REQUEST_NULL, SUCCESS, next};
+use super::{Request, recycle, try_end};
+use crate::host::{SUCCESS, next};
 use crate::threads::callbacks;
 
 type Int = *mut c_int;
@@ -66,9 +66,8 @@ export! {
         // SAFETY: the caller's own arguments.
         unsafe {
             if status == ffi::RSMPI_STATUS_IGNORE && !callbacks::has_reductions()
-                && let Some(request) = first.as_mut().filter(|request| complete::is_static(**request))
+                && first.as_mut().is_some_and(try_end)
             {
-                *request = REQUEST_NULL;
                 return SUCCESS;
             }
             Requests::new("MPI_Wait", first, 1).serve(

@@ -119,10 +119,37 @@ impl Request {
     fn has_finished(&self) -> bool {
         self.completion.get().is_none()
     }
+
+    /// Whether it has finished, or would with nothing to do or to report.
+    #[inline]
+    fn is_complete(&self) -> bool {
+        let ask = |asked| self.window.while_open(|engine| engine.is_complete(asked));
+        self.completion.get().and_then(ask).unwrap_or(true)
+    }
 }
 
 // The functions below may destroy a request, so none has a reference to it as an argument: that
 // would have to stay valid until the function returns.
+
+/// Ends the request at `place` if it is one of an operation and has nothing to wait for or to
+/// report. Returns whether it did.
+#[inline]
+fn try_end(place: &mut MPI_Request) -> bool {
+    if complete::is_static(*place) {
+        *place = host::REQUEST_NULL;
+        return true;
+    }
+    #[inline(never)]
+    fn try_recycle(place: &mut MPI_Request) -> bool {
+        let Some(request) = Request::of(*place).filter(|request| request.is_complete()) else {
+            return false;
+        };
+        // SAFETY: it is ours, and not used again.
+        unsafe { recycle(place, request) };
+        true
+    }
+    Request::any_exists() && try_recycle(place)
+}
 
 /// Takes `request` back from the program, whose handle is at `place`.
 ///

@@ -13,7 +13,8 @@ mod synchronization;
 use std::cell::UnsafeCell;
 use std::ffi::c_int;
 use std::mem::ManuallyDrop;
-use std::sync::{Arc, Mutex, PoisonError, RwLock};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, RwLock};
 
 use farside::raw;
 use mpi::ffi::{MPI_Group, MPI_Win};
@@ -24,6 +25,7 @@ pub use self::handles::engine_of;
 use self::hints::Hints;
 use crate::failure::{Failure, Outcome, class, contain};
 use crate::host::{self, SUCCESS};
+use crate::threads::level;
 
 /// Who does a window's operations and synchronisation.
 ///
@@ -39,8 +41,10 @@ pub enum Server {
 #[repr(C)]
 pub struct Window {
     server: UnsafeCell<Server>,
-    /// Requests outlive their window. They read this while they use the engine's.
-    is_open: RwLock<bool>,
+    /// Requests outlive their window, and look here before they use the engine's.
+    is_open: AtomicBool,
+    /// Held to close it, and shared by those requests if another thread might do so meanwhile.
+    closing: RwLock<()>,
     pub handle: MPI_Win,
     pub group: MPI_Group,
     predefined: Predefined,
@@ -74,7 +78,8 @@ impl Window {
     ) -> Self {
         Self {
             server: UnsafeCell::new(server),
-            is_open: RwLock::new(true),
+            is_open: AtomicBool::new(true),
+            closing: RwLock::new(()),
             handle,
             group,
             predefined,
@@ -109,9 +114,10 @@ impl Window {
     }
 
     /// Runs `body` on the engine's window, unless that has been freed.
+    #[inline]
     pub fn while_open<T>(&self, body: impl FnOnce(&raw::Window) -> T) -> Option<T> {
-        let is_open = self.is_open.read().unwrap_or_else(PoisonError::into_inner);
-        is_open.then(|| body(self.engine()))
+        let _stays = level::program_has_multiple().then(|| self.closing.read());
+        self.is_open.load(Relaxed).then(|| body(self.engine()))
     }
 
     /// Another reference, for a request.
@@ -121,8 +127,8 @@ impl Window {
 
     /// Takes the engine's window out, once no request is using it.
     pub fn close(&self) -> raw::Window {
-        let mut is_open = self.is_open.write().unwrap_or_else(PoisonError::into_inner);
-        assert!(std::mem::replace(&mut *is_open, false), "two threads freed one window");
+        let _closing = self.closing.write();
+        assert!(self.is_open.swap(false, Relaxed), "two threads freed one window");
         // SAFETY: it was there, and `is_open` now keeps everyone away.
         unsafe {
             let Server::Farside(engine) = &mut *self.server.get() else {

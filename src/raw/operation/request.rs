@@ -1,8 +1,11 @@
 //! Requests: the local completion of operations, without a flush.
 
+use std::num::NonZeroU64;
+
 use crate::error::Result;
 use crate::protocol::Link;
 use crate::raw::Window;
+use crate::raw::peer::Remote;
 use crate::sync::thread;
 
 /// The local completion of the operations issued to one rank before the request was made. It does
@@ -15,7 +18,16 @@ pub struct Request {
     rank: i32,
     generation: u32,
     /// The last of the link's loans that it waits for.
-    loan: u64,
+    loan: NonZeroU64,
+}
+
+impl Request {
+    /// Another thread may have handled the reply. If that was a refusal, the request still has to
+    /// report it.
+    #[inline]
+    fn is_over_on(self, link: &Link) -> bool {
+        link.has_returned(self.loan.get()) && !link.has_unreported_refusal()
+    }
 }
 
 impl Window {
@@ -45,16 +57,26 @@ impl Window {
         }
         let peer = self.peers.get(rank)?;
         let (generation, link) = (peer.access.generation(), self.peers.remote(peer)?.link);
-        let loan = loan(link);
-        // Another thread may have handled the reply by now. If that was a refusal, the request
-        // still has to report it.
-        let is_over = link.has_returned(loan) && (loan == 0 || !link.has_unreported_refusal());
-        (!is_over).then_some(Request { rank, generation, loan })
+        let request = Request { rank, generation, loan: NonZeroU64::new(loan(link))? };
+        (!request.is_over_on(link)).then_some(request)
+    }
+
+    /// Whether a [`wait`](Self::wait) would have nothing to do or to report. Local.
+    #[inline]
+    pub fn is_complete(&self, request: Request) -> bool {
+        self.remote_of(request).is_none_or(|remote| request.is_over_on(remote.link))
+    }
+
+    /// `None` if the epoch has ended, which completes a request and reports what was refused.
+    #[inline]
+    fn remote_of(&self, Request { rank, generation, .. }: Request) -> Option<Remote<'_>> {
+        let peer = self.peers.get(rank).filter(|peer| peer.access.generation() == generation)?;
+        self.peers.remote(peer)
     }
 
     /// Whether the request is complete. Local, and never waits.
     pub fn test(&self, request: &mut Request) -> Result<bool> {
-        if self.advance(*request)? {
+        if self.test_once(*request)? {
             return Ok(true);
         }
         self.progress.poll_and_pace(thread::current())?;
@@ -64,18 +86,26 @@ impl Window {
     /// [`test`](Self::test) without its poll of the engine, of which many requests need only one.
     /// Local.
     pub fn test_without_turn(&self, request: &mut Request) -> Result<bool> {
-        if self.advance(*request)? {
+        if self.test_once(*request)? {
             return Ok(true);
         }
         self.watch_for_deadlock(*request);
         self.progress.check().map(|()| false)
     }
 
-    fn watch_for_deadlock(&self, Request { rank, generation, .. }: Request) {
+    /// The last of a series of tests ends a wait, as far as the choice of a way goes.
+    fn test_once(&self, request: Request) -> Result<bool> {
+        let is_complete = self.advance(request)?;
+        if let Some(remote) = self.remote_of(request).filter(|_| is_complete) {
+            remote.learn_from_wait(thread::current(), 0);
+        }
+        Ok(is_complete)
+    }
+
+    fn watch_for_deadlock(&self, request @ Request { rank, generation, .. }: Request) {
         let waiting = |(rank, generation): (u32, u32)| {
-            let peer = self.peers.touched(rank);
-            let remote = self.peers.remote(peer).filter(|remote| remote.may_be_queued());
-            remote.filter(|_| peer.access.generation() == generation)
+            let remote = self.remote_of(Request { rank: rank as i32, generation, ..request });
+            remote.filter(|remote| remote.may_be_queued())
         };
         let wait = (rank as u32, generation);
         if let Some(remote) = waiting(wait)
@@ -114,12 +144,9 @@ impl Window {
 
     /// Sends the request's operations if they are still in a lane, and returns whether they are
     /// complete.
-    fn advance(&self, Request { rank, generation, loan }: Request) -> Result<bool> {
-        let peer = self.peers.find(rank)?;
-        // The epoch's end has completed them, and has reported what the target refused.
-        let remote = self.peers.remote(peer).filter(|_| peer.access.generation() == generation);
-        let Some(remote) = remote else { return Ok(true) };
-        let link = remote.link;
+    fn advance(&self, request: Request) -> Result<bool> {
+        let Some(remote) = self.remote_of(request) else { return Ok(true) };
+        let (link, loan) = (remote.link, request.loan.get());
         if link.has_returned(loan) {
             return remote.check_refusal().map(|()| true);
         }
