@@ -23,9 +23,9 @@ fn use_of_operand(op: MPI_Op) -> Use {
 /// Evaluates `$operation` on its buffers, with copies of those that are on a GPU. This is a macro
 /// so that the usual case shares no variable with the other, and keeps its own in registers.
 macro_rules! with_cpu_buffers {
-    ($win:ident, $rank:ident, [$($local:ident = $value:expr),+], $uses:expr, $operation:expr) => {
+    ($win:ident, $target:ident, [$($local:ident = $value:expr),+], $uses:expr, $operation:expr) => {
         if gpu::has_cuda() {
-            with_copies($win.engine(), $rank, [$($value),+], $uses, move |[$($local),+]| $operation)
+            with_copies($win.engine(), $target, [$($value),+], $uses, move |[$($local),+]| $operation)
         } else {
             $(let $local = $value;)+
             $operation
@@ -48,12 +48,10 @@ macro_rules! operation {
                 rank: c_int, displacement: MPI_Aint, count: $count, datatype: MPI_Datatype,
                 $($op: MPI_Op,)? win: MPI_Win,
             ) on win {
+                let target = Remote::new(rank, displacement, count, datatype);
                 with_cpu_buffers!(
-                    win, rank, [$($local = Local::new($local, $local_count, $local_type)),+], $uses,
-                    $operation(
-                        win.engine(), $($local,)+ Remote::new(rank, displacement, count, datatype)
-                        $(, $op)?
-                    )
+                    win, target, [$($local = Local::new($local, $local_count, $local_type)),+],
+                    $uses, $operation(win.engine(), $($local,)+ target $(, $op)?)
                 )
             } shortcut |engine| {
                 $(let $local = Local::new($local, $local_count, $local_type);)+
@@ -67,12 +65,10 @@ macro_rules! operation {
                 $($op: MPI_Op,)? win: MPI_Win, request: Out<MPI_Request>,
             ) on win {
                 request.set(host::REQUEST_NULL)?;
+                let target = Remote::new(rank, displacement, count, datatype);
                 with_cpu_buffers!(
-                    win, rank, [$($local = Local::new($local, $local_count, $local_type)),+], $uses,
-                    $operation(
-                        win.engine(), $($local,)+ Remote::new(rank, displacement, count, datatype)
-                        $(, $op)?
-                    )
+                    win, target, [$($local = Local::new($local, $local_count, $local_type)),+],
+                    $uses, $operation(win.engine(), $($local,)+ target $(, $op)?)
                 )?;
                 let completion = $completion(win.engine(), rank);
                 request.set(requests::for_operation(win.handle, completion)?)
@@ -128,7 +124,7 @@ export_with_shortcut! {
         let one = |base| Local::new(base, 1, datatype);
         let target = Remote::new(rank, displacement, 1, datatype);
         with_cpu_buffers!(
-            win, rank, [operand = one(operand), old = one(old)], [use_of_operand(op), Use::Write],
+            win, target, [operand = one(operand), old = one(old)], [use_of_operand(op), Use::Write],
             fetch_and_op(win.engine(), operand, old, target, op)
         )
     } shortcut |engine| {
@@ -143,7 +139,7 @@ export_with_shortcut! {
         let one = |base| Local::new(base, 1, datatype);
         let target = Remote::new(rank, displacement, 1, datatype);
         with_cpu_buffers!(
-            win, rank, [new = one(new), expected = one(expected), old = one(old)],
+            win, target, [new = one(new), expected = one(expected), old = one(old)],
             [Use::Read, Use::Read, Use::Write],
             compare_and_swap(win.engine(), [new.base, expected.base, old.base], target)
         )

@@ -1,12 +1,10 @@
 //! Operations whose buffers are on a GPU. They work on copies, and are locally complete on return.
 
-use std::ffi::c_int;
 use std::ops::Range;
 
 use farside::raw::{self, Run, Shape};
-use mpi::ffi::MPI_PROC_NULL;
 
-use super::sides::Local;
+use super::sides::{Local, Remote};
 use crate::arguments::Buffer;
 use crate::failure::{Failure, Outcome, class};
 use crate::gpu::Device;
@@ -20,23 +18,22 @@ pub enum Use {
     Ignore,
 }
 
-/// Runs `operation` on `rank`, with each buffer that is on a GPU replaced by a copy.
+/// Runs `operation` on `target`, with each buffer that is on a GPU replaced by a copy.
 #[cold]
 #[inline(never)]
 pub fn with_copies<const N: usize>(
     engine: &raw::Window,
-    rank: c_int,
+    target: Remote,
     mut buffers: [Local; N],
     uses: [Use; N],
     operation: impl FnOnce([Local; N]) -> Outcome,
 ) -> Outcome {
-    if rank == MPI_PROC_NULL {
-        return operation(buffers);
-    }
+    let Some(at_target) = target.items()? else { return operation(buffers) };
     let mut copies = Vec::new();
     for (buffer, usage) in buffers.iter_mut().zip(uses).filter(|&(_, usage)| usage != Use::Ignore) {
         let Some(mut copy) = Staged::of(*buffer)? else { continue };
-        if usage == Use::Read {
+        // All of a result is stored, but the operation fills only as much as the target has.
+        if usage == Use::Read || buffer.items()?.bytes() > at_target.bytes() {
             copy.load()?;
         }
         // SAFETY: the copy has the buffer's blocks, and is kept until the operation is complete.
@@ -44,7 +41,7 @@ pub fn with_copies<const N: usize>(
         copies.push((copy, usage));
     }
     let issued = operation(buffers);
-    if let Some(request) = (!copies.is_empty()).then(|| engine.request(rank)).flatten() {
+    if let Some(request) = (!copies.is_empty()).then(|| engine.request(target.rank)).flatten() {
         engine.wait(request)?;
     }
     issued?;

@@ -52,6 +52,12 @@ int main(int argc, char **argv) {
     copy(seen, result);
     for (int k = 0; k < 300; k++) CHECK(seen[k] == (k % 3 ? k - WORDS : 2 * (rank + k / 3)));
 
+    /* So does what lies beyond the target's data. */
+    MPI_Get(result + 300, 100, MPI_INT, right, 0, 10, MPI_INT, win);
+    MPI_Win_flush(right, win);
+    copy(seen, result);
+    for (int k = 0; k < 100; k++) CHECK(seen[300 + k] == (k < 10 ? 2 * (rank + k) : 300 + k - WORDS));
+
     MPI_Get_address(source + 7, &address);
     MPI_Type_create_hindexed_block(1, 1, &address, MPI_INT, &absolute);
     MPI_Type_commit(&absolute);
