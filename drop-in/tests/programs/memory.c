@@ -94,11 +94,16 @@ static void forked_child(enum flavour flavour, long bytes) {
     int gate[2], status;
     fill(w, 1, bytes);
     CHECK(!pipe(gate));
+    /* A page that the program has protected must not stop the fork. */
+    long page = sysconf(_SC_PAGESIZE), guarded = bytes > 4 * page ? page : 0;
+    void *guard = (void *)((uintptr_t)(w.own + bytes / 2) & -page);
+    CHECK(!mprotect(guard, guarded, PROT_NONE));
     pid_t child = fork();
+    CHECK(!mprotect(guard, guarded, PROT_READ | PROT_WRITE));
     if (!child) {
         char go, *more;
         if (read(gate[0], &go, 1) != 1) _exit(99);
-        int seen = w.own[bytes - 1];
+        int seen = w.own[bytes / 2] == 1 ? w.own[bytes - 1] : 98;
         w.own[0] = 3;
         if (flavour == CREATED) MPI_Free_mem(w.own);
         MPI_Alloc_mem(bytes, MPI_INFO_NULL, &more);

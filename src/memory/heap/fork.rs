@@ -19,6 +19,7 @@ use rustix::param::page_size;
 use super::arenas::{Arena, Heap};
 use super::mapping::pointer;
 use super::pages;
+use crate::memory::racy;
 
 const WRITABLE: ProtFlags = ProtFlags::READ.union(ProtFlags::WRITE);
 
@@ -51,13 +52,19 @@ fn private_parts(arena: &Arena) -> impl Iterator<Item = Range<usize>> {
     starts.zip(ends).map(|(start, end)| start..end).filter(|part| !part.is_empty())
 }
 
-/// The private pages of an arena that may hold data.
-fn written_pages(arena: &Arena, has_swapped: bool) -> Vec<Range<usize>> {
+/// The private pages of an arena that may hold data. To read any other would make it.
+fn written_pages(arena: &Arena) -> Vec<Range<usize>> {
     let used_end = arena.used_end.next_multiple_of(page_size());
-    private_parts(arena)
-        .flat_map(|part| pages::residency(part.start..used_end.clamp(part.start, part.end)))
-        .filter_map(|(run, is_resident)| (is_resident || has_swapped).then_some(run))
-        .collect()
+    let parts = private_parts(arena).map(|part| part.start..used_end.clamp(part.start, part.end));
+    if let Some((file, offset)) = arena.backing.file {
+        let shift = offset.wrapping_sub(arena.mapping.range().start as u64);
+        return parts.flat_map(|part| pages::with_data(file, shift, part)).collect();
+    }
+    // A segment cannot tell a page that is swapped out from one that was never touched.
+    let system = rustix::system::sysinfo();
+    let may_hold_data = |is_resident| is_resident || system.freeswap != system.totalswap;
+    let runs = parts.flat_map(pages::residency);
+    runs.filter_map(|(run, is_resident)| may_hold_data(is_resident).then_some(run)).collect()
 }
 
 fn available_memory() -> Option<usize> {
@@ -68,29 +75,34 @@ fn available_memory() -> Option<usize> {
 
 /// Makes private memory as long as the arena, with `runs` at the same offsets.
 fn copy(arena: Range<usize>, runs: Vec<Range<usize>>) -> Option<usize> {
-    let flags = MapFlags::PRIVATE | MapFlags::NORESERVE;
-    // SAFETY: the kernel picks unused addresses.
-    let copy = unsafe { mm::mmap_anonymous(ptr::null_mut(), arena.len(), WRITABLE, flags) }.ok()?;
-    for address in runs.into_iter().flat_map(|run| run.step_by(size_of::<u64>())) {
-        // SAFETY: the word is mapped on both sides. Others may be writing it, and AddressSanitizer
-        // would check a `memcpy` against the program's red zones, so the read is volatile.
-        unsafe {
-            let word = pointer(address).cast::<u64>().read_volatile();
-            if word != 0 {
-                copy.byte_add(address - arena.start).cast::<u64>().write(word);
+    let (len, flags) = (arena.len(), MapFlags::PRIVATE | MapFlags::NORESERVE);
+    // The program may have protected pages, so they are read through a second mapping, which is
+    // what an old length of zero asks for.
+    // SAFETY: the kernel picks unused addresses for both, and each is as long as the arena.
+    unsafe {
+        let source = mm::mremap(pointer(arena.start), 0, len, MremapFlags::MAYMOVE).ok()?;
+        let copy = mm::mprotect(source, len, MprotectFlags::READ)
+            .and_then(|()| mm::mmap_anonymous(ptr::null_mut(), len, WRITABLE, flags));
+        if let Ok(copy) = copy {
+            for address in runs.into_iter().flat_map(|run| run.step_by(size_of::<u64>())) {
+                // Others may be writing the word.
+                let word = racy::load::<u64>(source.byte_add(address - arena.start).cast());
+                if word != 0 {
+                    copy.byte_add(address - arena.start).cast::<u64>().write(word);
+                }
             }
         }
+        _ = mm::munmap(source, len);
+        copy.ok().map(|copy| copy.expose_provenance())
     }
-    Some(copy.expose_provenance())
 }
 
 extern "C" fn prepare() {
     let heap = Heap::lock();
-    let system = rustix::system::sysinfo();
     // Most children only call `exec`, which is not worth running out of memory for.
     let mut allowance = available_memory().unwrap_or(usize::MAX) / 2;
     let copy_arena = |arena: &Arena| {
-        let runs = written_pages(arena, system.freeswap != system.totalswap);
+        let runs = written_pages(arena);
         allowance = allowance.checked_sub(runs.iter().map(Range::len).sum())?;
         copy(arena.mapping.range(), runs)
     };

@@ -1,7 +1,10 @@
 //! Looking at shared memory and clearing it without making pages that nobody has touched.
 
+use std::iter;
 use std::ops::Range;
+use std::os::fd::BorrowedFd;
 
+use rustix::fs::{SeekFrom, seek};
 use rustix::param::page_size;
 
 use super::mapping::pointer;
@@ -21,6 +24,24 @@ pub fn residency(pages: Range<usize>) -> Vec<(Range<usize>, bool)> {
         (start..end, states[0] & 1 != 0)
     };
     states.chunk_by(|a, b| a & 1 == b & 1).map(run).collect()
+}
+
+/// The runs of whole `pages` that have been touched, be they in memory or swapped out. They map
+/// `file`, in which their offsets are their addresses plus `shift`.
+pub fn with_data(
+    file: BorrowedFd,
+    shift: u64,
+    mut pages: Range<usize>,
+) -> impl Iterator<Item = Range<usize>> {
+    let find = move |next: fn(u64) -> SeekFrom, from: usize| {
+        let offset = seek(file, next(shift.wrapping_add(from as u64))).ok()?;
+        Some(offset.wrapping_sub(shift) as usize)
+    };
+    iter::from_fn(move || {
+        let start = find(SeekFrom::Data, pages.start).filter(|&start| start < pages.end)?;
+        pages.start = find(SeekFrom::Hole, start).map_or(pages.end, |end| end.min(pages.end));
+        Some(start..pages.start)
+    })
 }
 
 /// Zeroes shared memory. Pages that are in memory stay, as a network card may have pinned them.
