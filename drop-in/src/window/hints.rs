@@ -80,7 +80,9 @@ impl Hints {
 
 export! {
     fn MPI_Win_set_info(win: MPI_Win, info: MPI_Info) on win {
-        let newer = Hints::read(info)?;
+        let mut newer = Hints::read(info)?;
+        // The layout is fixed at creation.
+        newer.given.retain(|(key, _)| *key != NONCONTIGUOUS);
         let given = &mut lock(&win.state).hints.given;
         given.retain(|(key, _)| newer.get(key).is_none());
         given.extend(newer.given);

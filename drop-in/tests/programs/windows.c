@@ -149,10 +149,12 @@ static void hints(void) {
     MPI_Info_set(info, "accumulate_ordering", "rar,banana");
     MPI_Info_set(info, "mpi_memory_alloc_kinds", "cuda:device");
     MPI_Info_set(info, "mpi_minimum_memory_alignment", "131072");
+    MPI_Info_set(info, "alloc_shared_noncontig", "true");
     MPI_Win_set_info(win, info);
     CHECK(!strcmp(hint(win, "no_locks"), "true"));
     CHECK(!strcmp(hint(win, "accumulate_ordering"), "none"));
     CHECK(!strcmp(hint(win, "mpi_memory_alloc_kinds"), "mpi,system"));
+    CHECK(!strcmp(hint(win, "alloc_shared_noncontig"), "false"));
     CHECK(!strcmp(hint(win, "mpi_minimum_memory_alignment"), "65536"));
     MPI_Info_free(&info);
     MPI_Free_mem(block);
