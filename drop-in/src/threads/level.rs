@@ -16,15 +16,26 @@ static HAS_MULTIPLE: AtomicBool = AtomicBool::new(false);
 static IS_SERIALIZED: AtomicBool = AtomicBool::new(false);
 
 /// Whether the world model or any session lets several threads of the program call MPI at once.
+#[inline]
 pub fn program_has_multiple() -> bool {
     HAS_MULTIPLE.load(Relaxed)
 }
 
 /// The level that the host's own `MPI_Init` would ask for.
 pub fn of_plain_init() -> c_int {
-    let variable =
-        if cfg!(open_mpi) { "OMPI_MPI_THREAD_LEVEL" } else { "MPIR_CVAR_DEFAULT_THREAD_LEVEL" };
-    let value = env::var(variable).unwrap_or_default().to_ascii_uppercase();
+    let variables: &[_] = if cfg!(open_mpi) {
+        &["OMPI_MPI_THREAD_LEVEL"]
+    } else {
+        &[
+            "MPIR_CVAR_DEFAULT_THREAD_LEVEL",
+            "MPIR_PARAM_DEFAULT_THREAD_LEVEL",
+            "MPICH_DEFAULT_THREAD_LEVEL",
+            "I_MPI_THREAD_LEVEL_DEFAULT",
+            "I_MPI_THREAD_LEVEL",
+        ]
+    };
+    let value = variables.iter().find_map(|name| env::var(name).ok());
+    let value = value.unwrap_or_default().to_ascii_uppercase();
     let levels = [
         ("FUNNELED", host::THREAD_FUNNELED),
         ("SERIALIZED", host::THREAD_SERIALIZED),
@@ -74,7 +85,10 @@ pub fn for_session(info: mpi::ffi::MPI_Info) -> crate::failure::Outcome<mpi::ffi
     let keys = [c"thread_level", c"mpi_thread_support_level"];
     let asked = [host::info::get(info, keys[0])?, host::info::get(info, keys[1])?];
     note_program(asked.iter().flatten().any(|level| level == MULTIPLE));
-    let keys = keys.into_iter().filter(|_| !IS_SERIALIZED.load(Relaxed));
+    let gets_multiple = !IS_SERIALIZED.load(Relaxed);
+    // `MPI_Session_get_info` tells the program, which may then rely on it.
+    HAS_MULTIPLE.fetch_or(gets_multiple, Relaxed);
+    let keys = keys.into_iter().filter(|_| gets_multiple);
     host::info::extended(info, keys.map(|key| (key, MULTIPLE)))
 }
 
