@@ -62,10 +62,12 @@ fn operations_take_buffers_on_a_gpu() {
 #[test]
 fn a_process_with_another_gpu_runtime_is_left_to_the_host() {
     let workshop = Workshop::new();
-    library(&workshop, "cuda", "libamdhip64.so.stand-in");
-    let flags = ["-L.", "-Wl,--no-as-needed,-l:libamdhip64.so.stand-in,-rpath,$ORIGIN"];
-    let job = preloaded(2, workshop.c_with("host_windows", flags)).args(["plain"]);
-    job.env("FARSIDE_STATS", "1").succeeds().says("1 for a process with HIP or Level Zero");
+    for runtime in ["libamdhip64.so.stand-in", "libze_loader.so.stand-in"] {
+        library(&workshop, "cuda", runtime);
+        let link = format!("-Wl,--no-as-needed,-l:{runtime},-rpath,$ORIGIN");
+        let job = preloaded(2, workshop.c_with("host_windows", ["-L.", &link])).args(["plain"]);
+        job.env("FARSIDE_STATS", "1").succeeds().says("1 for a process with HIP or Level Zero");
+    }
 }
 
 #[test]
@@ -77,7 +79,7 @@ fn a_profiler_sees_each_call_once_in_either_order() {
     for script in [":", r#"export LD_PRELOAD="./libprofiler.so:$LD_PRELOAD""#] {
         let job = after_script(2, &format!(r#"cd "$WORKSHOP"; {script}"#), &program);
         let outcome = job.env("WORKSHOP", &workshop.folder).succeeds();
-        outcome.says("1 init, 7 locks, 7 adds, 0 waits, 3 sends, 0 tests");
+        outcome.says("1 init, 8 locks, 8 adds, 0 waits, 3 sends, 0 tests");
         outcome.says("1 init, 0 locks, 0 adds, 1 waits, 0 sends, 0 tests");
     }
 }
@@ -114,6 +116,61 @@ fn a_job_in_which_one_rank_lacks_farside_says_so() {
     let job = after_script(2, r#"[ "$rank" = 0 ] || unset LD_PRELOAD"#, &workshop.c("progress"));
     let outcome = job.env("FARSIDE_START_SECONDS", "0.5").fails();
     outcome.says("only some processes of this job have Farside");
+}
+
+#[test]
+fn each_of_the_hosts_variables_for_the_thread_level_counts() {
+    let workshop = Workshop::new();
+    let program = workshop.c("thread_level");
+    let of_mpich =
+        ["MPIR_CVAR", "MPIR_PARAM", "MPICH"].map(|it| format!("{it}_DEFAULT_THREAD_LEVEL"));
+    let variables = of_mpich.iter().map(|name| (name.as_str(), "MPI_THREAD_MULTIPLE"));
+    let others = [("I_MPI_THREAD_LEVEL_DEFAULT", "MULTIPLE"), ("OMPI_MPI_THREAD_LEVEL", "3")];
+    let mut known = 0;
+    for (name, value) in variables.chain(others) {
+        if Job::new(1, &program).env(name, value).run().stdout.contains("multiple") {
+            preloaded(1, &program).env(name, value).succeeds().says("multiple");
+            known += 1;
+        }
+    }
+    assert!(known > 0);
+}
+
+/// Debian's MPICH runs on UCX in every test.
+#[cfg(open_mpi)]
+#[test]
+fn windows_work_on_open_mpis_ucx_and_libfabric_layers() {
+    let ucx: &[_] = &[
+        ("OMPI_MCA_pml", "ucx"),
+        ("OMPI_MCA_opal_common_ucx_tls", "any"),
+        ("OMPI_MCA_opal_common_ucx_devices", "any"),
+        ("UCX_TLS", "self,sm"),
+    ];
+    let libfabric: &[_] = &[
+        ("OMPI_MCA_pml", "cm"),
+        ("OMPI_MCA_mtl", "ofi"),
+        ("OMPI_MCA_mtl_ofi_provider_include", "tcp;ofi_rxm"),
+        ("FI_TCP_IFACE", "lo"),
+    ];
+    let workshop = Workshop::new();
+    let [plain, programs @ ..] =
+        ["thread_level", "operations", "progress", "threads"].map(|name| workshop.c(name));
+    for layer in [ucx, libfabric] {
+        let on_layer = |job: Job| layer.iter().fold(job, |job, (name, value)| job.env(name, value));
+        if !on_layer(Job::new(2, &plain)).run().status.success() {
+            eprintln!("skipped: this Open MPI does not run with {layer:?}");
+            continue;
+        }
+        for program in &programs {
+            let job = on_layer(preloaded(2, program)).env("FARSIDE_SHARED_MEMORY", "off");
+            job.succeeds().says("passed");
+        }
+    }
+}
+
+#[test]
+fn a_fault_in_window_memory_reaches_the_programs_handler() {
+    passes(2, Workshop::new().c("lazy_pages"), &[]);
 }
 
 #[test]

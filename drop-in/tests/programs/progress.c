@@ -1,7 +1,8 @@
 /* A target answers wherever it is, and its wildcard receives never see Farside's messages. */
 #include "check.h"
 
-enum place { COMPUTING, RECEIVE, PROBE, WAIT, BARRIER, ALLREDUCE, SYNCHRONOUS_SEND, PLACES };
+enum place { COMPUTING, RECEIVE, PROBE, WAIT, BARRIER, ALLREDUCE, SYNCHRONOUS_SEND, BROADCAST, PLACES };
+static char long_message[1 << 20];
 
 /* Rank 1 leaves `place` only after rank 0 has finished an epoch on it. */
 static void stay_in(enum place place, volatile int *word) {
@@ -39,6 +40,11 @@ int main(void) {
                 MPI_Recv(&old, 1, MPI_INT, 1, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
         }
         if (place == ALLREDUCE) MPI_Allreduce(&one, &old, 1, MPI_INT, MPI_SUM, MPI_COMM_WORLD);
+        if (place == BROADCAST) {
+            long_message[sizeof long_message - 1] = rank;
+            MPI_Bcast(long_message, sizeof long_message, MPI_CHAR, 1, MPI_COMM_WORLD);
+            CHECK(long_message[sizeof long_message - 1] == 1);
+        }
         MPI_Barrier(MPI_COMM_WORLD);
     }
     MPI_Iprobe(MPI_ANY_SOURCE, MPI_ANY_TAG, MPI_COMM_WORLD, &found, MPI_STATUS_IGNORE);

@@ -45,6 +45,10 @@ fn hooked() -> Option<&'static Arc<dyn Hooked>> {
     unsafe { HOOKED.load(Acquire).as_ref() }
 }
 
+pub(super) fn has_peers_to_serve() -> bool {
+    hooked().is_some_and(|hooked| hooked.has_peers_to_serve())
+}
+
 /// Which passes of the host's loop poll. Threads may undo each other's counts, which only shifts
 /// that.
 struct Spacing {

@@ -1,5 +1,7 @@
 //! What Farside uses of Open MPI beyond the standard.
 
+mod blocking_send;
+
 use std::ffi::{c_int, c_void};
 use std::mem;
 use std::ptr::NonNull;
@@ -23,6 +25,7 @@ extern "C" fn poll() -> c_int {
 
 /// Returns whether Open MPI will call the hook.
 pub fn install_hook() -> bool {
+    blocking_send::replace();
     // SAFETY: the callback may be called at any time, by any thread.
     hook_entry().is_some_and(|add| unsafe { add(poll) } == 0)
 }
