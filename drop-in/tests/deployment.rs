@@ -86,7 +86,7 @@ fn the_log_has_a_rank_on_each_line() {
 fn statistics_are_printed_at_the_end() {
     let workshop = Workshop::new();
     let outcome = preloaded(2, workshop.c("progress")).env("FARSIDE_STATS", "1").succeeds();
-    outcome.says("farside rank 0").says("7 sent");
+    outcome.says("farside rank 0").says("8 sent");
 }
 
 #[test]
