@@ -63,6 +63,24 @@ fn a_flush_is_one_frame_each_way_and_none_if_nothing_is_new() {
 }
 
 #[test]
+fn a_long_get_needs_no_reply_once_its_lock_is_held() {
+    for_each_seed(20, |seed| {
+        Job::new(seed, 2).run_on(&Blueprint::new(2, 1), |host, window| {
+            if window.rank() == 0 {
+                window.lock(LockKind::Shared, 1, false).unwrap();
+                let replies_to_get = || {
+                    let before = host.network.lock().frame_bytes_sent[1];
+                    get(window, TINY.long_from, 1, 0).unwrap();
+                    host.network.lock().frame_bytes_sent[1] > before
+                };
+                assert_eq!([replies_to_get(), replies_to_get()], [true, false]);
+                window.unlock(1).unwrap();
+            }
+        });
+    });
+}
+
+#[test]
 fn a_fence_in_a_small_group_is_one_frame_to_each_peer() {
     assert_sends(&[3; 4], |window| {
         window.fence(OPENING).unwrap();

@@ -179,6 +179,12 @@ impl Endpoint {
                 self.contended.push(id);
             }
         }
+        if window.life == Life::Draining {
+            for channel in window.channels.values_mut() {
+                let sending = &mut process.sending(channel.link().address, &window.target);
+                channel.ask_for_waived_reply(sending);
+            }
+        }
         if window.life == Life::Draining && window.channels.values().all(Channel::is_idle) {
             window.life = Life::Leaving;
             let barrier = &mut window.barriers[BarrierKind::Close as usize];

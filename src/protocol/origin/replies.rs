@@ -41,6 +41,17 @@ impl Replies {
         self.expected.is_empty()
     }
 
+    /// Whether all that is left to wait for are long transfers.
+    pub fn have_all_come(&self) -> bool {
+        self.replied == self.expected.len()
+    }
+
+    /// Takes the latest request as replied to. All other replies must have come.
+    pub fn waive_last(&mut self) {
+        self.replied += 1;
+        debug_assert!(self.have_all_come());
+    }
+
     #[inline(always)]
     pub fn expect(&mut self, expected: Expected) {
         self.expected.push_back(expected);

@@ -30,12 +30,26 @@ impl Channel {
     #[inline]
     pub(super) fn has_credit(&self, head: &Head, bytes: usize, sending: &Sending<'_>) -> bool {
         let Account { credit, used, overhead, .. } = *sending.account;
-        let may_wait_at_target =
-            head.envelope.opening.is_some() || head.envelope.stamp != self.sent_stamp;
         (self.has_nothing_unanswered()
-            && (used == 0 || bytes <= LIGHT_FRAME || !may_wait_at_target))
+            && (used == 0 || bytes <= LIGHT_FRAME || !self.may_wait_at_target(head)))
             || (used + bytes + overhead <= credit
                 && sending.out.held_bytes() <= sending.routing.unsent_bytes())
+    }
+
+    #[inline]
+    fn may_wait_at_target(&self, head: &Head) -> bool {
+        head.envelope.opening.is_some() || head.envelope.stamp != self.sent_stamp
+    }
+
+    /// Whether the data of a long get says all that a reply would, which saves a message: the target
+    /// has answered for everything before it, and can neither refuse it nor keep it waiting.
+    fn needs_no_reply(&self, head: &Head, piece: LongTransfer) -> bool {
+        piece.is_get()
+            && piece.guard.is_none()
+            && self.deadlock.is_empty()
+            && self.unasked == 0
+            && self.replies.have_all_come()
+            && !self.may_wait_at_target(head)
     }
 
     #[inline]
@@ -114,6 +128,14 @@ impl Channel {
         }
     }
 
+    /// Asks for a reply that was waived. Before a window closes, that makes sure that the target's
+    /// send has completed too, and so has let go of its memory.
+    pub fn ask_for_waived_reply(&mut self, sending: &mut Sending<'_>) {
+        if self.has_waived_reply && self.is_idle() {
+            self.emit_bare(None, self.sent_stamp, self.holds_lock, sending);
+        }
+    }
+
     /// Sends a request that only wants a reply, once the target has done `opening`.
     #[inline(never)]
     fn emit_bare(
@@ -136,6 +158,7 @@ impl Channel {
         long: Option<(LongTransfer, u16)>,
         Sending { account, out, .. }: &mut Sending<'_>,
     ) {
+        let needs_no_reply = long.is_some_and(|(piece, _)| self.needs_no_reply(&head, piece));
         let (Head { number, mut envelope, holds_lock }, link) = (head, &*self.link);
         let cost = bytes_of(&batch) + account.overhead + long.map_or(0, |(piece, _)| piece.len());
         (account.used, account.unasked) = (account.used + cost, account.unasked + cost);
@@ -156,6 +179,7 @@ impl Channel {
             out.pool.give_sinks(sinks);
         }
         (self.sent_stamp, self.holds_lock) = (envelope.stamp, holds_lock);
+        self.has_waived_reply = needs_no_reply;
         link.sent.store(number, Relaxed);
         link.fit_frames_to(account.credit);
         out.requests += 1;
@@ -164,6 +188,10 @@ impl Channel {
             return out.send_in(frame, link.address, link.window, request);
         };
         self.long_pieces += 1;
+        if needs_no_reply {
+            self.replies.waive_last();
+            envelope.wants_reply = false;
+        }
         let (offset, len, guard) = (piece.offset as u64, piece.len() as u32, piece.guard);
         let long = Long { offset, len, guard, tag, is_get: piece.is_get().into() };
         let transfer =

@@ -79,6 +79,8 @@ pub struct Channel {
     /// The cost of the requests since the last that wants a reply.
     unasked: usize,
     long_pieces: u32,
+    /// Whether the last request to leave was a long get that needs no reply.
+    has_waived_reply: bool,
     replies: Replies,
     /// The deadlock for which the lock was last withdrawn.
     deadlock: String,
@@ -98,6 +100,7 @@ impl Channel {
             holds_lock: false,
             unasked: 0,
             long_pieces: 0,
+            has_waived_reply: false,
             replies: Replies::default(),
             deadlock: String::new(),
         }
