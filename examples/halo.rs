@@ -14,7 +14,10 @@ const FROM_RIGHT: usize = 1;
 /// One time step of `cells`, which lie between the values `left` and `right`.
 fn step(left: f64, cells: &[f64], right: f64) -> Vec<f64> {
     let padded = [&[left], cells, &[right]].concat();
-    padded.windows(3).map(|near| 0.25 * near[0] + 0.5 * near[1] + 0.25 * near[2]).collect()
+    padded
+        .array_windows()
+        .map(|[left, here, right]| 0.25 * left + 0.5 * here + 0.25 * right)
+        .collect()
 }
 
 fn neighbours(rank: i32, size: i32) -> (i32, i32) {

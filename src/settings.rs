@@ -182,7 +182,7 @@ mod tests {
     #[test]
     fn the_builder_is_checked_too_and_a_variable_overrides_it() {
         let built = Settings::default().posted_receives(0);
-        assert!(matches!(built.clone().resolve_from(|_| None), Err(Error::Setting { .. })));
+        std::assert_matches!(built.clone().resolve_from(|_| None), Err(Error::Setting { .. }));
         let variable = |name: &str| (name == "FARSIDE_POSTED_RECEIVES").then(|| "2".into());
         assert_eq!(built.resolve_from(variable).unwrap().posted_receives, 2);
     }

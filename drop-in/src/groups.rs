@@ -71,7 +71,7 @@ fn ask_host(whole: MPI_Group, part: MPI_Group) -> Outcome<Ranks> {
     }
     // SAFETY: `part` is the caller's.
     let size = output(|size| unsafe { ffi::PMPI_Group_size(part, size) })?;
-    let members: SmallVec<[c_int; 8]> = (0..size).collect();
+    let members: SmallVec<c_int, 8> = (0..size).collect();
     let mut ranks = members.clone();
     // SAFETY: both groups are live, and both arrays have `size` entries.
     check(unsafe {

@@ -116,7 +116,7 @@ impl<T: Pod> Storage<T> {
         pending: &mut Pending,
     ) -> Result<()> {
         self.check(action.writes())?;
-        let (raw, mut ranks) = (self.raw(), smallvec::SmallVec::<[Rank; 8]>::new());
+        let (raw, mut ranks) = (self.raw(), smallvec::SmallVec::<Rank, 8>::new());
         let on_failure = self.flush_on_failure();
         for Piece { local, rank, target } in pieces {
             let (base, shape) = (buffer.wrapping_offset(local.first).cast(), local.shape::<T>());

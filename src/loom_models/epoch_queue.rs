@@ -111,7 +111,7 @@ fn a_thread_inside_an_epoch_passes_a_waiter_unless_it_is_in_its_own_way() {
     makes_writes(1, |window| {
         with_a_waiter(window, || {
             assert_eq!(window.epoch(Lock(1), || Ok(())), Ok(()));
-            assert!(matches!(window.epoch(Fence, || Ok(())), Err(Error::WrongEpoch { .. })));
+            std::assert_matches!(window.epoch(Fence, || Ok(())), Err(Error::WrongEpoch { .. }));
         })
     });
 }

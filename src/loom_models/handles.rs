@@ -110,6 +110,6 @@ fn racing_inserts_of_one_key_agree_on_its_value() {
             }
         };
         let outcome = race(&map_of(&[]), insert(1), insert(2));
-        assert!(matches!(outcome, ((1, true), (1, false)) | ((2, false), (2, true))));
+        std::assert_matches!(outcome, ((1, true), (1, false)) | ((2, false), (2, true)));
     });
 }

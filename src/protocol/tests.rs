@@ -214,7 +214,7 @@ fn a_damaged_frame_is_an_error_and_never_a_panic_or_a_wild_write() {
             }
         };
         let result = (0..30).try_for_each(|_| step());
-        assert!(matches!(result, Ok(()) | Err(Error::Protocol(_))), "{result:?}");
+        std::assert_matches!(result, Ok(()) | Err(Error::Protocol(_)));
         // Both check the bytes around them.
         part.memory.contents();
         fetched.contents(16);

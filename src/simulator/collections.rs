@@ -217,7 +217,7 @@ fn nothing_changes_under_a_slice_of_an_array() {
                     array.with_local(|mine| watch(mine))?;
                 } else {
                     array.read_in_place(|array, mine| {
-                        assert!(matches!(array.set(0, 0), Err(Error::WrongEpoch { .. })));
+                        std::assert_matches!(array.set(0, 0), Err(Error::WrongEpoch { .. }));
                         array.get(0).map(|_| watch(mine))
                     })?;
                 }

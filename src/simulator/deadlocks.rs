@@ -35,7 +35,7 @@ fn errors_of(program: fn(&Host, &Window) -> Result<()>, check: fn(&[Error])) {
 }
 
 fn is_one_deadlock(errors: &[Error]) {
-    assert!(matches!(errors, [Error::Deadlock { .. }]), "{errors:?}");
+    std::assert_matches!(errors, [Error::Deadlock { .. }]);
     let text = errors[0].to_string();
     assert!(text.contains("deadlock") && text.contains("waits to lock rank"), "{text}");
 }

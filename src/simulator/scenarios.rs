@@ -216,7 +216,7 @@ fn a_request_reports_a_refusal_that_came_before_it_was_made() {
         unsafe { start_get(window, Box::leak(Box::new([0; 4096])), base + 1) };
         host.idle_for(5000);
         let request = window.request(1).expect("it has an error to report");
-        assert!(matches!(window.wait(request), Err(Error::Unattached { .. })));
+        std::assert_matches!(window.wait(request), Err(Error::Unattached { .. }));
     });
 }
 
@@ -302,7 +302,7 @@ fn writes_nothing(tags: u16, refused: fn(&Window, isize) -> Result<(), Error>) {
         if window.rank() == 0 {
             window.lock_all(false).unwrap();
             let result = refused(window, base.addr() as isize).and(window.unlock_all());
-            assert!(matches!(result, Err(Error::Unattached { rank: 1, .. })), "{result:?}");
+            std::assert_matches!(result, Err(Error::Unattached { rank: 1, .. }));
         }
     });
     assert_eq!(memory, [0; 600]);
@@ -363,7 +363,7 @@ fn a_refused_fetch_or_notified_put_fails_whichever_thread_hears_of_it() {
                         let epoch = Epoch::new(&window, None);
                         for call in CALLS {
                             if issues {
-                                assert!(matches!(call(&epoch), Err(Error::Unattached { .. })));
+                                std::assert_matches!(call(&epoch), Err(Error::Unattached { .. }));
                             } else {
                                 (0..20).for_each(|_| _ = (pause(), epoch.flush(1)));
                             }

@@ -30,8 +30,3 @@ pub use ticket::{LockKind, Ticket, TicketLock, TicketState};
 
 /// Whether this is a build for loom, in which counts that delay a rare path are tiny.
 pub const IS_MODELLED: bool = cfg!(all(test, loom));
-
-/// Has the compiler lay out the other branch as the straight path.
-#[cold]
-#[inline]
-pub fn seldom() {}

@@ -1,6 +1,8 @@
 //! A table whose entries are made on first use and found without a lock.
 
-use super::{OnceLock, seldom};
+use std::hint::cold_path;
+
+use super::OnceLock;
 
 /// Index bits resolved by each level of the tree.
 const LEVEL_BITS: u32 = 6;
@@ -33,7 +35,7 @@ impl<T> Table<T> {
             if let Some(leaf) = node.leaves.get(index) {
                 return leaf.get().map(|entry| &**entry);
             }
-            seldom();
+            cold_path();
             let branch = node.branches.get(index >> node.shift)?.get()?;
             index &= (1 << node.shift) - 1;
             node = branch;

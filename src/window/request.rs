@@ -100,7 +100,7 @@ pub struct Request<'epoch, B> {
     buffer: Option<MaybeUninit<B>>,
 }
 
-pub(crate) type Pending = SmallVec<[raw::Request; 1]>;
+pub(crate) type Pending = SmallVec<raw::Request, 1>;
 
 /// What keeps a request's window alive.
 pub(super) enum WindowOf<'epoch> {

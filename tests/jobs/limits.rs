@@ -104,7 +104,7 @@ fn creating_and_freeing_leaks_nothing() -> Result<()> {
     println!("rank {}: bytes, descriptors and mappings were {usages:?}", cx.rank);
     // Freed blocks keep their pages, so memory rises whenever more dropped windows wait at once than
     // ever before. A leak would show in every round, even one of ten bytes a cycle.
-    assert!(usages.windows(2).any(|pair| pair[1].0 < pair[0].0 + 10 * CYCLES));
+    assert!(usages.array_windows().any(|[before, after]| after.0 < before.0 + 10 * CYCLES));
     // The C library may add an arena for the background thread.
     let (before, after) = (usages[0], usages[8]);
     assert!(after.1 == before.1 && after.2 <= before.2 + 2);

@@ -49,12 +49,7 @@ impl Combiner {
 
 /// So many arguments need no allocation; enough for a subarray of three dimensions.
 const FEW: usize = 12;
-type List<T> = SmallVec<[T; FEW]>;
-
-#[inline]
-fn filled<T: Copy>(value: T, len: usize) -> List<T> {
-    if len <= FEW { List::from_buf_and_len([value; FEW], len) } else { vec![value; len].into() }
-}
+type List<T> = SmallVec<T, FEW>;
 
 pub struct Contents {
     pub combiner: Combiner,
@@ -82,10 +77,10 @@ impl Contents {
         if combiner == Named {
             return Ok(Self { combiner, numbers: List::new(), types: List::new() });
         }
-        let mut integers: List<c_int> = filled(0, lengths[0]);
-        let mut addresses: List<MPI_Aint> = filled(0, lengths[1]);
-        let mut large: List<MPI_Count> = filled(0, lengths[2]);
-        let mut types = filled(host::DATATYPE_NULL, lengths[3]);
+        let mut integers: List<c_int> = List::from_elem(0, lengths[0]);
+        let mut addresses: List<MPI_Aint> = List::from_elem(0, lengths[1]);
+        let mut large: List<MPI_Count> = List::from_elem(0, lengths[2]);
+        let mut types = List::from_elem(host::DATATYPE_NULL, lengths[3]);
         constructors::contents(handle, &mut integers, &mut addresses, &mut large, &mut types)?;
 
         // Addresses and large counts follow the integers in every signature but these two.
@@ -95,7 +90,7 @@ impl Contents {
             _ => integers.len(),
         };
         let (before, after) = integers.split_at(split);
-        let mut numbers = filled(0, lengths[..3].iter().sum());
+        let mut numbers = List::from_elem(0, lengths[..3].iter().sum());
         let places = &mut numbers[..];
         (before.iter().map(|&integer| integer as isize))
             .chain(addresses.iter().map(|&address| address as isize))

@@ -110,7 +110,7 @@ pub struct Axis {
     pub period: isize,
 }
 
-type Axes = SmallVec<[Axis; 3]>;
+type Axes = SmallVec<Axis, 3>;
 
 impl Axis {
     /// Widens `run` by this axis, along which items are `step` apart, if that leaves it one run.

@@ -90,9 +90,7 @@ impl Plain<'_> {
             1 => datatype.dense_size,
             count => {
                 // Makes a word the straight path, as it is the one on which a jump shows.
-                #[cold]
-                fn seldom() {}
-                seldom();
+                std::hint::cold_path();
                 usize::try_from(count).ok()?.checked_mul(datatype.dense_size)?
             }
         };

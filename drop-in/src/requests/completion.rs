@@ -123,7 +123,7 @@ impl Requests {
 /// Those among a call's requests that stand for Farside's operations, and not the host's.
 struct Ours {
     /// Those that are still ours, each with its index.
-    requests: SmallVec<[(usize, &'static Request); 4]>,
+    requests: SmallVec<(usize, &'static Request), 4>,
     /// Raised when the call is over, as an error handler may do anything.
     failures: Vec<(Arc<Window>, Failure)>,
 }

@@ -80,7 +80,7 @@ pub unsafe fn complete(
 ) -> c_int {
     // SAFETY: the caller's promise.
     let given = unsafe { requests(first, count) }.iter().map(|handle| handle.bits()).enumerate();
-    let watched: SmallVec<[_; 4]> =
+    let watched: SmallVec<_, 4> =
         with_reductions(|all| given.filter(|(_, bits)| all.contains_key(bits)).collect());
     let code = call();
     for (index, bits) in watched {

@@ -84,7 +84,7 @@ impl Shape<'_> {
 #[derive(Clone, Debug, Default)]
 pub struct Layout {
     /// The blocks that belong to no nest. None of these runs is empty.
-    pub(super) runs: SmallVec<[Run; 1]>,
+    pub(super) runs: SmallVec<Run, 1>,
     /// The layouts within this one, in order. None is empty.
     pub(super) nests: Vec<Nest>,
     bytes: usize,

@@ -65,7 +65,8 @@ fn a_measure_is_exact() {
             let bounds = bytes.iter().min().zip(bytes.iter().max());
             let bounds = bounds.map_or(0..0, |(&low, &high)| low as i128..high as i128 + 1);
             assert_eq!((measure.bytes, measure.bounds), (bytes.len(), bounds));
-            let is_block = |chunk: &[isize]| chunk.windows(2).all(|pair| pair[0] + 1 == pair[1]);
+            let is_block =
+                |chunk: &[isize]| chunk.array_windows().all(|&[at, next]| at + 1 == next);
             assert!(bytes.len().is_multiple_of(measure.granule));
             assert!(bytes.chunks(measure.granule.max(1)).all(is_block));
         });

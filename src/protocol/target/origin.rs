@@ -107,8 +107,7 @@ impl OriginState {
     ) -> Result<()> {
         let is_ours = |request: &&mut Unfinished| !request.is_done && { request.long.tag } == tag;
         self.unfinished.iter_mut().find(is_ours).expect("it was started here").is_done = true;
-        while self.unfinished.front().is_some_and(|request| request.is_done) {
-            let request = self.unfinished.pop_front().expect("just seen");
+        while let Some(request) = self.unfinished.pop_front_if(|request| request.is_done) {
             self.finish(request.envelope, request.response, context)?;
         }
         self.resume(common, context)

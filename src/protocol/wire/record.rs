@@ -200,7 +200,7 @@ pub fn close_record(frame: &mut [u8], head: Range<usize>) {
 
 #[inline]
 fn entries(list: &[u8]) -> impl Iterator<Item = Entry> {
-    list.chunks_exact(size_of::<Entry>()).map(bytemuck::pod_read_unaligned)
+    list.as_chunks::<{ size_of::<Entry>() }>().0.iter().map(|&entry| bytemuck::cast(entry))
 }
 
 /// A record whose sizes agree with each other.

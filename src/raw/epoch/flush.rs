@@ -173,7 +173,7 @@ impl Window {
                 false => !remote.link.is_complete(),
             })
         };
-        let mut due = SmallVec::<[AccessedRank; 16]>::new();
+        let mut due = SmallVec::<AccessedRank, 16>::new();
         let finds_none = |epochs: &mut Epochs| {
             due.extend(epochs.accessed().iter().filter(is_due).copied());
             due.is_empty()

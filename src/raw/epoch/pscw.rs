@@ -10,7 +10,7 @@ use crate::protocol::{Epochs, Mode, Route};
 use crate::raw::Window;
 use crate::sync::{Thread, thread};
 
-type Group = SmallVec<[u32; 8]>;
+type Group = SmallVec<u32, 8>;
 
 impl Window {
     /// The ranks, checked and sorted.
@@ -18,7 +18,7 @@ impl Window {
         let mut group =
             ranks.iter().map(|&rank| self.peers.check_rank(rank)).collect::<Result<Group>>()?;
         group.sort_unstable();
-        match group.windows(2).find(|pair| pair[0] == pair[1]) {
+        match group.array_windows().find(|[one, next]| one == next) {
             Some(twice) => self.context.refuse(|window| {
                 Error::Argument(format!("{window}: rank {} is in the group twice", twice[0]))
             }),
@@ -66,7 +66,7 @@ impl Window {
     pub fn complete(&self) -> Result<()> {
         let (local, thread) = (self.local_window(), thread::current());
         self.drain_pipeline(thread);
-        let started = |epochs: &mut Epochs| epochs.started().map(Group::from_slice);
+        let started = |epochs: &mut Epochs| epochs.started().map(Group::from);
         let targets = self
             .epochs
             .open
@@ -100,8 +100,7 @@ impl Window {
 
     /// The origins of the exposure epoch.
     fn origins(&self, call: &str, thread: &'static Thread) -> Result<Group> {
-        let origins =
-            self.epochs.open.with(thread, |epochs| epochs.origins().map(Group::from_slice));
+        let origins = self.epochs.open.with(thread, |epochs| epochs.origins().map(Group::from));
         origins.or_else(|reason| self.wrong_epoch(call, None, reason))
     }
 

@@ -17,7 +17,7 @@ pub const LIST_ENTRIES: usize = 256;
 /// The least length to which a piece is cut for the sake of its reply. Any element fits it.
 const LEAST_PIECE: usize = 64;
 
-type List = SmallVec<[Entry; LIST_ENTRIES]>;
+type List = SmallVec<Entry, LIST_ENTRIES>;
 
 /// Lists the short runs that come next, as far as they are within `bytes` and fit a `piece`
 /// together with their entries. Returns the block that the list scatters, unless it stays empty.

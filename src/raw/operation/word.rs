@@ -6,6 +6,8 @@
 //!
 //! Debug builds do not inline it, as each copy would add many kilobytes to its caller's stack.
 
+use std::hint::cold_path;
+
 use super::Routes;
 use super::buffers::Contiguous;
 use super::misses::ends_period;
@@ -13,7 +15,7 @@ use crate::memory::Run;
 use crate::protocol::wire::Action;
 use crate::raw::Window;
 use crate::raw::peer::Reach;
-use crate::sync::{seldom, thread};
+use crate::sync::thread;
 
 impl Window {
     /// Does the operation if it is on a word, and takes no lock or message. Returns whether it did.
@@ -47,11 +49,11 @@ impl Window {
         let is_done = if buffers.len == 8 {
             of_length!(8)
         } else {
-            seldom();
+            cold_path();
             buffers.len == 4 && of_length!(4)
         };
         if !is_done {
-            seldom();
+            cold_path();
         }
         is_done
     }
@@ -91,7 +93,7 @@ impl Window {
                     return false;
                 }
                 if pipeline.is_on() {
-                    seldom();
+                    cold_path();
                     // SAFETY: the caller lends its buffer until a call that drains the pipeline.
                     let word = unsafe { spans.deferred(action, gate(), target) };
                     let is_taken = word.is_some_and(|word| pipeline.try_push(thread, word));
@@ -110,7 +112,7 @@ impl Window {
             }
             Reach::Remote(link) => {
                 // Not rare, but slow enough that a jump does not show.
-                seldom();
+                cold_path();
                 let has_joined = link.try_join(
                     thread,
                     action,

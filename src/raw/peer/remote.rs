@@ -202,7 +202,7 @@ impl<'a> Remote<'a> {
 pub(in crate::raw) struct Sent<'a> {
     until: Until,
     /// The peers that have something to wait for or to report.
-    unfinished: SmallVec<[(Remote<'a>, Receipt); 4]>,
+    unfinished: SmallVec<(Remote<'a>, Receipt), 4>,
 }
 
 impl<'a> Sent<'a> {

@@ -172,7 +172,7 @@ impl Inbox {
             }
             end.is_within_a_lap_of(consumed).then_some(end.word())
         };
-        reserved.fetch_update(Relaxed, Relaxed, reserve).ok()?;
+        reserved.try_update(Relaxed, Relaxed, reserve).ok()?;
         let slot = self.slot(end.slots.wrapping_sub(1));
         label.end = end.bytes;
         // SAFETY: the slot and the bytes are reserved for this frame, and the reader has left them.

@@ -81,9 +81,9 @@ fn closures_return_their_own_errors(cx: &Context) -> Result<()> {
         epoch.write_value(1, cx.next, 0)?;
         epoch.batch(|batch| Ok(batch.write(&fs::read("/no/such/file")?, cx.next, 1)?))
     });
-    assert!(matches!(outcome, Err(Failure::Io(_))), "{outcome:?}");
+    std::assert_matches!(outcome, Err(Failure::Io(_)));
     let outcome = window.lock(LockKind::Shared, cx.size, |_| Ok(fs::read("/no/such/file")?));
-    assert!(matches!(outcome, Err(Failure::Farside(Error::Rank { .. }))), "{outcome:?}");
+    std::assert_matches!(outcome, Err(Failure::Farside(Error::Rank { .. })));
     assert_eq!(settled(&window)?, [1, 0]);
     Ok(())
 }
