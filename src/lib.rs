@@ -32,6 +32,7 @@
 //! rank of the window or communicator must make it, and in the same order; each says whether it
 //! is. Communicators are those of rsmpi, which is re-exported as [`mpi`].
 
+mod choice;
 mod collections;
 mod element;
 mod error;

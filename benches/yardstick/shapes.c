@@ -4,7 +4,7 @@
 /* So many operations of so many words, with a gap between two. */
 #define BURSTS(X) X(2, 1) X(5, 1) X(12, 1) X(6, 100) X(40, 100) X(3, 900) X(8, 1700) X(1, 6000)
 /* So many rows of so many words, at a stride. */
-#define TILES(X) X(3, 1, 7) X(9, 5, 40) X(200, 2, 9) X(17, 33, 512) X(500, 7, 64) X(100, 100, 700)
+#define TILES(X) X(3, 1, 7) X(9, 5, 40) X(200, 2, 9) X(17, 33, 512) X(500, 7, 64) X(100, 100, 700) X(128, 1, 512)
 enum { GAP = 5 };
 
 static long words_of_round;

@@ -11,7 +11,6 @@
 //! (`pacing`), from the host's progress loop, and by the `background` thread.
 
 mod background;
-mod choice;
 mod closed;
 mod contention;
 mod engine;
@@ -26,7 +25,6 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 use std::time::{Duration, Instant};
 
 pub use background::{Background, HostAccess};
-pub use choice::{Choice, IMPOSSIBLE};
 pub use closed::Closed;
 pub use contention::Contention;
 pub use engine::Engine;

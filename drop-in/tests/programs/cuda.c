@@ -13,6 +13,9 @@ static _Thread_local int contexts;
 static int is_on_device(const char *at) { return device && at >= device && at < device + used; }
 static char *reach(char *at) { return is_on_device(at) ? behind + (at - device) : at; }
 
+int cuInit(unsigned flags) { return SUCCESS; }
+int cuDevicePrimaryCtxRetain(void **context, int number) { return *context = behind, SUCCESS; }
+
 int cuMemAlloc_v2(void **at, size_t bytes) {
     if (!device) device = mmap(NULL, BYTES, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     *at = device + used;

@@ -1,25 +1,28 @@
 /* Every operation takes buffers on a GPU, and windows over its memory go to the host.
  *
- *   gpu DRIVER     the path of a stand-in. It is loaded after MPI_Init, so the host ignores it.
+ *   gpu DRIVER     libcuda.so.1, or the path of a stand-in. It is loaded after MPI_Init.
  */
 #include "check.h"
 #include <dlfcn.h>
 
 enum { WORDS = 1 << 17, BYTES = WORDS * sizeof(int) };
-static void *driver;
+static void *driver, *context;
 static int seen[WORDS];
 #define CUDA(name, type, ...) CHECK(((int(*) type)dlsym(driver, #name))(__VA_ARGS__) == 0)
 
 static void copy(void *to, void *from) {
-    CUDA(cuCtxPushCurrent_v2, (void *), NULL);
+    CUDA(cuCtxPushCurrent_v2, (void *), context);
     CUDA(cuMemcpy, (void *, void *, size_t), to, from, BYTES);
-    CUDA(cuCtxPopCurrent_v2, (void *), NULL);
+    CUDA(cuStreamSynchronize, (void *), NULL);
+    CUDA(cuCtxPopCurrent_v2, (void *), &context);
 }
 
 /* A buffer on the device that counts up from `first`. */
 static int *counting_from(int first) {
     int *buffer;
+    CUDA(cuCtxPushCurrent_v2, (void *), context);
     CUDA(cuMemAlloc_v2, (void *, size_t), &buffer, BYTES);
+    CUDA(cuCtxPopCurrent_v2, (void *), &context);
     for (int k = 0; k < WORDS; k++) seen[k] = first + k;
     copy(buffer, seen);
     return buffer;
@@ -32,6 +35,8 @@ int main(int argc, char **argv) {
     MPI_Request request;
     begin();
     CHECK(driver = dlopen(argv[1], RTLD_NOW));
+    CUDA(cuInit, (unsigned), 0);
+    CUDA(cuDevicePrimaryCtxRetain, (void *, int), &context, 0);
     int *source = counting_from(rank), *result = counting_from(-WORDS);
     MPI_Win win = allocate(BYTES, MPI_COMM_WORLD, &memory);
 

@@ -1,8 +1,7 @@
 //! The loop over the blocks of two spans, and copying with it.
 
-use std::ptr;
-
-use super::racy::{self, Baseline, LINE, PAGE, Registers, SHORT, Word, copy_ends, copy_short};
+use super::pace::Pace;
+use super::racy::{self, Baseline, LINE, Registers, SHORT, Word, copy_ends, copy_short};
 
 type Vector = <Baseline as Registers>::Narrow;
 
@@ -10,11 +9,6 @@ type Vector = <Baseline as Registers>::Narrow;
 const FEW: usize = 8;
 /// Blocks or vectors in each round of a loop. The compiler unrolls none that holds assembly.
 pub(in crate::memory) const UNROLLED: usize = 4;
-
-/// The fewest lines that a set of the L1 cache holds.
-const WAYS: usize = 8;
-/// Addresses this far apart share a set.
-const SET_DISTANCE: usize = PAGE;
 
 /// Two spans with blocks of equal number and length. `wide.c` has the same struct.
 #[repr(C)]
@@ -28,38 +22,19 @@ pub(in crate::memory) struct Blocks {
 }
 
 impl Blocks {
-    /// How many rounds of idle stores follow each block.
-    ///
-    /// Short blocks at strides like 4 KiB fall into few sets of the cache. If the CPU runs far
-    /// ahead, the lines that it fetches evict each other before they are used, which makes the loop
-    /// up to four times slower. Idle stores fill its queue and hold it back.
-    #[inline(always)]
-    fn pacing(&self) -> u32 {
-        let rounds = |stride: isize| {
-            let alignment = stride.trailing_zeros().min(SET_DISTANCE.ilog2());
-            let overflows = stride != 0 && self.count > 2 * WAYS * (SET_DISTANCE >> alignment);
-            match 1usize << alignment {
-                _ if !overflows => 0,
-                SET_DISTANCE => 3,
-                2048 => 2,
-                512.. => 1,
-                _ => 0,
-            }
-        };
-        if self.len > LINE { 0 } else { rounds(self.to_stride).max(rounds(self.from_stride) / 2) }
-    }
-
     /// Calls `visit` with the two starts of each pair of blocks.
     #[inline(always)]
     pub fn each(&self, visit: impl Fn(*mut u8, *const u8)) {
-        self.each_paced(self.pacing(), visit);
+        let pace = Pace::of(self);
+        self.each_paced(pace, visit);
+        pace.finish(self.count);
     }
 
     /// [`each`](Self::each) for a `visit` of so few instructions that those of the loop count.
     #[inline(always)]
     pub fn each_unrolled(&self, visit: impl Fn(*mut u8, *const u8)) {
-        let (mut rest, rounds) = (Self { ..*self }, self.pacing());
-        while rounds == 0 && rest.count >= UNROLLED {
+        let (mut rest, pace) = (Self { ..*self }, Pace::of(self));
+        while pace.is_free() && rest.count >= UNROLLED {
             for _ in 0..UNROLLED {
                 visit(rest.to, rest.from);
                 rest.to = rest.to.wrapping_offset(rest.to_stride);
@@ -67,19 +42,16 @@ impl Blocks {
             }
             rest.count -= UNROLLED;
         }
-        rest.each_paced(rounds, visit);
+        rest.each_paced(pace, visit);
+        pace.finish(self.count);
     }
 
     #[inline(always)]
-    fn each_paced(&self, rounds: u32, visit: impl Fn(*mut u8, *const u8)) {
-        let (mut to, mut from) = (self.to, self.from);
-        let mut idle = [0u64; 5];
+    fn each_paced(&self, pace: Pace, visit: impl Fn(*mut u8, *const u8)) {
+        let (mut to, mut from, mut idle) = (self.to, self.from, Default::default());
         for _ in 0..self.count {
             visit(to, from);
-            for _ in 0..rounds {
-                // SAFETY: a local variable.
-                idle.iter_mut().for_each(|word| unsafe { ptr::write_volatile(word, 0) });
-            }
+            pace.after_block(&mut idle);
             to = to.wrapping_offset(self.to_stride);
             from = from.wrapping_offset(self.from_stride);
         }
@@ -94,7 +66,7 @@ impl Blocks {
     /// [`each`](Self::each) for blocks that are few.
     #[inline(always)]
     pub fn each_of_few(&self, visit: impl Fn(*mut u8, *const u8)) {
-        self.each_paced(0, visit);
+        self.each_paced(Pace::FREE, visit);
     }
 
     /// # Safety

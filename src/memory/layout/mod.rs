@@ -10,6 +10,7 @@ mod cursor;
 mod leaves;
 mod listed;
 mod measure;
+mod pace;
 pub(crate) mod racy;
 mod run;
 mod shape;

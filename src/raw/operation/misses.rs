@@ -6,7 +6,8 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use crate::progress::{Choice, Pipeline};
+use crate::choice::Choice;
+use crate::progress::Pipeline;
 use crate::protocol::wire::Action;
 use crate::raw::Window;
 use crate::sync::Thread;

@@ -11,9 +11,9 @@
 //! Which of these holds changes while a program runs, so all are timed now and then.
 
 use super::{NeighbourLock, Remote};
+use crate::choice::{Choice, IMPOSSIBLE};
 use crate::error::Result;
 use crate::memory::Run;
-use crate::progress::{Choice, IMPOSSIBLE};
 use crate::protocol::wire::Action;
 use crate::protocol::{CallRequest, LongBuffer, Route};
 use crate::sync::Thread;
