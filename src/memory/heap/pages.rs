@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::os::fd::BorrowedFd;
 
 use rustix::fs::{SeekFrom, seek};
+use rustix::io::Errno;
 use rustix::param::page_size;
 
 use super::mapping::pointer;
@@ -34,13 +35,17 @@ pub fn with_data(
     mut pages: Range<usize>,
 ) -> impl Iterator<Item = Range<usize>> {
     let find = move |next: fn(u64) -> SeekFrom, from: usize| {
-        let offset = seek(file, next(shift.wrapping_add(from as u64))).ok()?;
-        Some(offset.wrapping_sub(shift) as usize)
+        let offset = seek(file, next(shift.wrapping_add(from as u64)));
+        offset.map(|offset| offset.wrapping_sub(shift) as usize)
     };
     iter::from_fn(move || {
-        let start = find(SeekFrom::Data, pages.start).filter(|&start| start < pages.end)?;
+        // If the program has closed the file, any page may have data.
+        let start = match find(SeekFrom::Data, pages.start) {
+            Err(Errno::NXIO) => pages.end,
+            found => found.unwrap_or(pages.start),
+        };
         pages.start = find(SeekFrom::Hole, start).map_or(pages.end, |end| end.min(pages.end));
-        Some(start..pages.start)
+        (start < pages.end).then_some(start..pages.start)
     })
 }
 

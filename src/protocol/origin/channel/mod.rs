@@ -2,7 +2,7 @@
 //!
 //! A request that finds no credit waits in the channel's backlog, and each reply sends more of
 //! that. So a long operation streams while its thread does something else. A channel with a
-//! backlog always has a reply to come.
+//! backlog always has a reply or a long transfer to come.
 //!
 //! The endpoint owns each [`Channel`], so only the thread that holds the engine touches it.
 
