@@ -22,13 +22,13 @@ pub static LIBRARY: LazyLock<PathBuf> =
 
 /// Cargo does not build a C library for a package's tests, so they ask for it.
 pub static BUILT: LazyLock<PathBuf> = LazyLock::new(|| {
-    let test = env::current_exe().unwrap();
-    let profile = test.ancestors().nth(2).unwrap();
-    let name = profile.file_name().filter(|name| *name != "debug").unwrap_or("dev".as_ref());
+    let target = Path::new(env!("CARGO_TARGET_TMPDIR")).parent().unwrap();
+    let (profile, folder) =
+        if cfg!(debug_assertions) { ("dev", "debug") } else { ("release", "release") };
     let mut cargo = Command::new(env!("CARGO"));
-    cargo.args(["build", "--package", env!("CARGO_PKG_NAME"), "--profile"]).arg(name);
-    output_of(cargo.arg("--target-dir").arg(profile.parent().unwrap()));
-    profile.join("libfarside_mpi.so")
+    cargo.args(["build", "--package", env!("CARGO_PKG_NAME"), "--profile", profile]);
+    output_of(cargo.arg("--target-dir").arg(target));
+    target.join(folder).join("libfarside_mpi.so")
 });
 
 /// What a command prints. Panics unless it succeeds.
