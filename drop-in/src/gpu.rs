@@ -8,6 +8,8 @@ use std::ptr::null_mut;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use farside::raw::Run;
+
 use crate::failure::{Failure, Outcome, class};
 use crate::host::library::loaded_libraries;
 
@@ -17,16 +19,39 @@ const OTHER_RUNTIMES: [&str; 2] = ["/libamdhip64.so", "/libze_loader.so"];
 const CU_POINTER_ATTRIBUTE_CONTEXT: c_int = 1;
 const CU_POINTER_ATTRIBUTE_MEMORY_TYPE: c_int = 2;
 const CU_MEMORYTYPE_DEVICE: c_int = 2;
+const CU_MEMORYTYPE_UNIFIED: c_int = 4;
 
 type Context = *mut c_void;
+type Stream = *mut c_void;
+
+/// `CUDA_MEMCPY2D`.
+#[repr(C)]
+struct Rows {
+    from: Side,
+    to: Side,
+    len: usize,
+    count: usize,
+}
+
+#[derive(Default)]
+#[repr(C)]
+struct Side {
+    corner: [usize; 2],
+    memory_type: c_int,
+    host: usize,
+    address: usize,
+    array: usize,
+    pitch: usize,
+}
 
 /// The functions of CUDA's driver that Farside uses.
 struct Cuda {
     pointer_attribute: unsafe extern "C" fn(*mut c_void, c_int, *const u8) -> c_int,
     push_context: unsafe extern "C" fn(Context) -> c_int,
     pop_context: unsafe extern "C" fn(*mut Context) -> c_int,
-    copy: unsafe extern "C" fn(*mut u8, *const u8, usize) -> c_int,
-    synchronize: unsafe extern "C" fn(*mut c_void) -> c_int,
+    copy: unsafe extern "C" fn(*mut u8, *const u8, usize, Stream) -> c_int,
+    copy_rows: unsafe extern "C" fn(&Rows, Stream) -> c_int,
+    synchronize: unsafe extern "C" fn(Stream) -> c_int,
 }
 
 static CUDA: OnceLock<Cuda> = OnceLock::new();
@@ -47,8 +72,40 @@ impl Cuda {
                 pointer_attribute: function(library, c"cuPointerGetAttribute")?,
                 push_context: function(library, c"cuCtxPushCurrent_v2")?,
                 pop_context: function(library, c"cuCtxPopCurrent_v2")?,
-                copy: function(library, c"cuMemcpy")?,
+                copy: function(library, c"cuMemcpyAsync")?,
+                copy_rows: function(library, c"cuMemcpy2DAsync_v2")?,
                 synchronize: function(library, c"cuStreamSynchronize")?,
+            })
+        }
+    }
+
+    /// Starts to copy a run, in one call if the driver takes it. It refuses blocks that overlap,
+    /// fall, lie far apart or belong to several allocations.
+    ///
+    /// # Safety
+    /// As for [`Device::copy`].
+    unsafe fn copy_run(&self, to: *mut u8, from: *const u8, run: Run) -> Outcome {
+        let Run { offset, len, count, stride } = run;
+        let (to, from) = (to.wrapping_offset(offset), from.wrapping_offset(offset));
+        let side = |start: *const u8| Side {
+            memory_type: CU_MEMORYTYPE_UNIFIED,
+            address: start.expose_provenance(),
+            pitch: stride.cast_unsigned(),
+            ..Side::default()
+        };
+        let rows = Rows { from: side(from), to: side(to), len, count };
+        // SAFETY: the caller's promise.
+        unsafe {
+            if count > 1 && stride >= len as isize && (self.copy_rows)(&rows, null_mut()) == 0 {
+                return Ok(());
+            }
+            (0..count as isize).map(|index| index * stride).try_for_each(|at| {
+                check((self.copy)(
+                    to.wrapping_offset(at),
+                    from.wrapping_offset(at),
+                    len,
+                    null_mut(),
+                ))
             })
         }
     }
@@ -120,7 +177,7 @@ impl Device {
         Some(Self { cuda, context })
     }
 
-    /// Copies each block, given by its offset and length, from `from` to `to`, and waits for that.
+    /// Copies each run from `from` to `to`, and waits for that.
     ///
     /// # Safety
     /// The blocks lie in the CPU's memory at one base, and in this device's at the other.
@@ -128,7 +185,7 @@ impl Device {
         self,
         to: *mut u8,
         from: *const u8,
-        mut blocks: impl Iterator<Item = (isize, usize)>,
+        runs: impl IntoIterator<Item = Run>,
     ) -> Outcome {
         let Self { cuda, context } = self;
         // SAFETY: the caller's promise. The thread gets its own context back.
@@ -136,9 +193,7 @@ impl Device {
             if !context.is_null() {
                 check((cuda.push_context)(context))?;
             }
-            let copied = blocks.try_for_each(|(offset, len)| {
-                check((cuda.copy)(to.wrapping_offset(offset), from.wrapping_offset(offset), len))
-            });
+            let copied = runs.into_iter().try_for_each(|run| cuda.copy_run(to, from, run));
             let copied = copied.and(check((cuda.synchronize)(null_mut())));
             if !context.is_null() {
                 check((cuda.pop_context)(&mut null_mut()))?;

@@ -9,6 +9,9 @@ use crate::arguments::Buffer;
 use crate::failure::{Failure, Outcome, class};
 use crate::gpu::Device;
 
+/// Roughly the bytes that take as long to copy as a call of the driver.
+const BYTES_PER_CALL: usize = 32 << 10;
+
 /// What an operation does with a buffer.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Use {
@@ -51,13 +54,13 @@ pub fn with_copies<const N: usize>(
         .try_for_each(|(copy, _)| copy.store())
 }
 
-/// The CPU's copy of a buffer on a device. It has the same gaps, whose pages are never touched.
+/// The CPU's copy of a buffer on a device. It has the same gaps.
 struct Staged {
     device: Device,
     on_device: *mut u8,
     shape: Shape<'static>,
-    /// The offset of the first of `bytes` from the buffer's base.
-    start: isize,
+    /// Where `bytes` lie from the buffer's base.
+    span: Range<isize>,
     bytes: Vec<u8>,
 }
 
@@ -65,48 +68,63 @@ impl Staged {
     /// `None` unless the buffer has data on a device.
     fn of(buffer: Local) -> Outcome<Option<Self>> {
         let (shape, on_device) = (buffer.items()?.shape(None), buffer.base.as_ptr());
-        let first = blocks(shape).next().map(|(offset, _)| on_device.wrapping_offset(offset));
+        let first = runs(shape).next().map(|run| on_device.wrapping_offset(run.offset));
         let Some(device) = first.and_then(|first| Device::of(first)) else { return Ok(None) };
-        let ranges = blocks(shape).map(|(offset, len)| offset..offset.saturating_add_unsigned(len));
-        let Range { start, end } =
-            ranges.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end)).unwrap_or_default();
+        let spans = runs(shape).map(|Run { offset, len, count, stride }| {
+            let last = offset.saturating_add(stride.saturating_mul(count as isize - 1));
+            offset.min(last)..offset.max(last).saturating_add_unsigned(len)
+        });
+        let span @ Range { start, end } =
+            spans.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end)).unwrap_or_default();
         let mut bytes = Vec::new();
         bytes.try_reserve_exact(end.abs_diff(start)).map_err(|_| {
             let cause =
                 format!("cannot copy a buffer that spans {} bytes of a GPU", end.abs_diff(start));
             Failure::new(class::NO_MEM, cause)
         })?;
-        Ok(Some(Self { device, on_device, shape, start, bytes }))
+        Ok(Some(Self { device, on_device, shape, span, bytes }))
     }
 
     fn base(&mut self) -> *mut u8 {
-        self.bytes.as_mut_ptr().wrapping_offset(-self.start)
+        self.bytes.as_mut_ptr().wrapping_offset(-self.span.start)
     }
 
     fn load(&mut self) -> Outcome {
-        // SAFETY: the caller in C lends the buffer, and the copy has room for all its blocks.
-        unsafe { self.device.copy(self.base(), self.on_device, blocks(self.shape)) }
+        let (device, to, from) = (self.device, self.base(), self.on_device);
+        let whole = Run::block(self.span.start, self.span.len());
+        // The driver waits for each copy to the CPU, so many runs are quicker with their gaps.
+        let has_many_runs = runs(self.shape).nth(1 + whole.len / BYTES_PER_CALL).is_some();
+        // SAFETY: the caller in C lends the buffer, and the copy has room for its whole span. The
+        // driver refuses that if it is not one allocation.
+        unsafe {
+            if has_many_runs && device.copy(to, from, [whole]).is_ok() {
+                return Ok(());
+            }
+            device.copy(to, from, runs(self.shape))
+        }
     }
 
     fn store(&mut self) -> Outcome {
         // SAFETY: as in `load`.
-        unsafe { self.device.copy(self.on_device, self.base(), blocks(self.shape)) }
+        unsafe { self.device.copy(self.on_device, self.base(), runs(self.shape)) }
     }
 }
 
-/// The offset and length of each block that has data.
-fn blocks(shape: Shape<'_>) -> impl Iterator<Item = (isize, usize)> {
-    let (single, runs, count, extent) = match shape {
-        Shape::Bytes(len) => (Some(Run { offset: 0, len, count: 1, stride: 0 }), &[][..], 1, 0),
+/// The runs that have data.
+fn runs(shape: Shape<'_>) -> impl Iterator<Item = Run> {
+    let (single, runs, items, extent) = match shape {
+        Shape::Bytes(len) => (Some(Run::block(0, len)), &[][..], 1, 0),
         Shape::Strided(run) => (Some(run), &[][..], 1, 0),
-        Shape::Repeated { layout, count, extent } => (None, layout.runs(), count, extent),
+        Shape::Repeated { layout, count, extent } => match *layout.runs() {
+            [block @ Run { count: 1, .. }] => {
+                (Some(Run { count, stride: extent, ..block }), &[][..], 1, 0)
+            }
+            _ => (None, layout.runs(), count, extent),
+        },
     };
-    (0..count as isize).flat_map(move |item| {
-        single.into_iter().chain(runs.iter().copied()).filter(|run| run.len > 0).flat_map(
-            move |run| {
-                let first = run.offset + item * extent;
-                (0..run.count as isize).map(move |block| (first + block * run.stride, run.len))
-            },
-        )
-    })
+    let all = (0..items as isize).flat_map(move |item| {
+        let moved = move |run: Run| Run { offset: run.offset + item * extent, ..run };
+        single.into_iter().chain(runs.iter().copied()).map(moved)
+    });
+    all.filter(|run| run.len > 0 && run.count > 0)
 }

@@ -12,7 +12,7 @@ static int seen[WORDS];
 
 static void copy(void *to, void *from) {
     CUDA(cuCtxPushCurrent_v2, (void *), context);
-    CUDA(cuMemcpy, (void *, void *, size_t), to, from, BYTES);
+    CUDA(cuMemcpyAsync, (void *, void *, size_t, void *), to, from, BYTES, NULL);
     CUDA(cuStreamSynchronize, (void *), NULL);
     CUDA(cuCtxPopCurrent_v2, (void *), &context);
 }
@@ -26,6 +26,46 @@ static int *counting_from(int first) {
     for (int k = 0; k < WORDS; k++) seen[k] = first + k;
     copy(buffer, seen);
     return buffer;
+}
+
+/* Moves `count` items from a buffer on the device to another, and compares that with the host's own
+ * packing. Where the driver counts its copies, there are at most so many from and to the device. */
+static void moves_in_few_copies(MPI_Win win, MPI_Datatype type, int count, int loads, int stores) {
+    static int wanted[WORDS], packed[WORDS], middle = WORDS / 2;
+    int *from = counting_from(0), *to, bytes = 0, at = 0, none = 0;
+    int *copies = dlsym(driver, "copies") ?: &none;
+    MPI_Type_commit(&type);
+    MPI_Pack(seen + middle, count, type, packed, BYTES, &bytes, MPI_COMM_WORLD);
+    to = counting_from(-WORDS);
+    memcpy(wanted, seen, BYTES);
+    MPI_Unpack(packed, bytes, &at, wanted + middle, count, type, MPI_COMM_WORLD);
+    *copies = 0;
+    MPI_Put(from + middle, count, type, right, 0, bytes / sizeof(int), MPI_INT, win);
+    MPI_Win_flush(right, win);
+    CHECK(*copies <= loads);
+    *copies = 0;
+    MPI_Get(to + middle, count, type, right, 0, bytes / sizeof(int), MPI_INT, win);
+    MPI_Win_flush(right, win);
+    CHECK(*copies <= stores);
+    copy(seen, to);
+    CHECK(!memcmp(seen, wanted, BYTES));
+    MPI_Type_free(&type);
+}
+
+static void layouts(MPI_Win win) {
+    int lengths[200], starts[200];
+    MPI_Datatype type;
+    for (int k = 0; k < 200; k++) lengths[k] = 1 + k % 3, starts[k] = 5 * k;
+    MPI_Type_vector(4096, 1, 3, MPI_INT, &type);
+    moves_in_few_copies(win, type, 1, 1, 1);
+    MPI_Type_create_resized(MPI_INT, 0, 12, &type);
+    moves_in_few_copies(win, type, 4096, 1, 1);
+    MPI_Type_indexed(200, lengths, starts, MPI_INT, &type);
+    moves_in_few_copies(win, type, 2, 1, 400);
+    MPI_Type_vector(3, 2, -7, MPI_INT, &type);
+    moves_in_few_copies(win, type, 1, 3, 3);
+    MPI_Type_vector(3, 2, 20000, MPI_INT, &type);
+    moves_in_few_copies(win, type, 1, 3, 3);
 }
 
 int main(int argc, char **argv) {
@@ -74,6 +114,7 @@ int main(int argc, char **argv) {
     MPI_Get_accumulate(NULL, 5, MPI_DATATYPE_NULL, result + 3, 1, MPI_INT, right, 0, 1, MPI_INT,
                        MPI_NO_OP, win);
     MPI_Get(result + 4, 1, MPI_INT, right, sizeof(int), 1, MPI_INT, win);
+    layouts(win);
     MPI_Win_unlock(right, win);
     copy(seen, result);
     CHECK(seen[0] == rank + 7 && seen[1] == rank + 9 && seen[2] == 2 * rank + 10);
