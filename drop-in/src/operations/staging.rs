@@ -70,19 +70,18 @@ impl Staged {
         let (shape, on_device) = (buffer.items()?.shape(None), buffer.base.as_ptr());
         let first = runs(shape).next().map(|run| on_device.wrapping_offset(run.offset));
         let Some(device) = first.and_then(|first| Device::of(first)) else { return Ok(None) };
-        let spans = runs(shape).map(|Run { offset, len, count, stride }| {
-            let last = offset.saturating_add(stride.saturating_mul(count as isize - 1));
-            offset.min(last)..offset.max(last).saturating_add_unsigned(len)
-        });
-        let span @ Range { start, end } =
-            spans.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end)).unwrap_or_default();
+        let bounds = runs(shape).map(|run| run.bounds());
+        let bounds =
+            bounds.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end)).unwrap_or_default();
+        let [start, end] = [bounds.start, bounds.end]
+            .map(|bound| bound.clamp(isize::MIN as i128, isize::MAX as i128) as isize);
         let mut bytes = Vec::new();
         bytes.try_reserve_exact(end.abs_diff(start)).map_err(|_| {
             let cause =
                 format!("cannot copy a buffer that spans {} bytes of a GPU", end.abs_diff(start));
             Failure::new(class::NO_MEM, cause)
         })?;
-        Ok(Some(Self { device, on_device, shape, span, bytes }))
+        Ok(Some(Self { device, on_device, shape, span: start..end, bytes }))
     }
 
     fn base(&mut self) -> *mut u8 {
@@ -123,8 +122,7 @@ fn runs(shape: Shape<'_>) -> impl Iterator<Item = Run> {
         },
     };
     let all = (0..items as isize).flat_map(move |item| {
-        let moved = move |run: Run| Run { offset: run.offset + item * extent, ..run };
-        single.into_iter().chain(runs.iter().copied()).map(moved)
+        single.into_iter().chain(runs.iter().copied()).map(move |run| run.moved(item * extent))
     });
     all.filter(|run| run.len > 0 && run.count > 0)
 }

@@ -23,14 +23,14 @@ impl Run {
 
     /// The lowest byte and the end of the highest, of a run that is not empty.
     #[inline]
-    pub(crate) fn bounds(&self) -> Range<i128> {
+    pub fn bounds(&self) -> Range<i128> {
         let first = self.offset as i128;
         repeated(first..first + self.len as i128, self.count, self.stride)
     }
 
     /// The same blocks, `shift` bytes further.
     #[inline]
-    pub(crate) fn moved(self, shift: isize) -> Self {
+    pub fn moved(self, shift: isize) -> Self {
         Self { offset: self.offset.wrapping_add(shift), ..self }
     }
 
