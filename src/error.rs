@@ -10,8 +10,8 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 /// Why a call failed.
 ///
 /// After misuse nothing has been written and the window stays usable. After [`Mpi`](Self::Mpi),
-/// [`Protocol`](Self::Protocol) or [`Panic`](Self::Panic) in the engine, every call that waits
-/// returns that same error.
+/// [`Protocol`](Self::Protocol), [`NoThread`](Self::NoThread) or [`Panic`](Self::Panic) in the
+/// engine, every call that waits returns that same error.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
@@ -34,6 +34,9 @@ pub enum Error {
         /// The level that MPI provides.
         provided: String,
     },
+    /// The system has refused to start the background thread, for this reason.
+    #[error("cannot start the background thread: {0}")]
+    NoThread(String),
     /// The rank is not in the window's group.
     #[error("{window}: there is no rank {rank} among its {size} ranks")]
     Rank {

@@ -169,6 +169,14 @@ fn windows_work_on_open_mpis_ucx_and_libfabric_layers() {
 }
 
 #[test]
+fn a_rank_has_no_background_thread_until_a_window_needs_it() {
+    let workshop = Workshop::new();
+    let program = workshop.c("background");
+    preloaded(2, &program).succeeds().says("passed");
+    preloaded(2, &program).args(["refused"]).fails().says("refused");
+}
+
+#[test]
 fn a_fault_in_window_memory_reaches_the_programs_handler() {
     passes(2, Workshop::new().c("lazy_pages"), &[]);
 }

@@ -4,15 +4,13 @@
 //! while there is no work or the program drives the engine itself, and parks when no window needs
 //! it. It reads the doorbell before it looks for work, so no ring is lost.
 
-use std::mem::{self, MaybeUninit};
-use std::num::NonZeroU64;
+use std::mem;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::task::Waker;
-use std::thread::JoinHandle;
 use std::time::Duration;
-use std::{io, ptr};
 
+use super::lifecycle::Lifecycle;
 use super::{Progress, Sweep};
 use crate::memory::Doorbell;
 use crate::sync::{AtomicBool, Instant, Mutex, Thread, fence, thread};
@@ -40,25 +38,19 @@ pub trait HostAccess: Sync {
 
 pub struct Background {
     pub host_access: std::sync::OnceLock<&'static dyn HostAccess>,
+    lifecycle: Lifecycle,
+    thread_id: std::sync::OnceLock<i32>,
     doorbell: &'static Doorbell,
+    /// A thread that has yet to start counts as parked.
     parked: AtomicBool,
     dismissed: AtomicBool,
     wakers: Mutex<Vec<Waker>>,
-    handle: Mutex<Option<JoinHandle<()>>>,
 }
 
 impl Background {
     pub(super) fn new(doorbell: &'static Doorbell) -> Self {
-        let (parked, dismissed, wakers, handle, host_access) = Default::default();
-        Self { host_access, doorbell, parked, dismissed, wakers, handle }
-    }
-
-    /// Call this after giving the thread something to do.
-    pub fn wake_if_parked(&self) {
-        fence(SeqCst);
-        if self.parked.load(SeqCst) {
-            self.doorbell.ring();
-        }
+        let (parked, dismissed, wakers, lifecycle, thread_id, host_access) = Default::default();
+        Self { host_access, lifecycle, thread_id, doorbell, parked, dismissed, wakers }
     }
 
     /// Naps, or parks if `is_needed` says no. Returns early on a ring after `rings`.
@@ -80,21 +72,37 @@ impl Background {
 }
 
 impl Progress {
-    pub fn start_thread(self: &Arc<Self>) -> io::Result<()> {
-        let progress = self.clone();
-        let handle =
-            std::thread::Builder::new().name("farside".into()).spawn(move || progress.serve())?;
-        *self.background.handle.lock() = Some(handle);
-        Ok(())
+    /// From now on, the first work for the thread starts it.
+    pub fn allow_thread(self: &Arc<Self>) {
+        self.background.lifecycle.allow(self);
+        self.background.parked.store(true, SeqCst);
+    }
+
+    /// The kernel's id of the thread, once it runs.
+    pub fn thread_id(&self) -> Option<i32> {
+        self.background.thread_id.get().copied()
+    }
+
+    /// Call this after giving the thread something to do.
+    pub fn wake_thread_if_parked(&self) {
+        fence(SeqCst);
+        if self.background.parked.load(SeqCst) {
+            self.wake_thread();
+        }
+    }
+
+    fn wake_thread(&self) {
+        match self.background.lifecycle.start_if_due() {
+            Ok(()) => self.background.doorbell.ring(),
+            Err(error) => _ = self.fail(error),
+        }
     }
 
     /// Ends the thread, which otherwise runs until there is a failure.
     pub fn join_thread(&self) {
         self.background.dismissed.store(true, SeqCst);
         self.background.doorbell.ring();
-        let handle = self.background.handle.lock().take();
-        // A panic there has been printed, and recorded as the failure.
-        let _ = handle.map(JoinHandle::join);
+        self.background.lifecycle.join();
     }
 
     /// Has the thread wake `waker` soon, after a poll of the engines.
@@ -103,10 +111,11 @@ impl Progress {
         wakers.push(waker);
         let is_first = wakers.len() == 1;
         drop(wakers);
+        if is_first {
+            self.wake_thread();
+        }
         if self.failure.get().is_some() {
             self.background.wake_futures();
-        } else if is_first {
-            self.background.doorbell.ring();
         }
     }
 
@@ -118,8 +127,8 @@ impl Progress {
         self.release_closed(true);
     }
 
-    fn serve(&self) {
-        prepare_thread();
+    pub(super) fn serve(&self) {
+        self.background.thread_id.get_or_init(|| rustix::thread::gettid().as_raw_pid());
         // Wakers and the destructors of users' memory run here.
         if let Err(payload) =
             std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| self.serve_until_failure()))
@@ -201,22 +210,4 @@ impl Progress {
         }
         false
     }
-}
-
-/// Leaves signals to the program's threads, and makes naps as short as they are asked to be.
-fn prepare_thread() {
-    use libc::{SIGBUS, SIGFPE, SIGILL, SIGSEGV, SIGSYS, SIGTRAP};
-    let mut blocked = MaybeUninit::uninit();
-    // SAFETY: `sigfillset` initialises the set, and no call can fail with these arguments.
-    unsafe {
-        libc::sigfillset(blocked.as_mut_ptr());
-        // If the thread raised one of these while it is blocked, the kernel would end the process
-        // and pass over the program's handler, which may be there to map the page.
-        for fault in [SIGBUS, SIGFPE, SIGILL, SIGSEGV, SIGSYS, SIGTRAP] {
-            libc::sigdelset(blocked.as_mut_ptr(), fault);
-        }
-        libc::pthread_sigmask(libc::SIG_SETMASK, blocked.as_ptr(), ptr::null_mut());
-    }
-    // Where it is refused, naps are merely longer.
-    let _ = rustix::thread::set_current_timer_slack(NonZeroU64::new(1000));
 }

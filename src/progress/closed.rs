@@ -41,7 +41,7 @@ impl Progress {
     pub fn keep(&self, closed: Closed) {
         if !closed.local.is_deserted() {
             self.closed.0.lock().push_back(closed);
-            self.background.wake_if_parked();
+            self.wake_thread_if_parked();
         }
         if self.check().is_err() {
             self.release_all_closed();

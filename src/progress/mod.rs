@@ -5,7 +5,7 @@
 //! | [`Progress`] | Process | Any thread |
 //! | [`Engine`] | Network | Any thread; its endpoint and transport one at a time, under its lock |
 //! | [`Pipeline`] | Window | One thread fills it, and any may drain it |
-//! | [`Background`] | Process | Any thread may wake it |
+//! | [`Background`] | Process | Any thread may start or wake it |
 //!
 //! Engines are polled by threads that `wait`, by calls that a program may be polling with
 //! (`pacing`), from the host's progress loop, and by the `background` thread.
@@ -14,6 +14,7 @@ mod background;
 mod closed;
 mod contention;
 mod engine;
+mod lifecycle;
 mod pacing;
 mod pipeline;
 pub mod queue;

@@ -244,7 +244,7 @@ impl Progress {
             watched.push(pipeline.clone());
         }
         drop(watched);
-        self.background.wake_if_parked();
+        self.wake_thread_if_parked();
     }
 
     /// Turns off the pipelines that have stood still since the last call, or with `all` every one.

@@ -97,7 +97,8 @@ impl Window {
         if local.has_remote_peers() {
             progress
                 .run(&engine, thread::current(), |endpoint| endpoint.register(local.clone()))?;
-            progress.background.wake_if_parked();
+            progress.wake_thread_if_parked();
+            progress.check()?;
         }
         let context = Arc::new(WindowContext::new(progress.clone(), engine, local));
         Ok(Self {

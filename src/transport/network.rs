@@ -146,9 +146,7 @@ impl Network {
         })?;
         let settings = settings?;
         if let Some(rank) = greetings.iter().position(|greeting| greeting.frame_bytes == 0) {
-            return Err(Error::Argument(format!(
-                "rank {rank} has an invalid FARSIDE_* setting, or cannot start a thread"
-            )));
+            return Err(Error::Argument(format!("rank {rank} has an invalid FARSIDE_* setting")));
         }
         let least = |of: fn(&Greeting) -> usize| greetings.iter().map(of).min().expect("this rank");
         let (frame_bytes, budget) = (least(|one| one.frame_bytes), least(|one| one.budget));

@@ -5,8 +5,10 @@ use std::ffi::OsString;
 use std::sync::Mutex;
 use std::{fs, io};
 
+use farside::raw::Runtime;
+
 use super::level;
-use crate::lock;
+use crate::{lock, runtime};
 
 const TASKS: &str = "/proc/self/task";
 
@@ -17,7 +19,7 @@ fn threads() -> io::Result<BTreeSet<OsString>> {
     fs::read_dir(TASKS)?.map(|entry| Ok(entry?.file_name())).collect()
 }
 
-/// Runs `start`, and takes the threads that begin meanwhile for the host's or Farside's.
+/// Runs `start`, and takes the threads that begin meanwhile for the host's.
 pub fn while_starting<T>(start: impl FnOnce() -> T) -> T {
     let (before, result) = (threads(), start());
     if let (Ok(before), Ok(after)) = (before, threads()) {
@@ -32,7 +34,10 @@ pub fn might_call_mpi() -> bool {
         return false;
     }
     let Ok(mut threads) = threads() else { return true };
-    threads.remove(&OsString::from(rustix::thread::gettid().as_raw_nonzero().to_string()));
+    let background = runtime::running().and_then(Runtime::thread_id);
+    for id in background.into_iter().chain([rustix::thread::gettid().as_raw_pid()]) {
+        threads.remove(&OsString::from(id.to_string()));
+    }
     let foreign = lock(&NOT_THE_PROGRAMS).clone();
     threads.difference(&foreign).any(|thread| {
         let path = [TASKS.as_ref(), thread.as_os_str(), "syscall".as_ref()].join("/".as_ref());

@@ -127,7 +127,7 @@ impl Drop for Collectives<'_> {
         let _ = self.run(|endpoint| endpoint.change_users(self.team.slowest_route(), -1));
         if self.team.engine.is_urgent() {
             // A message has yet to leave, and the program may not call again soon.
-            self.progress.background.wake_if_parked();
+            self.progress.wake_thread_if_parked();
         }
     }
 }

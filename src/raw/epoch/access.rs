@@ -147,7 +147,7 @@ impl Window {
             endpoint.locks().withdraw(mapped.control.clone(), ticket);
             Ok(())
         })?;
-        self.progress.background.wake_if_parked();
+        self.progress.wake_thread_if_parked();
         self.forget_peer(thread, peer);
         context.refuse(|window| Error::Deadlock { window, cycle })
     }

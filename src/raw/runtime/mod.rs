@@ -65,26 +65,14 @@ impl Runtime {
             Some(world) => format!("farside rank {}", world.rank()?),
             None => format!("farside process {}", std::process::id()),
         };
-        // Whatever can fail on one rank alone comes first, so that connecting tells the others.
-        let prepared = settings.resolve().and_then(|settings| {
-            let progress = Arc::new(Progress::new(
-                name,
-                &ProcessPage::own().0.doorbell,
-                settings.stall_after,
-                None,
-            ));
-            progress
-                .start_thread()
-                .map_err(|error| Error::Argument(format!("cannot start a thread: {error}")))?;
-            Ok((settings, progress))
-        });
-        let settings = prepared.as_ref().map(|prepared| &prepared.0).map_err(Error::clone);
-        let connected = world.map(|world| Carrier::connect(world, settings, true)).transpose();
-        let (settings, progress) = prepared?;
-        let connected = connected.inspect_err(|_| {
-            progress.fail(Error::ShutDown);
-            progress.join_thread();
-        })?;
+        // Connecting tells the other ranks if this one has a bad setting.
+        let settings = settings.resolve();
+        let connect =
+            |world| Carrier::connect(world, settings.as_ref().map_err(Error::clone), true);
+        let (connected, settings) = (world.map(connect).transpose()?, settings?);
+        let doorbell = &ProcessPage::own().0.doorbell;
+        let progress = Arc::new(Progress::new(name, doorbell, settings.stall_after, None));
+        progress.allow_thread();
         connected.iter().for_each(|world| progress.add(world.engine.clone()));
         Ok(Self(Arc::new(Inner {
             hooked: hook::install(progress.clone()),
@@ -189,6 +177,11 @@ impl Runtime {
     /// window is made; only the first call counts. Local.
     pub fn restrict_thread(&self, access: &'static dyn HostAccess) {
         self.progress().background.host_access.get_or_init(|| access);
+    }
+
+    /// The kernel's id of the background thread, which starts when it first has work. Local.
+    pub fn thread_id(&self) -> Option<i32> {
+        self.progress().thread_id()
     }
 
     /// Gives the search for deadlocks a way to ask whether the program has another thread that
