@@ -143,6 +143,8 @@ impl Link {
     pub fn seems_idle(&self) -> bool {
         !self.flags.load().intersects(Flags::LANES | Flags::OPENINGS)
             && self.acknowledged.load(Relaxed) == self.sent.load(Relaxed)
+            // A long transfer counts as sent only with its last piece.
+            && !self.is_borrowing()
     }
 
     /// Whether a flush has nothing to send, to wait for or to report.
