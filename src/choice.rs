@@ -17,7 +17,9 @@ pub const IMPOSSIBLE: u64 = u64::MAX;
 
 /// Ways are numbered from zero. Threads that use a choice at the same time may undo each other's
 /// counts; only a guess rests on them.
-pub struct Choice<const WAYS: usize> {
+///
+/// With `IN_STEP` all runs are equally long, so choices that are used alike are timed together.
+pub struct Choice<const WAYS: usize, const IN_STEP: bool = false> {
     /// The uses timed in this round, one way after the other.
     timed: Tally,
     /// The least cost of each way in this round, in any unit.
@@ -27,14 +29,14 @@ pub struct Choice<const WAYS: usize> {
     left: Tally,
 }
 
-impl<const WAYS: usize> Default for Choice<WAYS> {
+impl<const WAYS: usize, const IN_STEP: bool> Default for Choice<WAYS, IN_STEP> {
     fn default() -> Self {
         let (timed, winner, left) = Default::default();
         Self { timed, least: std::array::from_fn(|_| Tally::default()), winner, left }
     }
 }
 
-impl<const WAYS: usize> Choice<WAYS> {
+impl<const WAYS: usize, const IN_STEP: bool> Choice<WAYS, IN_STEP> {
     /// The way for the next use, and whether to [`record`](Self::record) its cost.
     #[inline]
     pub fn next(&self) -> (usize, bool) {
@@ -62,7 +64,7 @@ impl<const WAYS: usize> Choice<WAYS> {
             let lead =
                 RUN.saturating_mul(possible.max().unwrap_or(0)) / self.least[winner].get().max(1);
             self.winner.set(winner as u64);
-            self.left.set(lead.clamp(RUN, LONGEST_RUN));
+            self.left.set(if IN_STEP { RUN } else { lead.clamp(RUN, LONGEST_RUN) });
         }
     }
 

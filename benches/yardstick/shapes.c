@@ -1,10 +1,13 @@
-/* Short bursts, and tiles of odd sizes, each followed by a flush. Rank 0 issues them to rank 1. */
+/* Short bursts, and tiles of odd sizes, each followed by a flush. Rank 0 issues them to rank 1.
+ * And blocks that both ranks exchange, each in an active epoch. */
 #include "harness.h"
 
 /* So many operations of so many words, with a gap between two. */
 #define BURSTS(X) X(2, 1) X(5, 1) X(12, 1) X(6, 100) X(40, 100) X(3, 900) X(8, 1700) X(1, 6000)
 /* So many rows of so many words, at a stride. */
 #define TILES(X) X(3, 1, 7) X(9, 5, 40) X(200, 2, 9) X(17, 33, 512) X(500, 7, 64) X(100, 100, 700) X(128, 1, 512)
+/* So many words. */
+#define EXCHANGES(X) X(5000) X(130000)
 enum { GAP = 5 };
 
 static long words_of_round;
@@ -50,6 +53,25 @@ static void acc_tile(long i) { MPI_Accumulate(ones, words_of_round, MPI_INT64_T,
     static void open_##rows##x##words(void) { open_tile(rows, words, stride); }
 TILES(TILE_CASES)
 
+static void fence_get(long i, int words) {
+    get(buf, words, i & 7);
+    MPI_Win_fence(0, win);
+    CHECK(buf[words - 1] == words - 1 + (i & 7));
+}
+static void pscw_put(int words) {
+    MPI_Win_post(peer_group, 0, win);
+    MPI_Win_start(peer_group, 0, win);
+    put(buf + 1, words, 0);
+    MPI_Win_complete(win);
+    MPI_Win_wait(win);
+}
+
+#define EXCHANGE_CASES(words)                                           \
+    static void fence_get_##words(long i) { fence_get(i, words); }      \
+    static void pscw_put_##words(long i) { (void)i, pscw_put(words); }  \
+    static void count_##words(void) { words_of_round = words; }
+EXCHANGES(EXCHANGE_CASES)
+
 static void bumped(long rounds, long ops) { (void)ops; bumped_once(rounds, words_of_round); }
 static void added(long rounds, long ops) { (void)ops; counted(rounds, words_of_round); }
 
@@ -61,7 +83,9 @@ static void added(long rounds, long ops) { (void)ops; counted(rounds, words_of_r
     T(get_##rows##x##words, 1, LOCK_ALL, untouched, open_##rows##x##words, close_tile),       \
     {"put_" #rows "x" #words, put_tile, 1, LOCK_ALL, bumped, open_##rows##x##words, close_tile}, \
     {"acc_" #rows "x" #words, acc_tile, 1, LOCK_ALL, added, open_##rows##x##words, close_tile},
-static const struct test tests[] = {BURSTS(BURST_TESTS) TILES(TILE_TESTS) {0}};
+#define EXCHANGE_TESTS(words) \
+    T(fence_get_##words, 1, FENCE | BOTH, untouched), T(pscw_put_##words, 1, BOTH, bumped, count_##words),
+static const struct test tests[] = {BURSTS(BURST_TESTS) TILES(TILE_TESTS) EXCHANGES(EXCHANGE_TESTS) {0}};
 
 static void make_no_types(void) {}
 

@@ -28,6 +28,8 @@ pub struct Header {
     pub announced: CachePadded<[AtomicU32; ANNOUNCEMENTS]>,
     /// In a group's leader: the announcements that the group has got, and the frames still due.
     pub fence_balance: CachePadded<AtomicU64>,
+    /// The exchange fences that the owner has finished.
+    pub fences: CachePadded<AtomicU32>,
     pub signals: [AtomicU64; SIGNALS],
     /// It starts a cache line. Only `departed` shares that, and is rarely written.
     pub gate: Gate,
@@ -37,7 +39,7 @@ pub struct Header {
 
 /// The state that a rank keeps about one rank of its host, itself included.
 #[derive(Default)]
-#[repr(C)]
+#[repr(C, align(8))]
 pub struct Pair {
     /// Exposure epochs that the owner has opened to the other rank. It shares a cache line with
     /// `completed`: the two ranks write them alternately, so one move of the line serves a read and
@@ -49,6 +51,9 @@ pub struct Pair {
     pub claim: AtomicU32,
     /// The other rank's claim on the owner's lock, if it has mapped only this block.
     pub visitor_claim: AtomicU32,
+    /// For such a rank too: twice the active epochs of its that have ended here, plus one if the
+    /// owner has posted to it since.
+    pub admission: AtomicU32,
 }
 
 /// All zeros is the initial state.
@@ -72,7 +77,8 @@ impl Control {
         #[cfg(all(test, loom))]
         // SAFETY: the block is large enough.
         unsafe {
-            let (lock, gate, arrivals, announced, fence_balance, departed) = Default::default();
+            let (lock, gate, arrivals, announced, fence_balance, fences, departed) =
+                Default::default();
             let signals = std::array::from_fn(|_| AtomicU64::default());
             block.as_ptr().cast::<Header>().write(Header {
                 lock,
@@ -80,6 +86,7 @@ impl Control {
                 arrivals,
                 announced,
                 fence_balance,
+                fences,
                 signals,
                 departed,
             });

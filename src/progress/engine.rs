@@ -178,17 +178,14 @@ impl Engine {
         result
     }
 
-    /// See [`Progress::if_settled`](super::Progress::if_settled). `None` if the engine has failed.
+    /// See [`Progress::bypass`](super::Progress::bypass). `None` if the engine has failed.
     #[inline(always)]
-    pub(super) fn if_settled<R: Default>(
+    pub(super) fn bypass<R>(
         &self,
-        link: &Link,
-        bypass: impl FnOnce(&mut dyn Transport) -> R,
+        step: impl FnOnce(&mut Endpoint, &mut dyn Transport) -> R,
     ) -> Option<R> {
         self.state.with(|State { endpoint, transport, failure, .. }| {
-            let run =
-                || if endpoint.settle(link) { bypass(&mut **transport) } else { R::default() };
-            failure.is_none().then(run)
+            failure.is_none().then(|| step(endpoint, &mut **transport))
         })
     }
 

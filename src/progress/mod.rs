@@ -136,16 +136,31 @@ impl Progress {
         }
     }
 
-    /// Lets `bypass` use an engine's transport if the link is [settled](Endpoint::settle), so that
+    /// Lets `step` ask an engine's endpoint, and use its transport directly. It must put out nothing.
+    #[inline(always)]
+    pub fn bypass<R>(
+        &self,
+        engine: &Engine,
+        step: impl FnOnce(&mut Endpoint, &mut dyn Transport) -> R,
+    ) -> Result<R> {
+        engine.bypass(step).ok_or_else(|| self.fail(engine.failure()))
+    }
+
+    /// Lets `step` use an engine's transport if the link is [settled](Endpoint::settle), so that
     /// it overtakes nothing. Otherwise this gives the default.
     #[inline(always)]
     pub fn if_settled<R: Default>(
         &self,
         engine: &Engine,
         link: &Link,
-        bypass: impl FnOnce(&mut dyn Transport) -> R,
+        step: impl FnOnce(&mut dyn Transport) -> R,
     ) -> Result<R> {
-        engine.if_settled(link, bypass).ok_or_else(|| self.fail(engine.failure()))
+        self.bypass(
+            engine,
+            |endpoint, transport| {
+                if endpoint.settle(link) { step(transport) } else { R::default() }
+            },
+        )
     }
 
     /// Failing any sooner would let the caller free buffers that an engine may still fill.

@@ -13,6 +13,7 @@
 
 #![forbid(unsafe_code)]
 
+mod admission;
 mod barrier;
 mod budget;
 mod endpoint;
@@ -29,6 +30,7 @@ mod target;
 mod tests;
 pub mod wire;
 
+pub use admission::Admission;
 pub use barrier::BarrierKind;
 pub use budget::LaneBudget;
 pub use endpoint::Endpoint;

@@ -9,9 +9,12 @@ use super::wire::{
     self, Action, Body, Closing, Envelope, Extent, Fault, HEADER, Long, Message, Opening, Place,
     Record,
 };
-use super::{BarrierKind, Dispatch, Endpoint, LaneBudget, Link, Output, Ranks, Tags, WindowId};
+use super::{
+    BarrierKind, Dispatch, Endpoint, LaneBudget, Link, LongBuffer, LongTransfer, Output, Ranks,
+    Tags, WindowId,
+};
 use crate::error::Error;
-use crate::memory::{Element, Entry, Kernel, Op, Run, SIGNALS};
+use crate::memory::{Element, Entry, Kernel, Op, Run, SIGNALS, Source};
 use crate::raw::Flavor;
 use crate::sync::{LockKind, thread};
 use crate::testing::{Blueprint, Buffer, Form, TINY, for_each_seed, random_bytes, routings};
@@ -219,6 +222,17 @@ fn a_damaged_frame_is_an_error_and_never_a_panic_or_a_wild_write() {
         part.memory.contents();
         fetched.contents(16);
     });
+}
+
+#[test]
+fn a_link_is_not_idle_while_a_long_transfer_has_pieces_to_send() {
+    let part = Blueprint::new(3, 1).parts().swap_remove(0);
+    let (mut endpoint, link) = rank_0_of_3();
+    endpoint.register(part.local.clone()).unwrap();
+    assert!(link.seems_idle());
+    let buffer = LongBuffer::Put(Source::of(&[0; 4 * TINY.long_piece]));
+    endpoint.send_long(&link, LongTransfer { buffer, offset: 0, guard: None }, thread::current());
+    assert!(!link.seems_idle());
 }
 
 #[test]

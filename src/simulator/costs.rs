@@ -103,6 +103,41 @@ fn post_start_put_complete_wait_is_one_frame() {
     });
 }
 
+/// The trial gives frames their turns too, so only some epochs do without them.
+#[test]
+fn the_kernel_copies_long_puts_of_active_epochs_to_a_neighbour_that_is_ready() {
+    let blueprint = Blueprint { is_mapped: false, ..Blueprint::new(2, 2) };
+    for by_fence in [true, false] {
+        Job::new(0, 2).run_on(&blueprint, move |host, window| {
+            let epoch = || {
+                match window.rank() {
+                    _ if by_fence => window.fence(FenceHints::default()),
+                    0 => window.start(&[1]),
+                    _ => {
+                        return window
+                            .post(&[0])
+                            .and_then(|()| window.wait_exposure())
+                            .map(|()| false);
+                    }
+                }?;
+                if window.rank() == 1 {
+                    return Ok(false);
+                }
+                host.idle_for(1000);
+                let before = host.network.lock().sent[0];
+                put(window, &[1; TINY.long_from], 1, 0)?;
+                let is_copied = host.network.lock().sent[0] == before;
+                if by_fence { Ok(is_copied) } else { window.complete().map(|()| is_copied) }
+            };
+            let copies = (0..8).filter(|_| epoch().unwrap()).count();
+            assert!(window.rank() == 1 || copies >= 2, "{copies} copies");
+            if by_fence {
+                window.fence(FenceHints::default()).unwrap();
+            }
+        });
+    }
+}
+
 #[test]
 fn a_notified_put_is_one_frame() {
     for_each_seed(20, |seed| {

@@ -8,7 +8,7 @@ use fastrand::Rng;
 use super::job::{Host, Job};
 use super::scheduler::{pause, spawn};
 use crate::error::Error;
-use crate::raw::{Flavor, Input, Layout, LockKind, Output, Run, Shape, Target, Window};
+use crate::raw::{FenceHints, Flavor, Input, Layout, LockKind, Output, Run, Shape, Target, Window};
 use crate::sync::thread;
 use crate::testing::{Blueprint, Part, for_each_seed, get, put};
 use crate::{Epoch, Op};
@@ -43,6 +43,41 @@ fn lone_operations_on_a_neighbours_own_memory_mostly_take_no_frame() {
         }
     });
     assert!(sent[0] < 50, "{sent:?}");
+}
+
+/// A put of one byte goes in a frame, and a long one may be copied by the kernel.
+#[test]
+fn a_long_put_of_an_active_epoch_overtakes_neither_its_target_nor_a_frame() {
+    let blueprint = Blueprint { is_mapped: false, ..Blueprint::new(2, 2) };
+    for_each_seed(200, |seed| {
+        Job::new(seed, 2).run_on(&blueprint, move |host, window| {
+            let (random, mut expected) = (&mut Rng::with_seed(seed), 0);
+            for epoch in 1..=10 {
+                let (by_fence, is_long) = (seed % 2 == 0, random.bool());
+                let turns = [(); 3].map(|()| random.u32(..6).pow(2));
+                let fence =
+                    |no_precede| window.fence(FenceHints { no_precede, no_succeed: !no_precede });
+                if window.rank() == 0 {
+                    if by_fence { fence(true) } else { window.start(&[1]) }.unwrap();
+                    if !is_long || turns[0] > 4 {
+                        put(window, vec![2 * epoch].leak(), 1, 0).unwrap();
+                    }
+                    host.idle_for(turns[1]);
+                    if is_long {
+                        put(window, vec![2 * epoch + 1; 64].leak(), 1, 0).unwrap();
+                    }
+                    if by_fence { fence(false) } else { window.complete() }.unwrap();
+                } else {
+                    host.idle_for(turns[2]);
+                    // SAFETY: the byte is in the window, and simulated threads do not run at once.
+                    assert_eq!(unsafe { window.local().base.read() }, expected);
+                    if by_fence { fence(true) } else { window.post(&[0]) }.unwrap();
+                    if by_fence { fence(false) } else { window.wait_exposure() }.unwrap();
+                }
+                expected = 2 * epoch + u8::from(is_long);
+            }
+        });
+    });
 }
 
 #[test]

@@ -7,7 +7,7 @@ use super::window::Life;
 use crate::memory::Sink;
 use crate::protocol::origin::{Channel, Sending};
 use crate::protocol::wire::{Bulk, Message};
-use crate::protocol::{Address, Dispatch, Link, LongTransfer, Receipt, WindowId};
+use crate::protocol::{Address, Admission, Dispatch, Link, LongTransfer, Receipt, WindowId};
 use crate::sync::Thread;
 
 impl Endpoint {
@@ -18,11 +18,8 @@ impl Endpoint {
         link: &Arc<Link>,
         send: impl FnOnce(&mut Channel, &mut Sending<'_>) -> R,
     ) -> Option<R> {
-        let window =
-            self.windows.get_mut(link.window).filter(|window| window.life == Life::Open)?;
-        let channel =
-            window.channels.get_or_insert_with(link.address, || Channel::new(link.clone()));
-        let sending = &mut self.process.sending(link.address, &window.target);
+        let (channel, target) = self.windows.get_mut(link.window)?.open_channel(link)?;
+        let sending = &mut self.process.sending(link.address, target);
         let result = send(channel, sending);
         if sending.account.is_tied_up() {
             self.ask_for_replies(link.address);
@@ -63,6 +60,12 @@ impl Endpoint {
             let channel = window.channels.get_mut(link.address);
             channel.is_some_and(|channel| channel.settle(window.target.fences()))
         })
+    }
+
+    /// See [`Channel::admission`].
+    pub fn admission(&mut self, link: &Arc<Link>) -> Option<Admission> {
+        let (channel, target) = self.windows.get_mut(link.window)?.open_channel(link)?;
+        channel.admission(target.fences())
     }
 
     /// See [`Channel::try_push`].

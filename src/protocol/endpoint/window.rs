@@ -8,7 +8,7 @@ use crate::protocol::barrier::Barrier;
 use crate::protocol::origin::{Channel, Sending};
 use crate::protocol::target::TargetState;
 use crate::protocol::wire::{self, HEADER, Message, damaged};
-use crate::protocol::{Address, BarrierKind, Claim, LocalWindow};
+use crate::protocol::{Address, BarrierKind, Claim, Link, LocalWindow};
 use crate::recent_map::RecentMap;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -29,6 +29,17 @@ pub(super) struct WindowState {
 }
 
 impl WindowState {
+    /// The link's channel, which is made at its first use, unless the window is closed.
+    #[inline(always)]
+    pub(super) fn open_channel(
+        &mut self,
+        link: &Arc<Link>,
+    ) -> Option<(&mut Channel, &TargetState)> {
+        let make = || Channel::new(link.clone());
+        (self.life == Life::Open)
+            .then(|| (self.channels.get_or_insert_with(link.address, make), &self.target))
+    }
+
     /// The channel that an answer from `peer` is for, and what it needs to send more.
     #[inline(always)]
     pub(super) fn answered<'a>(

@@ -19,7 +19,7 @@ use self::origin::{Lock, OriginState};
 use super::budget::{LaneBudget, Lender};
 use super::output::{Outputs, Transfer};
 use super::wire::{Body, Envelope};
-use super::{Address, Claim, LocalWindow, Routing};
+use super::{Address, Claim, LocalWindow, Routing, admission};
 use crate::error::Result;
 use crate::recent_map::RecentMap;
 use crate::sync::{Ticket, TicketState};
@@ -128,12 +128,14 @@ impl TargetState {
         context.local.tallies.exposed_to.add(1);
         let (origin, common) = self.origin(origin);
         (origin.may_start, origin.exposed) = (true, true);
+        origin.show_admission(context.local);
         origin.resume(common, context)
     }
 
     /// Ends an exchange fence, which lets in the requests of the next epoch.
     pub fn finish_fence(&mut self, context: &mut Context<'_>) -> Result<()> {
         self.common.fences = self.common.fences.wrapping_add(1);
+        admission::show_fences(context.local, self.common.fences);
         self.origins.values_mut().try_for_each(|origin| {
             origin.fenced = false;
             origin.resume(&mut self.common, context)

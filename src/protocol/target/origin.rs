@@ -10,7 +10,7 @@ use crate::error::Result;
 use crate::memory::{Lease, Run, Source};
 use crate::protocol::output::{Output, Transfer};
 use crate::protocol::wire::{Body, Closing, Envelope, Long, Message, Opening, damaged};
-use crate::protocol::{Address, Exchange, LocalWindow, Tags};
+use crate::protocol::{Address, Exchange, LocalWindow, Tags, admission};
 use crate::sync::{LockKind, Ticket};
 
 #[derive(Clone, Copy, Default)]
@@ -46,6 +46,8 @@ pub struct OriginState {
     pub exposed: bool,
     /// The origin's part of the current exchange fence is complete.
     pub fenced: bool,
+    /// How many requests have closed an active epoch.
+    closings: u32,
     /// Farside is shutting down, and a request was waiting for what will never come.
     is_abandoned: bool,
 }
@@ -70,6 +72,15 @@ impl OriginState {
 
     pub fn address(&self) -> Address {
         self.address
+    }
+
+    pub fn show_admission(&self, local: &LocalWindow) {
+        admission::show_to(local, self.address, self.closings, self.may_start);
+    }
+
+    fn count_closing(&mut self, local: &LocalWindow) {
+        self.closings = self.closings.wrapping_add(1);
+        self.show_admission(local);
     }
 
     /// Whether a request waits for this rank's post or fence.
@@ -268,10 +279,12 @@ impl OriginState {
             }
             (Some(Closing::Complete), _) if self.exposed => {
                 self.exposed = false;
+                self.count_closing(local);
                 local.tallies.exposed_to.add(-1);
             }
             (Some(Closing::Fence(announced)), _) if !self.fenced => {
                 self.fenced = true;
+                self.count_closing(local);
                 local.fence_balance().fetch_add(Exchange::weight(announced), Release);
             }
             _ => return damaged("it closes an epoch that is not open"),

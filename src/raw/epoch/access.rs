@@ -95,6 +95,11 @@ impl Window {
             Hold::Start => link.flags.want(Opening::Start),
             Hold::Fence | Hold::Unchecked => {}
         }
+        if let Some(epochs) = remote.active_epochs() {
+            // A fence that is a flush and a barrier leaves links settled, as passive epochs do.
+            let is_exchange = matches!(hold, Hold::Fence) && self.epochs.fences_by_exchange;
+            epochs.open(is_exchange || matches!(hold, Hold::Start));
+        }
         link.claim.store(claim, Relaxed);
         if !link.is_complete() {
             self.context.activity.note();

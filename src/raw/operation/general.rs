@@ -64,7 +64,7 @@ impl Window {
                     lists::try_send(remote, thread, operation, (offset, total), is_dynamic)
                 }? {
                     let walks = &mut walks();
-                    let run = remote.may_bypass_frames().then(|| walks.as_one_run()).flatten();
+                    let run = remote.may_bypass_frames(total).then(|| walks.as_one_run()).flatten();
                     let directly = |run| remote.try_directly(thread, action, run, &*walks);
                     if !run.map_or(Ok(false), directly)? {
                         pieces::send(remote, thread, operation, walks, is_dynamic)?;

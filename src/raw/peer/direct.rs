@@ -8,12 +8,13 @@
 //! | A call, which the target answers in place | Short ones | Alone, while the target polls |
 //! | A copy by the kernel | Puts and gets of one block | While the target computes, and between far cores |
 //!
-//! Which of these holds changes while a program runs, so all are timed now and then.
+//! Which of these holds changes while a program runs, so all are timed now and then. Epochs of
+//! fence and start have their own trial, in `active`.
 
-use super::{NeighbourLock, Remote};
+use super::{ActiveEpochs, NeighbourLock, Remote};
 use crate::choice::{Choice, IMPOSSIBLE};
 use crate::error::Result;
-use crate::memory::Run;
+use crate::memory::{Control, Run};
 use crate::protocol::wire::Action;
 use crate::protocol::{CallRequest, LongBuffer, Route};
 use crate::sync::Thread;
@@ -28,10 +29,10 @@ const KERNEL: usize = 2;
 const LONGEST_COPY: usize = 4 << 20;
 /// Lengths within a factor of four share a choice: up to 512 bytes, and so on up to the longest.
 /// The longest call ends a class.
-const CLASSES: usize = 8;
+pub(super) const CLASSES: usize = 8;
 /// Roughly the bytes that take as long as a round trip. A time is divided by the length plus this,
 /// so that different lengths of one class can be compared.
-const TRIP_BYTES: u64 = 8 << 10;
+pub(super) const TRIP_BYTES: u64 = 8 << 10;
 /// After so many operations of up to `TRIP_BYTES` with no wait between them, the next may be part
 /// of a burst, and is timed in a frame. The number doubles whenever that gains nothing, because
 /// not all waits for operations that are complete come here.
@@ -57,7 +58,9 @@ pub(in crate::raw) trait Buffers {
 pub(in crate::raw) struct Direct {
     /// The window's address in the neighbour, unless it is dynamic.
     base: Option<usize>,
+    /// These two need the neighbour's control block.
     pub lock: Option<NeighbourLock>,
+    active_epochs: Option<ActiveEpochs>,
     /// For the puts and the gets that the kernel can copy, and for the rest.
     choices: [[Choice<3>; CLASSES]; 3],
     /// The operations done without a frame since the last flush or wait.
@@ -110,26 +113,39 @@ struct SentInFrame {
 }
 
 impl Direct {
-    pub fn new(base: Option<usize>, lock: Option<NeighbourLock>) -> Self {
-        Self { base, lock, ..Self::default() }
+    /// `place` is this rank's among those of the node.
+    pub fn new(base: Option<usize>, control: Option<&Control>, place: usize) -> Self {
+        let lock = control.map(|control| NeighbourLock::new(control, place));
+        let active_epochs = control.map(|control| ActiveEpochs::new(control, place));
+        Self { base, lock, active_epochs, ..Self::default() }
     }
 
     #[inline]
     fn choice(&self, kind: usize, len: usize) -> &Choice<3> {
-        let class = (usize::BITS - ((len - 1) >> 9).leading_zeros()).div_ceil(2);
-        &self.choices[kind][class as usize]
+        &self.choices[kind][class_of(len)]
     }
+}
+
+#[inline]
+pub(super) fn class_of(len: usize) -> usize {
+    (usize::BITS - ((len - 1) >> 9).leading_zeros()).div_ceil(2) as usize
 }
 
 fn cost(nanos: u64, len: usize) -> u64 {
     (nanos << 20) / (len as u64 + TRIP_BYTES)
 }
 
-impl Remote<'_> {
-    /// Whether [`try_directly`](Self::try_directly) has a chance.
+impl<'a> Remote<'a> {
     #[inline]
-    pub(in crate::raw) fn may_bypass_frames(self) -> bool {
-        self.direct.is_some() && self.link.seems_idle()
+    pub(in crate::raw) fn active_epochs(self) -> Option<&'a ActiveEpochs> {
+        self.direct?.active_epochs.as_ref()
+    }
+
+    /// Whether [`try_directly`](Self::try_directly) has a chance with so many bytes.
+    #[inline]
+    pub(in crate::raw) fn may_bypass_frames(self, len: usize) -> bool {
+        self.direct.is_some()
+            && (self.link.seems_idle() || self.active_epochs().is_some_and(|it| it.covers(len)))
     }
 
     /// Does an operation on `run` without a frame, if the link is idle and that is the
@@ -142,14 +158,21 @@ impl Remote<'_> {
         run: Run,
         buffers: impl Buffers,
     ) -> Result<bool> {
-        let Some(direct) = self.direct.filter(|_| self.may_bypass_frames()) else {
+        let len = run.len * run.count;
+        let Some(direct) = self.direct.filter(|_| self.may_bypass_frames(len)) else {
             return Ok(false);
         };
-        let (buffer, len) = (buffers.whole(action).filter(|_| run.count == 1), run.len * run.count);
+        let buffer = buffers.whole(action).filter(|_| run.count == 1);
         let request = CallRequest { window: self.link.window, action, run };
         let may_call = request.bytes() <= CALL_BYTES;
-        let copy = buffer.zip(direct.base).filter(|_| len <= LONGEST_COPY);
-        if !may_call && copy.is_none() {
+        let address = direct.base.map(|base| base.wrapping_add_signed(run.offset));
+        let copy = buffer.zip(address).filter(|_| len <= LONGEST_COPY);
+        if let Some((buffer, address)) = copy
+            && let Some(epochs) = direct.active_epochs.as_ref().filter(|it| it.covers(len))
+        {
+            return self.try_active_copy(epochs, buffer, address);
+        }
+        if !((may_call || copy.is_some()) && self.link.seems_idle()) {
             return Ok(false);
         }
         let kind = buffer.map_or(2, |buffer| usize::from(buffer.is_get()));
@@ -163,8 +186,7 @@ impl Remote<'_> {
             (FRAME, _) => false,
             _ if is_burst => false,
             (CALL, _) if may_call => self.call(request, buffers)?,
-            (KERNEL, Some((buffer, base))) => {
-                let address = base.wrapping_add_signed(run.offset);
+            (KERNEL, Some((buffer, address))) => {
                 context.progress.if_settled(&context.engine, self.link, |transport| {
                     transport.copy_directly(self.link.address, buffer, address)
                 })?
@@ -247,7 +269,7 @@ impl Remote<'_> {
         }
     }
 
-    fn nanos(self) -> u64 {
+    pub(super) fn nanos(self) -> u64 {
         self.context.progress.elapsed().as_nanos() as u64
     }
 }

@@ -4,6 +4,7 @@
 //! stays. Any thread may use them. A peer's route is decided when it is made: it is [`Mapped`], or
 //! it is [`Remote`] and has a link, whose frames go through an inbox or through the host MPI.
 
+mod active;
 mod direct;
 mod mapped;
 mod neighbour_lock;
@@ -14,6 +15,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
+use self::active::ActiveEpochs;
 pub(super) use self::direct::Buffers;
 use self::direct::Direct;
 pub(super) use self::mapped::Mapped;
@@ -193,8 +195,7 @@ impl Peers {
                 unmapped.map(|at| &local.node[at]).map(|NodeRank { base, control, .. }| {
                     let is_fixed = !matches!(self.extents, Extents::Dynamic);
                     let own = local.node_place(local.own.rank).expect("it is on its own node");
-                    let lock = control.as_ref().map(|control| NeighbourLock::new(control, own));
-                    Box::new(Direct::new(is_fixed.then_some(*base), lock))
+                    Box::new(Direct::new(is_fixed.then_some(*base), control.as_ref(), own))
                 });
             let peer = Peer { rank, access, bytes, unit, word_displacements, reach, direct };
             peer.set_extent(match (&self.extents, place) {

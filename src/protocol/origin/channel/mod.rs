@@ -20,9 +20,9 @@ use super::{
 };
 use crate::error::Result;
 use crate::memory::Sink;
-use crate::protocol::Routing;
 use crate::protocol::output::{Outputs, memory_of};
 use crate::protocol::wire::{Bulk, Closing, Envelope, Fault, Message, Opening};
+use crate::protocol::{Admission, Routing};
 use crate::sync::{Thread, fence};
 
 /// A frame up to this length may wait for credit without holding up its thread. It describes gets,
@@ -68,6 +68,9 @@ pub struct Channel {
     queued: u64,
     asked: u64,
     last_operation: u64,
+    /// How many requests have closed an active epoch, and the number of the last.
+    closings: u32,
+    last_closing: u64,
     /// What the last `flush_since` to send anything waits for.
     flushed: Receipt,
     /// Whether the requests queued so far ask for the lock, and do not release it.
@@ -93,6 +96,8 @@ impl Channel {
             queued: 0,
             asked: 0,
             last_operation: 0,
+            closings: 0,
+            last_closing: 0,
             flushed: Receipt::default(),
             wants_lock: false,
             backlog: VecDeque::new(),
@@ -123,6 +128,17 @@ impl Channel {
             // After a withdrawal the target refuses requests.
             && self.deadlock.is_empty()
             && self.link.flags.try_settle()
+    }
+
+    /// What the target will show once it has done all that was issued, and would serve a new
+    /// request at once. `None` if only a reply could tell.
+    pub fn admission(&self, stamp: u32) -> Option<Admission> {
+        let flags = self.link.flags.load();
+        let can_be_shown = (self.queued == self.last_closing || self.has_nothing_unanswered())
+            && self.deadlock.is_empty()
+            && !flags.intersects(Flags::LANES | Flags::WANTS_SHARED | Flags::WANTS_EXCLUSIVE);
+        let needs_post = flags.contains(Flags::WANTS_POST);
+        can_be_shown.then_some(Admission { fences: stamp, closings: self.closings, needs_post })
     }
 
     /// Whether this process has asked for the target's lock, and has not begun to release it.
@@ -301,6 +317,7 @@ impl Channel {
         if matches!(envelope.closing, Some(Closing::Complete | Closing::Fence(_))) {
             // No flush of a later epoch waits for these.
             self.last_operation = 0;
+            (self.closings, self.last_closing) = (self.closings.wrapping_add(1), self.queued);
         } else if has_operation || envelope.signal.is_some() {
             self.last_operation = self.queued;
         }

@@ -1,0 +1,126 @@
+//! Long puts and gets on a neighbour's own memory in epochs of fence or start.
+//!
+//! The kernel can copy them once the neighbour shows its [`Admission`](crate::protocol::Admission).
+//! No reply tells what frames cost in such an epoch, and the neighbour's share of the work delays
+//! only the next. So the first long operation chooses the way for the whole epoch, and is timed until
+//! its like in a later one.
+
+use super::Remote;
+use super::direct::{CLASSES, TRIP_BYTES, class_of};
+use crate::choice::{Choice, IMPOSSIBLE};
+use crate::error::Result;
+use crate::memory::Control;
+use crate::protocol::{LongBuffer, Route};
+use crate::sync::thread::Tally;
+
+const KERNEL: usize = 0;
+
+/// Shorter operations are quicker in the frame that closes the epoch.
+const SHORTEST_COPY: usize = if cfg!(test) { 16 } else { TRIP_BYTES as usize };
+/// The origin waits a nanosecond for each so many bytes, as the neighbour may still be reading
+/// the last epoch's frames.
+const BYTES_PER_NANO: u64 = 4;
+
+/// The kernel or frames, for operations of one kind and about one length. Ranks that exchange data
+/// wait for each other, so a trial shows something only if they try the same way together.
+#[derive(Default)]
+struct Trial {
+    choice: Choice<2, true>,
+    /// Of the last use: its way, and whether the one before took another.
+    way: Tally,
+    has_changed: Tally,
+    /// One more than the time at which it began if it is timed, or zero.
+    started: Tally,
+}
+
+impl Trial {
+    fn next(&self, now: u64) -> usize {
+        let last = self.way.get() as usize;
+        if let Some(started) = self.started.get().checked_sub(1) {
+            // The first epoch in frames leaves its work to the second.
+            let is_telling = self.has_changed.get() == 0;
+            let cost = if is_telling { now.saturating_sub(started) } else { IMPOSSIBLE };
+            self.choice.record(last, cost);
+        }
+        let (way, is_timed) = self.choice.next();
+        self.way.set(way as u64);
+        self.has_changed.set((way != last).into());
+        self.started.set(if is_timed { now + 1 } else { 0 });
+        way
+    }
+}
+
+/// What an origin keeps about its active epochs on one neighbour. Threads may undo each other's
+/// writes, on which only the choice depends.
+pub(in crate::raw) struct ActiveEpochs {
+    control: Control,
+    /// This rank's among those of the node.
+    place: usize,
+    /// For puts and for gets.
+    trials: [[Trial; CLASSES]; 2],
+    /// Whether the latest epoch is such a one.
+    is_active: Tally,
+    /// One more than the way that it has chosen, or zero.
+    way: Tally,
+}
+
+impl ActiveEpochs {
+    pub fn new(control: &Control, place: usize) -> Self {
+        let (trials, is_active, way) = Default::default();
+        Self { control: control.clone(), place, trials, is_active, way }
+    }
+
+    /// Notes the first access to the neighbour in an epoch of any kind.
+    #[inline]
+    pub fn open(&self, is_active: bool) {
+        self.is_active.set(is_active.into());
+        self.way.set(0);
+    }
+
+    /// Whether a contiguous put or get of so many bytes is one of this module's.
+    #[inline]
+    pub fn covers(&self, len: usize) -> bool {
+        len >= SHORTEST_COPY && self.is_active.get() != 0
+    }
+
+    fn way_for(&self, buffer: LongBuffer, now: u64) -> usize {
+        let trial = &self.trials[usize::from(buffer.is_get())][class_of(buffer.len())];
+        let way = self.way.get().checked_sub(1).map_or_else(|| trial.next(now), |way| way as usize);
+        self.way.set(way as u64 + 1);
+        way
+    }
+}
+
+impl Remote<'_> {
+    /// Has the kernel copy to or from `address`, if that is the faster way and the neighbour is ready
+    /// in time. Returns whether it did.
+    #[inline(never)]
+    pub(super) fn try_active_copy(
+        self,
+        epochs: &ActiveEpochs,
+        buffer: LongBuffer,
+        address: usize,
+    ) -> Result<bool> {
+        let (Self { context, link, rank, .. }, started) = (self, self.nanos());
+        if epochs.way_for(buffer, started) != KERNEL {
+            return Ok(false);
+        }
+        // `None` while the neighbour is not ready.
+        let attempt = || {
+            context.progress.bypass(&context.engine, |endpoint, transport| {
+                let Some(admission) = endpoint.admission(link) else { return Some(false) };
+                let is_ready = admission.is_shown(&epochs.control, epochs.place);
+                is_ready.then(|| transport.copy_directly(link.address, buffer, address))
+            })
+        };
+        let (mut outcome, deadline) =
+            (Ok(None), started + (buffer.len() as u64 + TRIP_BYTES) / BYTES_PER_NANO);
+        let is_over = || {
+            outcome = attempt();
+            outcome != Ok(None) || self.nanos() > deadline
+        };
+        let stall = || context.stalled_on_rank("an operation", rank);
+        context.progress.wait(Route::Inbox, is_over, stall)?;
+        Ok(outcome? == Some(true))
+    }
+}
