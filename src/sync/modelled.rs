@@ -183,6 +183,25 @@ impl<T> OnceLock<T> {
     }
 }
 
+pub struct OnceBox<T>(OnceLock<Box<T>>);
+
+impl<T> OnceBox<T> {
+    pub fn new() -> Self {
+        Self(OnceLock::new())
+    }
+
+    pub fn get(&self) -> Option<&T> {
+        self.0.get().map(|value| &**value)
+    }
+
+    pub fn get_or_init(&self, make: impl FnOnce() -> Box<T>) -> &T {
+        self.get().unwrap_or_else(|| {
+            let made = make();
+            self.0.get_or_init(|| made)
+        })
+    }
+}
+
 /// Each of crossbeam's calls is one step here; the two queues' interplay is Farside's own.
 pub struct ArrayQueue<T> {
     items: Mutex<VecDeque<T>>,

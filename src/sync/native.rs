@@ -13,6 +13,7 @@ pub use std::time::Instant;
 pub use atomic::Atomic;
 pub use crossbeam_queue::{ArrayQueue, SegQueue};
 pub use crossbeam_utils::Backoff;
+pub use once_cell::race::OnceBox;
 
 /// A mutex without poisoning: a panic in the engine is reported as an error instead.
 #[derive(Debug, Default)]

@@ -2,7 +2,7 @@
 
 use std::hint::cold_path;
 
-use super::OnceLock;
+use super::OnceBox;
 
 /// Index bits resolved by each level of the tree.
 const LEVEL_BITS: u32 = 6;
@@ -10,14 +10,14 @@ const LEVEL_BITS: u32 = 6;
 /// A radix tree: an empty one is at most one node, however long it is.
 pub struct Table<T> {
     /// The entries, in a node of the lowest level; empty otherwise.
-    leaves: Box<[OnceLock<Box<T>>]>,
-    branches: Box<[OnceLock<Box<Self>>]>,
+    leaves: Box<[OnceBox<T>]>,
+    branches: Box<[OnceBox<Self>]>,
     /// Each branch covers `1 << shift` indices.
     shift: u32,
 }
 
-fn empty_slots<T>(count: usize) -> Box<[OnceLock<T>]> {
-    (0..count).map(|_| OnceLock::new()).collect()
+fn empty_slots<T>(count: usize) -> Box<[OnceBox<T>]> {
+    (0..count).map(|_| OnceBox::new()).collect()
 }
 
 impl<T> Table<T> {
@@ -29,20 +29,30 @@ impl<T> Table<T> {
 
     /// The entry, if it has been made. Any index is allowed.
     #[inline(always)]
-    pub fn get(&self, mut index: usize) -> Option<&T> {
-        let mut node = self;
-        loop {
-            if let Some(leaf) = node.leaves.get(index) {
-                return leaf.get().map(|entry| &**entry);
-            }
-            cold_path();
-            let branch = node.branches.get(index >> node.shift)?.get()?;
-            index &= (1 << node.shift) - 1;
-            node = branch;
+    pub fn get(&self, index: usize) -> Option<&T> {
+        match self.leaves.get(index) {
+            Some(leaf) => leaf.get(),
+            None => self.descend(index),
         }
     }
 
-    /// The entry at an index below the table's length. Of racing threads, one runs `make`.
+    /// Inlined too, as a call would make its callers save registers.
+    #[inline(always)]
+    fn descend(&self, mut index: usize) -> Option<&T> {
+        cold_path();
+        let mut node = self;
+        loop {
+            let branch = node.branches.get(index >> node.shift)?.get()?;
+            index &= (1 << node.shift) - 1;
+            node = branch;
+            if let Some(leaf) = node.leaves.get(index) {
+                return leaf.get();
+            }
+        }
+    }
+
+    /// The entry at an index below the table's length. Racing threads may each run `make`, and all
+    /// get the same entry.
     pub fn get_or_make(&self, index: usize, make: impl FnOnce() -> T) -> &T {
         if self.shift == 0 {
             return self.leaves[index].get_or_init(|| Box::new(make()));

@@ -21,12 +21,14 @@ fn a_table_holds_exactly_the_entries_made() {
 }
 
 #[test]
-fn racing_threads_make_each_entry_once() {
+fn racing_threads_get_the_same_entries() {
     let (table, made) = (Table::new(5000), AtomicUsize::new(0));
-    let fill =
-        || (0..5000).for_each(|index| _ = table.get_or_make(index, || made.fetch_add(1, Relaxed)));
-    std::thread::scope(|scope| _ = [scope.spawn(fill), scope.spawn(fill)]);
-    assert_eq!(made.into_inner(), 5000);
+    let entry = |index| *table.get_or_make(index, || made.fetch_add(1, Relaxed));
+    let fill = || (0..5000).map(entry).collect::<Vec<_>>();
+    let [first, second] = std::thread::scope(|scope| {
+        [scope.spawn(fill), scope.spawn(fill)].map(|thread| thread.join().unwrap())
+    });
+    assert_eq!(first, second);
 }
 
 #[test]
