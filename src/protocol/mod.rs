@@ -42,6 +42,8 @@ pub use origin::{
     Acknowledge, Dispatch, Flags, Issued, Item, Lanes, Link, LongBuffer, LongTransfer, Receipt,
     Refusal, Tags,
 };
+#[cfg(all(test, not(loom)))]
+pub use output::Outputs;
 pub use output::{Output, Pool, Transfer};
 pub use ranks::Ranks;
 pub use routing::{Limits, Route, Routing};

@@ -178,6 +178,19 @@ impl<'a> Message<'a> {
         take::<Header>(&mut { frame }).is_ok_and(|header| header.bits & 0xF <= 1)
     }
 
+    /// Whether an encoded frame closes an active epoch and wants no reply. Nobody needs it served
+    /// before its target ends that epoch too.
+    #[inline]
+    pub fn can_wait_for_target(frame: &[u8]) -> bool {
+        take::<Header>(&mut { frame }).is_ok_and(|Header { bits, .. }| {
+            let (kind, flags) = (bits & 0xF, bits >> 4);
+            let closing = CLOSINGS[flags as usize >> 2 & 3];
+            kind == 0
+                && flags & WANTS_REPLY == 0
+                && matches!(closing, Some(Closing::Complete | Closing::Fence(_)))
+        })
+    }
+
     pub fn name(&self) -> &'static str {
         match self {
             Self::Request(_, Body::Records(_)) => "request",

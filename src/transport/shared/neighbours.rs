@@ -7,6 +7,7 @@ use super::calls::{CallBox, Reservation};
 use super::inbox::Inbox;
 use super::kernel::ProcessName;
 use crate::memory::{Doorbell, Lease, Source};
+use crate::protocol::wire::Message;
 use crate::protocol::{Address, LongBuffer, Pool, Tags, Transfer};
 use crate::recent_map::RecentMap;
 use crate::transport::Completion;
@@ -41,7 +42,8 @@ struct Outbox {
     backlog: VecDeque<Parcel>,
     /// Whether it is among the `watched`.
     is_watched: bool,
-    /// The slots used with the last frame written, until the neighbour is known to have read it.
+    /// The slots used with the last frame that must not wait, until the neighbour is known to have
+    /// read it.
     unread: Option<u32>,
     /// How far the neighbour had read when a nudge last found it away from its inbox.
     stood_at: Option<u32>,
@@ -51,9 +53,9 @@ struct Outbox {
 
 impl Outbox {
     #[inline(always)]
-    fn write(&mut self, from: Address, tag: u16, bytes: Source<'_>) -> bool {
+    fn write(&mut self, from: Address, tag: u16, bytes: Source<'_>, can_wait: bool) -> bool {
         let written = self.inbox.write(from, tag, bytes);
-        self.unread = written.or(self.unread);
+        self.unread = written.filter(|_| !can_wait).or(self.unread);
         written.is_some()
     }
 
@@ -67,14 +69,17 @@ impl Outbox {
         sent: &mut Vec<Transfer>,
     ) -> Option<Parcel> {
         match parcel {
-            Parcel::Frame(frame) if self.write(from, Tags::FRAMES, Source::of(&frame)) => {
-                pool.sent(frame)
+            Parcel::Frame(frame) => {
+                let can_wait = Message::can_wait_for_target(&frame);
+                if !self.write(from, Tags::FRAMES, Source::of(&frame), can_wait) {
+                    return Some(Parcel::Frame(frame));
+                }
+                pool.sent(frame);
             }
-            Parcel::Frame(_) => return Some(parcel),
             Parcel::Transfer(transfer, lease, mut written) => loop {
                 let mut rest = lease.span();
                 rest.split_off(written);
-                if !self.write(from, transfer.tag, rest.split_off(PART_BYTES)) {
+                if !self.write(from, transfer.tag, rest.split_off(PART_BYTES), false) {
                     return Some(Parcel::Transfer(transfer, lease, written));
                 }
                 written += PART_BYTES;
@@ -159,14 +164,15 @@ impl Neighbours {
     #[inline(always)]
     pub fn send(&mut self, to: Address, parcel: Parcel, pool: &mut Pool) {
         let outbox = self.outboxes.get_mut(to).expect("a neighbour");
-        if !mem::replace(&mut outbox.is_watched, true) {
-            self.watched.push(to);
-        }
         if !outbox.backlog.is_empty() {
             outbox.backlog.push_back(parcel);
         } else if let Some(rest) = outbox.deliver(self.own, parcel, pool, &mut self.sent) {
             outbox.backlog.push_back(rest);
             self.blocked.push(to);
+        }
+        let is_needed = outbox.unread.is_some() || !outbox.backlog.is_empty();
+        if is_needed && !mem::replace(&mut outbox.is_watched, true) {
+            self.watched.push(to);
         }
     }
 

@@ -5,8 +5,13 @@ use std::thread::yield_now;
 
 use fastrand::Rng;
 
+use super::CallBox;
 use super::inbox::{Inbox, Label, RING_BYTES, Reader};
-use crate::memory::Source;
+use super::kernel::ProcessName;
+use super::neighbours::{Neighbour, Neighbours, Parcel};
+use crate::memory::{Doorbell, Source};
+use crate::protocol::wire::{Body, Closing, Envelope, Message};
+use crate::protocol::{Output, Outputs, WindowId};
 use crate::testing::for_each_seed;
 
 const WRITERS: u32 = 3;
@@ -81,4 +86,26 @@ fn no_neighbour_copies_by_the_kernel_once_the_owner_has_halted() {
     assert!(inbox_of(&reader).unless_halted(|| true));
     reader.halt_kernel_copies();
     assert!(!inbox_of(&reader).unless_halted(|| unreachable!()));
+}
+
+/// Waking a thread takes microseconds from both ranks, and ranks seldom reach a fence together.
+#[test]
+fn a_neighbour_is_woken_only_for_a_frame_that_cannot_wait_for_it() {
+    let rings = |closing, wants_reply| {
+        let (reader, doorbell) = (Reader::new().unwrap(), &*Box::leak(Box::<Doorbell>::default()));
+        let (inbox, calls, process) = (inbox_of(&reader), CallBox::leaked(), ProcessName::own());
+        let mut neighbours =
+            Neighbours::new(0, [Neighbour { address: 1, inbox, calls, doorbell, process }]);
+        let (envelope, mut out) =
+            (Envelope { closing, wants_reply, ..Envelope::default() }, Outputs::default());
+        out.send(1, WindowId(0), Message::Request(envelope, Body::Records(&[])));
+        let Some(Output::Frame { frame, .. }) = out.queue.pop_front() else { unreachable!() };
+        neighbours.send(1, Parcel::Frame(frame), &mut out.pool);
+        (0..3).for_each(|_| neighbours.nudge());
+        doorbell.rings()
+    };
+    for closing in [Closing::Complete, Closing::Fence(None), Closing::Fence(Some(3))] {
+        assert_eq!([rings(Some(closing), false), rings(Some(closing), true)], [0, 1]);
+    }
+    assert_eq!([rings(None, false), rings(Some(Closing::Unlock), false)], [1, 1]);
 }
