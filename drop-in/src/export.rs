@@ -36,12 +36,13 @@ macro_rules! export {
     };
     (
         $(#[$attribute:meta])*
+        $(first $first:block)?
         fn $name:ident($($arg:ident: $type:ty),* $(,)?) -> $result:ty $body:block
         $($rest:tt)*
     ) => {
         $(#[$attribute])*
         export_profiled! {
-            [stringify!($name), concat!("P", stringify!($name))]
+            [stringify!($name), concat!("P", stringify!($name))] $(first $first)?
             fn($($arg: $type),*) -> $result $body
         }
         export! { $($rest)* }
@@ -68,49 +69,54 @@ macro_rules! unless_host_serves {
 /// The `shortcut` gets the engine's window. It does the whole call and gives `Ok(true)` or a
 /// failure, or it does nothing and gives `Ok(false)`. The body, which handles every case, is a
 /// function of its own, so that the shortcut keeps its arguments in registers.
+///
+/// `first` is that of [`export_profiled!`], and may call that function as `in_full`.
 macro_rules! export_with_shortcut {
     ($(
         fn $name:ident($($arg:ident: $type:ty),* $(,)?) on $win:ident $body:block
-        shortcut |$engine:ident| $shortcut:block
+        $(shortcut |$engine:ident| $shortcut:block)? $(first $first:block)?
     )+) => {$(
-        export! {
-            fn $name($($arg: $type),*) -> ::std::ffi::c_int {
-                use $crate::window::{engine_of, raise_on, serve};
-
-                #[cold]
-                #[inline(never)]
-                extern "C-unwind" fn in_full($($arg: $type),*) -> ::std::ffi::c_int {
-                    serve($win, stringify!($name), #[inline(always)] move |$win| {
-                        unless_host_serves!($name($($arg: $type),*) on $win $body)
-                    })
-                }
-                if let Some($engine) = engine_of($win) {
-                    match $crate::failure::contain(#[inline(always)] move || $shortcut) {
-                        Ok(false) => {}
-                        Ok(true) => return $crate::host::SUCCESS,
-                        Err(failure) => return raise_on($win, stringify!($name), failure),
-                    }
-                }
-                in_full($($arg),*)
+        const _: () = {
+            #[cold]
+            #[inline(never)]
+            extern "C-unwind" fn in_full($($arg: $type),*) -> ::std::ffi::c_int {
+                $crate::window::serve($win, stringify!($name), #[inline(always)] move |$win| {
+                    unless_host_serves!($name($($arg: $type),*) on $win $body)
+                })
             }
-        }
+            export! {
+                $(first $first)?
+                fn $name($($arg: $type),*) -> ::std::ffi::c_int {
+                    $(if let Some(code) = $crate::window::Shortcut::on($win).run(
+                        stringify!($name), #[inline(always)] move |$engine| $shortcut,
+                    ) {
+                        return code;
+                    })?
+                    in_full($($arg),*)
+                }
+            }
+        };
     )+};
 }
 
 /// Defines a C function under its usual name and its profiling name.
 ///
 /// A profiler in a library after this one gets the calls by the usual name, and comes back by the
-/// other. So the usual name only jumps: to the profiler if there is one, and else to the body.
+/// other. So the usual name jumps: to the profiler if there is one, and else to the body.
+///
+/// `first` runs before the jump to the body, and may give the result. It is for what takes so few
+/// instructions that the jump, or the body's saving of registers, would show.
 macro_rules! export_profiled {
     (
-        [$symbol:expr, $profiling:expr]
+        [$symbol:expr, $profiling:expr] $(first $first:block)?
         fn($($arg:ident: $type:ty),* $(,)?) -> $result:ty $body:block
     ) => {
         const _: () = {
             use ::std::mem::transmute;
-            use ::std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
+            use ::std::sync::atomic::{AtomicBool, AtomicPtr, Ordering::Relaxed};
             type Function = unsafe extern "C-unwind" fn($($type),*) -> $result;
             static ADDRESS: AtomicPtr<()> = AtomicPtr::new(first_call as *mut ());
+            static HAS_NO_PROFILER: AtomicBool = AtomicBool::new(false);
 
             #[inline(never)]
             unsafe extern "C-unwind" fn body($($arg: $type),*) -> $result $body
@@ -119,18 +125,25 @@ macro_rules! export_profiled {
                 let found = $crate::host::profiler::find(concat!($symbol, "\0"), concat!($profiling, "\0"));
                 let address = found.map_or(body as *mut (), |found| found.cast());
                 ADDRESS.store(address, Relaxed);
+                HAS_NO_PROFILER.store(found.is_none(), Relaxed);
                 // SAFETY: the caller's own call, and a profiler's function has the same signature.
                 unsafe { transmute::<*mut (), Function>(address)($($arg),*) }
             }
 
             #[unsafe(export_name = $profiling)]
             unsafe extern "C-unwind" fn unprofiled($($arg: $type),*) -> $result {
+                $(if let Some(result) = $first {
+                    return result;
+                })?
                 // SAFETY: the caller's own call.
                 unsafe { body($($arg),*) }
             }
 
             #[unsafe(export_name = $symbol)]
             unsafe extern "C-unwind" fn exported($($arg: $type),*) -> $result {
+                $(if HAS_NO_PROFILER.load(Relaxed) && let Some(result) = $first {
+                    return result;
+                })?
                 // SAFETY: as in `first_call`.
                 unsafe { transmute::<*mut (), Function>(ADDRESS.load(Relaxed))($($arg),*) }
             }

@@ -21,6 +21,11 @@ fn every_reduction_works_on_every_type() {
 }
 
 #[test]
+fn long_series_of_operations_on_one_item_lose_nothing() {
+    passes(2, Workshop::new().c("words"), &[]);
+}
+
+#[test]
 fn datatypes_move_what_the_host_packs() {
     let seeds = if is_soaking() { "100000" } else { "1500" };
     let workshop = Workshop::new();

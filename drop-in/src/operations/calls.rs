@@ -2,7 +2,8 @@
 
 use std::ffi::c_int;
 
-use farside::{Op, raw};
+use farside::Op;
+use farside::raw::{self, Word};
 #[cfg(large_counts)]
 use mpi::ffi::MPI_Count;
 use mpi::ffi::{MPI_Aint, MPI_Datatype, MPI_Op, MPI_Request, MPI_Win};
@@ -13,7 +14,9 @@ use super::plain::Plain;
 use super::sides::{Local, Remote};
 use super::staging::{Use, with_copies};
 use super::transfers::{completion_of_put, get, put};
+use super::words::OneWord;
 use crate::arguments::{Buffer, Out};
+use crate::window::Shortcut;
 use crate::{gpu, host, requests};
 
 fn use_of_operand(op: MPI_Op) -> Use {
@@ -36,11 +39,12 @@ macro_rules! with_cpu_buffers {
 /// Defines a call and its form with a request. Each `$local` names the three arguments of a
 /// buffer. `$operation` names both the function that does it in full and its [`Plain`] shortcut.
 /// `$uses` says what it does with each buffer, and `$completion` what its request waits for.
+/// `$first` is the macro for a call on one item.
 macro_rules! operation {
     (
         $plain:ident, $with_request:ident, $count:ty =>
         $operation:ident($([$local:ident $local_count:ident $local_type:ident]),+ $(; $op:ident)?)
-        $uses:expr, $completion:expr
+        $uses:expr, $completion:expr $(, $first:ident!($origin:tt; $($more:tt)+))?
     ) => {
         export_with_shortcut! {
             fn $plain(
@@ -57,7 +61,12 @@ macro_rules! operation {
                 $(let $local = Local::new($local, $local_count, $local_type);)+
                 let target = Remote::new(rank, displacement, count, datatype);
                 Plain { engine, target }.$operation($($local),+ $(, $op)?)
-            }
+            } $(first {
+                $first!(
+                    $plain, win, Remote::new(rank, displacement, count, datatype),
+                    Local::new $origin; $($more)+
+                )
+            })?
 
             fn $with_request(
                 $($local: Buffer, $local_count: $count, $local_type: MPI_Datatype,)+
@@ -98,17 +107,20 @@ macro_rules! for_each_count {
 for_each_count! {
     MPI_Put MPI_Rput, MPI_Put_c MPI_Rput_c =>
     put([from from_count from_type]) [Use::Read],
-    |engine, rank| completion_of_put(engine, rank, Local::new(from, from_count, from_type))
+    |engine, rank| completion_of_put(engine, rank, Local::new(from, from_count, from_type)),
+    first_of_transfer!((from, from_count, from_type); put, Put { from })
 }
 for_each_count! {
     MPI_Get MPI_Rget, MPI_Get_c MPI_Rget_c =>
-    get([into into_count into_type]) [Use::Write], raw::Window::request
+    get([into into_count into_type]) [Use::Write], raw::Window::request,
+    first_of_transfer!((into, into_count, into_type); get, Get { into })
 }
 for_each_count! {
     MPI_Accumulate MPI_Raccumulate, MPI_Accumulate_c MPI_Raccumulate_c =>
     accumulate([operand operand_count operand_type]; op) [use_of_operand(op)],
     // An accumulate has copied its operand when it returns.
-    |_, _| None
+    |_, _| None,
+    first_of_accumulate!((operand, operand_count, operand_type); op)
 }
 for_each_count! {
     MPI_Get_accumulate MPI_Rget_accumulate, MPI_Get_accumulate_c MPI_Rget_accumulate_c =>
@@ -130,6 +142,11 @@ export_with_shortcut! {
     } shortcut |engine| {
         let target = Remote::new(rank, displacement, 1, datatype);
         Plain { engine, target }.fetch_and_op([operand, old], op)
+    } first {
+        let target = Remote::new(rank, displacement, 1, datatype);
+        Shortcut::on(win).run("MPI_Fetch_and_op", #[inline(always)] move |engine| {
+            OneWord { engine, target }.fetch_and_op([operand, old], op)
+        })
     }
 
     fn MPI_Compare_and_swap(
@@ -143,8 +160,10 @@ export_with_shortcut! {
             [Use::Read, Use::Read, Use::Write],
             compare_and_swap(win.engine(), [new.base, expected.base, old.base], target)
         )
-    } shortcut |engine| {
+    } first {
         let target = Remote::new(rank, displacement, 1, datatype);
-        Plain { engine, target }.compare_and_swap([new, expected, old])
+        Shortcut::on(win).run("MPI_Compare_and_swap", #[inline(always)] move |engine| {
+            OneWord { engine, target }.compare_and_swap([new, expected, old])
+        })
     }
 }

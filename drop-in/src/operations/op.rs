@@ -16,6 +16,11 @@ const OPS: [Op; 14] = [
 
 static KNOWN: HandleMap<Op, 1024> = HandleMap::new();
 
+#[inline(always)]
+pub fn is_handle_of(op: Op, handle: MPI_Op) -> bool {
+    OPS.iter().position(|&known| known == op).is_some_and(|place| host::OPS[place] == handle)
+}
+
 /// A quicker [`op_of`] for a handle that it has seen. In rare cases it misses one.
 #[inline]
 pub fn glance_at_op(handle: MPI_Op) -> Option<Op> {

@@ -63,19 +63,6 @@ impl Plain<'_> {
         if is_predefined { self.get_accumulate(one(operand), one(old), op) } else { Ok(false) }
     }
 
-    #[inline(always)]
-    pub fn compare_and_swap(self, buffers: [Buffer; 3]) -> Outcome<bool> {
-        let fits = |datatype: &&Datatype| {
-            datatype.can_be_compared() && !buffers.into_iter().any(Buffer::is_null)
-        };
-        let Some(datatype) = self.datatype().filter(fits) else { return Ok(false) };
-        let (bytes, [new, expected, old]) = (datatype.dense_size, buffers.map(Buffer::as_ptr));
-        let Remote { rank, displacement, .. } = self.target;
-        // SAFETY: the caller lends its buffers.
-        unsafe { self.engine.compare_and_swap(bytes, new, expected, old, rank, displacement) }?;
-        Ok(true)
-    }
-
     /// The target's datatype, if there is a target.
     #[inline(always)]
     fn datatype(self) -> Option<&'static Datatype> {

@@ -89,6 +89,12 @@ impl Remote {
         Target { rank: self.rank, displacement: self.displacement, shape }
     }
 
+    /// Whether both this and `local` are one item of the same datatype.
+    #[inline]
+    pub fn is_one_like(self, local: Local) -> bool {
+        self.count == 1 && self.matches(local)
+    }
+
     /// Whether `local` is a buffer with the same count and datatype.
     #[inline]
     pub fn matches(self, local: Local) -> bool {

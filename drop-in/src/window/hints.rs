@@ -52,7 +52,10 @@ pub struct Hints {
 
 impl Hints {
     pub fn read(info: MPI_Info) -> Outcome<Self> {
-        let mut hints = Self::default();
+        let mut hints = Self { given: Vec::new(), is_contiguous: true };
+        if info == host::INFO_NULL {
+            return Ok(hints);
+        }
         for (key, _, is_valid) in HINTS {
             let value = info::get(info, key)?.map(|value| value.to_ascii_lowercase());
             hints.given.extend(value.filter(|value| is_valid(value)).map(|value| (key, value)));

@@ -8,6 +8,7 @@ pub mod errhandlers;
 pub mod handles;
 pub mod hints;
 mod properties;
+mod shortcut;
 mod synchronization;
 
 use std::cell::UnsafeCell;
@@ -21,8 +22,8 @@ use mpi::ffi::{MPI_Group, MPI_Win};
 
 use self::attributes::{Attributes, Predefined};
 use self::errhandlers::Errhandler;
-pub use self::handles::engine_of;
 use self::hints::Hints;
+pub use self::shortcut::Shortcut;
 use crate::failure::{Failure, Outcome, class, contain};
 use crate::host::{self, SUCCESS};
 use crate::threads::level;
@@ -150,13 +151,6 @@ pub fn serve(handle: MPI_Win, call: &'static str, body: impl FnOnce(&Window) -> 
         Ok(()) => SUCCESS,
         Err(failure) => window.raise(failure, call),
     }
-}
-
-/// Gives a failure to the handler of the window behind `handle`, and returns its code.
-#[cold]
-#[inline(never)]
-pub fn raise_on(handle: MPI_Win, call: &'static str, failure: Failure) -> c_int {
-    serve(handle, call, |_| Err(failure))
 }
 
 #[cold]

@@ -5,7 +5,7 @@ use std::ffi::c_int;
 use farside::raw::{self, FenceHints, LockKind};
 use mpi::ffi::{self, MPI_Group, MPI_PROC_NULL, MPI_Win};
 
-use super::Window;
+use super::{Shortcut, Window};
 use crate::arguments::Out;
 use crate::failure::{Failure, Outcome, class};
 use crate::groups;
@@ -130,25 +130,25 @@ export! {
 export_with_shortcut! {
     fn MPI_Win_flush(rank: c_int, win: MPI_Win) on win {
         if rank == MPI_PROC_NULL { Ok(()) } else { Ok(win.passive()?.flush(rank)?) }
-    } shortcut |engine| {
-        Ok(engine.try_passive_flush(rank, false))
+    } first {
+        Shortcut::on(win).run("MPI_Win_flush", |engine| Ok(engine.try_passive_flush(rank, false)))
     }
 
     fn MPI_Win_flush_local(rank: c_int, win: MPI_Win) on win {
         if rank == MPI_PROC_NULL { Ok(()) } else { Ok(win.passive()?.flush_local(rank)?) }
-    } shortcut |engine| {
-        Ok(engine.try_passive_flush(rank, true))
+    } first {
+        Shortcut::on(win).run("MPI_Win_flush_local", |engine| Ok(engine.try_passive_flush(rank, true)))
     }
 
     fn MPI_Win_flush_all(win: MPI_Win) on win {
         Ok(win.passive()?.flush_all()?)
-    } shortcut |engine| {
-        Ok(engine.try_flush_all(false))
+    } first {
+        Shortcut::on(win).run("MPI_Win_flush_all", |engine| Ok(engine.try_flush_all(false)))
     }
 
     fn MPI_Win_flush_local_all(win: MPI_Win) on win {
         Ok(win.passive()?.flush_local_all()?)
-    } shortcut |engine| {
-        Ok(engine.try_flush_all(true))
+    } first {
+        Shortcut::on(win).run("MPI_Win_flush_local_all", |engine| Ok(engine.try_flush_all(true)))
     }
 }

@@ -1,8 +1,8 @@
 //! An atomic operation, and the ways to apply it: plainly under a lock, or by CPU atomics.
 
-use bytemuck::{Pod, bytes_of, bytes_of_mut};
+use bytemuck::{Pod, bytes_of, bytes_of_mut, cast};
 
-use super::{Kernel, Op};
+use super::{Element, Kernel, Op};
 use crate::memory::racy::Atomic;
 use crate::memory::{Sink, Source};
 
@@ -57,21 +57,33 @@ unsafe fn value_of<T>(span: Source<'_>) -> T {
 ///
 /// # Safety
 /// `word` must be valid, writable and aligned.
-// Cold only so that the other operations keep their registers.
-#[cold]
-#[inline(never)]
-unsafe fn by_swapping<T: Atomic + Pod + Eq>(word: *mut T, kernel: Kernel, operand: T) -> T {
+#[inline(always)]
+unsafe fn by_swapping<T: Atomic + Eq>(word: *mut T, update: impl Fn(T) -> T) -> T {
     // SAFETY: the caller's promise.
     let mut previous = unsafe { T::fetch(word) };
     loop {
-        let mut value = previous;
-        kernel.apply(Sink::of(bytes_of_mut(&mut value)), Source::of(bytes_of(&operand)));
         // SAFETY: the caller's promise.
-        match unsafe { T::compare_and_swap(word, previous, value) } {
+        match unsafe { T::compare_and_swap(word, previous, update(previous)) } {
             found if found == previous => return previous,
             found => previous = found,
         }
     }
+}
+
+/// [`by_swapping`] for any kernel.
+///
+/// # Safety
+/// As for that.
+// Cold only so that the other operations keep their registers.
+#[cold]
+#[inline(never)]
+unsafe fn by_kernel<T: Atomic + Pod + Eq>(word: *mut T, kernel: Kernel, operand: T) -> T {
+    let combine = |mut value| {
+        kernel.apply(Sink::of(bytes_of_mut(&mut value)), Source::of(bytes_of(&operand)));
+        value
+    };
+    // SAFETY: the caller's promise.
+    unsafe { by_swapping(word, combine) }
 }
 
 impl Update<'_> {
@@ -127,7 +139,11 @@ impl Update<'_> {
                     Op::Replace if !kernel.element().has_padding() => {
                         (Int::swap(word, value(operand)), old)
                     }
-                    _ => (by_swapping(word, kernel, value(operand)), old),
+                    Op::Sum if Int::BITS == 64 && matches!(kernel.element(), Element::F64) => {
+                        let operand = value_of::<f64>(operand);
+                        (by_swapping(word, |bits| cast(cast::<_, f64>(bits) + operand)), old)
+                    }
+                    _ => (by_kernel(word, kernel, value(operand)), old),
                 },
                 Self::Swap { expected, new, old } => {
                     (Int::compare_and_swap(word, value(expected), value(new)), Some(old))

@@ -48,7 +48,7 @@ pub enum Word {
 /// The peers for which [`Window::try_word`] tries.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Routes {
-    /// Those reached by loads and stores.
+    /// Those reached by loads and stores, and only if the word is done at once.
     Mapped,
     /// All.
     Any,
@@ -176,6 +176,12 @@ impl Window {
         let buffers = Contiguous { expected, ..Contiguous::new(bytes, new, old) };
         // SAFETY: the caller's promise.
         unsafe { self.perform_contiguous(|| Action::Swap, rank, displacement, buffers) }
+    }
+
+    /// Whether every rank is reached by loads and stores. Local.
+    #[inline]
+    pub fn is_all_mapped(&self) -> bool {
+        !self.peers.has_remote()
     }
 
     /// Does an operation on 4 or 8 `bytes` if that takes no lock or message. Says whether it did.

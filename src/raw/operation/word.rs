@@ -94,6 +94,9 @@ impl Window {
                 }
                 if pipeline.is_on() {
                     cold_path();
+                    if routes == Routes::Mapped {
+                        return false;
+                    }
                     // SAFETY: the caller lends its buffer until a call that drains the pipeline.
                     let word = unsafe { spans.deferred(action, gate(), target) };
                     let is_taken = word.is_some_and(|word| pipeline.try_push(thread, word));

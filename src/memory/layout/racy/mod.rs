@@ -189,22 +189,26 @@ pub(super) unsafe fn copy_ends<W: Word>(from: *const u8, to: *mut u8, len: usize
 /// As for `ptr::copy`.
 #[inline]
 pub(super) unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
+    let is_quick = len <= BY_VECTORS || (len <= STRETCH && !is_aliased(from, to));
     // SAFETY: the caller's promise.
-    unsafe { if len <= BY_VECTORS { memmove(from, to, len) } else { copy_long(from, to, len) } }
+    unsafe { if is_quick { memmove(from, to, len) } else { copy_long(from, to, len) } }
+}
+
+/// Whether two blocks seem to overlap within a line, by their offsets in a page. The string
+/// instruction of some CPUs then moves single bytes, at a fifteenth of its speed.
+#[inline]
+fn is_aliased(from: *const u8, to: *mut u8) -> bool {
+    (1..LINE).contains(&(to.addr().wrapping_sub(from.addr()) % PAGE))
 }
 
 /// # Safety
 /// As for `ptr::copy`.
 unsafe fn copy_long(from: *const u8, to: *mut u8, len: usize) {
-    let ahead = to.addr().wrapping_sub(from.addr());
-    // By their offsets in a page, the two seem to overlap within a line. The string instruction of
-    // some CPUs then moves single bytes, at a fifteenth of its speed.
-    let is_aliased = (1..LINE).contains(&(ahead % PAGE));
     // SAFETY: the caller's promise. Only the first arm is for blocks that overlap.
     unsafe {
         if to.addr().abs_diff(from.addr()) < len {
             memmove(from, to, len);
-        } else if is_aliased {
+        } else if is_aliased(from, to) {
             copy_by_widest_vectors(from, to, len);
         } else {
             for at in (0..len).step_by(STRETCH) {
