@@ -5,7 +5,7 @@
 
 use std::sync::atomic::Ordering::{Acquire, Release};
 
-use super::{Address, LocalWindow};
+use super::LocalWindow;
 use crate::memory::ControlBlock;
 
 /// What a target must show before an origin may reach its memory without a frame.
@@ -33,10 +33,8 @@ pub(super) fn show_fences(local: &LocalWindow, fences: u32) {
     local.own.control.header.fences.store(fences, Release);
 }
 
-/// Does nothing unless `origin` is of this node.
-pub(super) fn show_to(local: &LocalWindow, origin: Address, closings: u32, has_posted: bool) {
-    if let Some(place) = local.ranks.rank_of(origin).and_then(|rank| local.node_place(rank)) {
-        let shown = closings << 1 | u32::from(has_posted);
-        local.own.control.pairs[place].admission.store(shown, Release);
-    }
+/// For the origin at `place` of this node.
+pub(super) fn show_to(local: &LocalWindow, place: usize, closings: u32, has_posted: bool) {
+    let shown = closings << 1 | u32::from(has_posted);
+    local.own.control.pairs[place].admission.store(shown, Release);
 }

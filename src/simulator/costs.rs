@@ -3,6 +3,7 @@
 use std::rc::Rc;
 
 use super::job::{Host, Job};
+use crate::error::Result;
 use crate::protocol::Limits;
 use crate::protocol::wire::Extent;
 use crate::raw::{FenceHints, LockKind, Window};
@@ -106,34 +107,28 @@ fn post_start_put_complete_wait_is_one_frame() {
 /// The trial gives frames their turns too, so only some epochs do without them.
 #[test]
 fn the_kernel_copies_long_puts_of_active_epochs_to_a_neighbour_that_is_ready() {
+    type Step = fn(&Window) -> Result<()>;
+    let fence: Step = |window| window.fence(FenceHints::default());
+    let start: Step =
+        |window| if window.rank() == 0 { window.start(&[1]) } else { window.post(&[0]) };
+    let complete: Step =
+        |window| if window.rank() == 0 { window.complete() } else { window.wait_exposure() };
     let blueprint = Blueprint { is_mapped: false, ..Blueprint::new(2, 2) };
-    for by_fence in [true, false] {
+    for (open, close) in [(fence, (|_| Ok(())) as Step), (start, complete)] {
         Job::new(0, 2).run_on(&blueprint, move |host, window| {
-            let epoch = || {
-                match window.rank() {
-                    _ if by_fence => window.fence(FenceHints::default()),
-                    0 => window.start(&[1]),
-                    _ => {
-                        return window
-                            .post(&[0])
-                            .and_then(|()| window.wait_exposure())
-                            .map(|()| false);
-                    }
-                }?;
-                if window.rank() == 1 {
-                    return Ok(false);
+            let mut copies = 0;
+            for _ in 0..8 {
+                open(window).unwrap();
+                if window.rank() == 0 {
+                    host.idle_for(1000);
+                    let before = host.network.lock().sent[0];
+                    put(window, &[1; TINY.long_from], 1, 0).unwrap();
+                    copies += usize::from(host.network.lock().sent[0] == before);
                 }
-                host.idle_for(1000);
-                let before = host.network.lock().sent[0];
-                put(window, &[1; TINY.long_from], 1, 0)?;
-                let is_copied = host.network.lock().sent[0] == before;
-                if by_fence { Ok(is_copied) } else { window.complete().map(|()| is_copied) }
-            };
-            let copies = (0..8).filter(|_| epoch().unwrap()).count();
-            assert!(window.rank() == 1 || copies >= 2, "{copies} copies");
-            if by_fence {
-                window.fence(FenceHints::default()).unwrap();
+                close(window).unwrap();
             }
+            fence(window).unwrap();
+            assert!(window.rank() == 1 || copies >= 2, "{copies} copies");
         });
     }
 }

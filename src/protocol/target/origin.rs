@@ -1,5 +1,6 @@
 //! What the target of a window knows about one origin, and how it runs that origin's requests.
 
+use std::cell::OnceCell;
 use std::collections::VecDeque;
 use std::mem;
 use std::sync::atomic::Ordering::Release;
@@ -36,6 +37,8 @@ struct Unfinished {
 #[derive(Default)]
 pub struct OriginState {
     address: Address,
+    /// Its position among the ranks of this node, once an active epoch has asked for that.
+    place: OnceCell<Option<u32>>,
     waiting: VecDeque<Vec<u8>>,
     unfinished: VecDeque<Unfinished>,
     refusals: Refusals,
@@ -75,7 +78,10 @@ impl OriginState {
     }
 
     pub fn show_admission(&self, local: &LocalWindow) {
-        admission::show_to(local, self.address, self.closings, self.may_start);
+        let find = || Some(local.node_place(local.ranks.rank_of(self.address)?)? as u32);
+        if let Some(place) = *self.place.get_or_init(find) {
+            admission::show_to(local, place as usize, self.closings, self.may_start);
+        }
     }
 
     fn count_closing(&mut self, local: &LocalWindow) {

@@ -98,7 +98,7 @@ impl Window {
         if let Some(epochs) = remote.active_epochs() {
             // A fence that is a flush and a barrier leaves links settled, as passive epochs do.
             let is_exchange = matches!(hold, Hold::Fence) && self.epochs.fences_by_exchange;
-            epochs.open(is_exchange || matches!(hold, Hold::Start));
+            epochs.open(is_exchange || matches!(hold, Hold::Start), link);
         }
         link.claim.store(claim, Relaxed);
         if !link.is_complete() {
@@ -224,7 +224,8 @@ impl Window {
             thread,
             self.remotes(accessed).map(|(remote, hold)| (remote, dispatch(remote, hold))),
         )?;
-        sent.finish(call)
+        sent.wait(call)?;
+        sent.check_refusals()
     }
 
     /// The last frame of an active epoch, and how far to wait for it. Only the target of a dynamic
@@ -237,6 +238,7 @@ impl Window {
         (Dispatch { closing: Some(closing), acknowledge, ..Dispatch::PUSH }, until)
     }
 
+    #[inline(always)]
     pub(super) fn end_accesses(
         &self,
         thread: &'static Thread,

@@ -47,19 +47,10 @@ impl Window {
         };
         let result = if self.epochs.fences_by_exchange {
             self.fence_by_exchange(thread, &accessed, hints)
+        } else if self.peers.has_remote() {
+            self.flush_and_meet(thread, &accessed)
         } else {
-            // A refused access must not keep this rank from its part.
-            let mut flushed = Ok(());
-            if self.peers.has_remote() {
-                flushed = self.finish_remotes(
-                    "fence",
-                    thread,
-                    &accessed,
-                    |_, _| Dispatch::FLUSH,
-                    Until::Remote,
-                );
-            }
-            self.meet("fence", BarrierKind::Fence, thread).and(flushed)
+            self.meet("fence", BarrierKind::Fence, thread)
         };
         self.local_window().tallies.fences.add(1);
         self.end_accesses(
@@ -72,20 +63,30 @@ impl Window {
     }
 
     #[inline(never)]
+    fn flush_and_meet(&self, thread: &'static Thread, accessed: &[AccessedRank]) -> Result<()> {
+        if self.remotes(accessed).filter(|(remote, _)| !remote.try_flush()).count() == 0 {
+            return self.meet("fence", BarrierKind::Fence, thread);
+        }
+        let flushed =
+            self.finish_remotes("fence", thread, accessed, |_, _| Dispatch::FLUSH, Until::Remote);
+        // A refused access must not keep this rank from its part.
+        self.meet("fence", BarrierKind::Fence, thread).and(flushed)
+    }
+
+    #[inline(never)]
     fn fence_by_exchange(
         &self,
         thread: &'static Thread,
         accessed: &[AccessedRank],
         hints: FenceHints,
     ) -> Result<()> {
-        let (local, mut finished) = (self.local_window(), Ok(()));
+        let local = self.local_window();
         let exchange = local.groups.exchange.as_ref().expect("the window fences by exchange");
         self.epochs.may_be_ahead.store(hints.no_precede, Relaxed);
+        let mut sent = Sent::new(self.ending(Closing::Fence(None)).1);
         if !hints.no_precede {
-            let mut sent = Sent::new(self.ending(Closing::Fence(None)).1);
             self.send_closing_frames(thread, exchange, accessed, &mut sent)?;
-            // A refused access must not keep this rank from its part.
-            finished = sent.finish("fence");
+            sent.wait("fence")?;
             if local.place == 0 {
                 self.wait_for_closing_frames(exchange)?;
             }
@@ -94,7 +95,8 @@ impl Window {
             // Loads and stores cannot wait at their target, as frames do.
             self.meet_in_memory("fence", BarrierKind::Fence, Route::Inbox)?;
         }
-        self.context.run(thread, |endpoint| endpoint.finish_fence(local.id)).and(finished)
+        self.context.run(thread, |endpoint| endpoint.finish_fence(local.id))?;
+        sent.check_refusals()
     }
 
     /// The first three steps of an exchange.

@@ -14,9 +14,12 @@ type Group = SmallVec<u32, 8>;
 
 impl Window {
     /// The ranks, checked and sorted.
+    #[inline(always)]
     fn group(&self, ranks: &[i32]) -> Result<Group> {
-        let mut group =
-            ranks.iter().map(|&rank| self.peers.check_rank(rank)).collect::<Result<Group>>()?;
+        let mut group = Group::new();
+        for &rank in ranks {
+            group.push(self.peers.check_rank(rank)?);
+        }
         group.sort_unstable();
         match group.array_windows().find(|[one, next]| one == next) {
             Some(twice) => self.context.refuse(|window| {
@@ -99,6 +102,7 @@ impl Window {
     }
 
     /// The origins of the exposure epoch.
+    #[inline(always)]
     fn origins(&self, call: &str, thread: &'static Thread) -> Result<Group> {
         let origins = self.epochs.open.with(thread, |epochs| epochs.origins().map(Group::from));
         origins.or_else(|reason| self.wrong_epoch(call, None, reason))

@@ -6,11 +6,11 @@
 //! its like in a later one.
 
 use super::Remote;
-use super::direct::{CLASSES, TRIP_BYTES, class_of};
+use super::direct::{CLASSES, TRIP_BYTES, class_of, cost};
 use crate::choice::{Choice, IMPOSSIBLE};
 use crate::error::Result;
 use crate::memory::Control;
-use crate::protocol::{LongBuffer, Route};
+use crate::protocol::{Link, LongBuffer, Route};
 use crate::sync::thread::Tally;
 
 const KERNEL: usize = 0;
@@ -31,19 +31,21 @@ struct Trial {
     has_changed: Tally,
     /// One more than the time at which it began if it is timed, or zero.
     started: Tally,
+    len: Tally,
 }
 
 impl Trial {
-    fn next(&self, now: u64) -> usize {
+    fn next(&self, now: u64, len: usize) -> usize {
         let last = self.way.get() as usize;
         if let Some(started) = self.started.get().checked_sub(1) {
             // The first epoch in frames leaves its work to the second.
             let is_telling = self.has_changed.get() == 0;
-            let cost = if is_telling { now.saturating_sub(started) } else { IMPOSSIBLE };
-            self.choice.record(last, cost);
+            let took = cost(now.saturating_sub(started), self.len.get() as usize);
+            self.choice.record(last, if is_telling { took } else { IMPOSSIBLE });
         }
         let (way, is_timed) = self.choice.next();
         self.way.set(way as u64);
+        self.len.set(len as u64);
         self.has_changed.set((way != last).into());
         self.started.set(if is_timed { now + 1 } else { 0 });
         way
@@ -58,34 +60,44 @@ pub(in crate::raw) struct ActiveEpochs {
     place: usize,
     /// For puts and for gets.
     trials: [[Trial; CLASSES]; 2],
-    /// Whether the latest epoch is such a one.
-    is_active: Tally,
+    /// If the latest epoch is such a one, the number of its first request, and otherwise zero.
+    first_request: Tally,
     /// One more than the way that it has chosen, or zero.
     way: Tally,
 }
 
 impl ActiveEpochs {
     pub fn new(control: &Control, place: usize) -> Self {
-        let (trials, is_active, way) = Default::default();
-        Self { control: control.clone(), place, trials, is_active, way }
+        let (trials, first_request, way) = Default::default();
+        Self { control: control.clone(), place, trials, first_request, way }
     }
 
     /// Notes the first access to the neighbour in an epoch of any kind.
     #[inline]
-    pub fn open(&self, is_active: bool) {
-        self.is_active.set(is_active.into());
+    pub fn open(&self, is_active: bool, link: &Link) {
+        self.first_request.set(if is_active { link.last_sent() + 1 } else { 0 });
         self.way.set(0);
     }
 
     /// Whether a contiguous put or get of so many bytes is one of this module's.
     #[inline]
     pub fn covers(&self, len: usize) -> bool {
-        len >= SHORTEST_COPY && self.is_active.get() != 0
+        len >= SHORTEST_COPY && self.first_request.get() != 0
+    }
+
+    /// Whether the link cannot be settled, as nothing has asked the neighbour if it is in the epoch.
+    #[inline]
+    pub fn is_unconfirmed(&self, link: &Link) -> bool {
+        link.last_sent() < self.first_request.get()
     }
 
     fn way_for(&self, buffer: LongBuffer, now: u64) -> usize {
         let trial = &self.trials[usize::from(buffer.is_get())][class_of(buffer.len())];
-        let way = self.way.get().checked_sub(1).map_or_else(|| trial.next(now), |way| way as usize);
+        let way = self
+            .way
+            .get()
+            .checked_sub(1)
+            .map_or_else(|| trial.next(now, buffer.len()), |way| way as usize);
         self.way.set(way as u64 + 1);
         way
     }

@@ -131,7 +131,7 @@ pub(super) fn class_of(len: usize) -> usize {
     (usize::BITS - ((len - 1) >> 9).leading_zeros()).div_ceil(2) as usize
 }
 
-fn cost(nanos: u64, len: usize) -> u64 {
+pub(super) fn cost(nanos: u64, len: usize) -> u64 {
     (nanos << 20) / (len as u64 + TRIP_BYTES)
 }
 
@@ -145,7 +145,13 @@ impl<'a> Remote<'a> {
     #[inline]
     pub(in crate::raw) fn may_bypass_frames(self, len: usize) -> bool {
         self.direct.is_some()
-            && (self.link.seems_idle() || self.active_epochs().is_some_and(|it| it.covers(len)))
+            && (self.active_epochs().is_some_and(|it| it.covers(len)) || self.may_settle())
+    }
+
+    #[inline]
+    fn may_settle(self) -> bool {
+        self.link.seems_idle()
+            && !self.active_epochs().is_some_and(|it| it.is_unconfirmed(self.link))
     }
 
     /// Does an operation on `run` without a frame, if the link is idle and that is the
@@ -159,9 +165,7 @@ impl<'a> Remote<'a> {
         buffers: impl Buffers,
     ) -> Result<bool> {
         let len = run.len * run.count;
-        let Some(direct) = self.direct.filter(|_| self.may_bypass_frames(len)) else {
-            return Ok(false);
-        };
+        let Some(direct) = self.direct else { return Ok(false) };
         let buffer = buffers.whole(action).filter(|_| run.count == 1);
         let request = CallRequest { window: self.link.window, action, run };
         let may_call = request.bytes() <= CALL_BYTES;
@@ -172,7 +176,7 @@ impl<'a> Remote<'a> {
         {
             return self.try_active_copy(epochs, buffer, address);
         }
-        if !((may_call || copy.is_some()) && self.link.seems_idle()) {
+        if !((may_call || copy.is_some()) && self.may_settle()) {
             return Ok(false);
         }
         let kind = buffer.map_or(2, |buffer| usize::from(buffer.is_get()));

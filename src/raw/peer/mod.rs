@@ -168,6 +168,7 @@ impl Peers {
         Remote { context: &self.context, rank: peer.rank, link, direct: peer.direct.as_deref() }
     }
 
+    #[inline]
     pub fn check_rank(&self, rank: i32) -> Result<u32> {
         let size = self.context.local.ranks.len() as i32;
         if (0..size).contains(&rank) {
@@ -214,18 +215,25 @@ impl Peers {
     }
 
     /// The peer's size and unit, for which this asks it unless they are known.
+    #[inline]
     pub fn learn_extent(&self, peer: &Peer) -> Result<Extent> {
         if let (0, Reach::Remote(link)) = (peer.unit.load(Acquire), &peer.reach) {
-            let context = &self.context;
-            context.run(thread::current(), |endpoint| {
-                endpoint.ask_extent(link);
-                Ok(())
-            })?;
-            let stall = || context.stalled_on_ranks("a first access", [peer.rank], "tell its size");
-            context.progress.wait(link.route, || link.extent.get().is_some(), stall)?;
-            peer.set_extent(*link.extent.get().expect("just waited for"));
+            self.ask_extent(peer, link)?;
         }
         Ok(Extent { bytes: peer.bytes.load(Relaxed), unit: peer.unit.load(Relaxed) })
+    }
+
+    #[cold]
+    fn ask_extent(&self, peer: &Peer, link: &Arc<Link>) -> Result<()> {
+        let context = &self.context;
+        context.run(thread::current(), |endpoint| {
+            endpoint.ask_extent(link);
+            Ok(())
+        })?;
+        let stall = || context.stalled_on_ranks("a first access", [peer.rank], "tell its size");
+        context.progress.wait(link.route, || link.extent.get().is_some(), stall)?;
+        peer.set_extent(*link.extent.get().expect("just waited for"));
+        Ok(())
     }
 
     /// The offset of `displacement`, if `bounds` from there can be in the memory of an open peer.

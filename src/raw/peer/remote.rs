@@ -232,17 +232,22 @@ impl<'a> Sent<'a> {
         })
     }
 
-    /// Waits for all, and reports the first access that a peer has refused.
+    /// Waits for all. It fails only if the engine does.
     #[inline]
-    pub fn finish(&self, call: &str) -> Result<()> {
-        for &(remote, receipt) in &self.unfinished {
-            remote.wait_for(call, receipt)?;
-        }
+    pub fn wait(&self, call: &str) -> Result<()> {
+        self.unfinished.iter().try_for_each(|&(remote, receipt)| remote.wait_for(call, receipt))
+    }
+
+    /// After the wait, reports the first access that a peer has refused.
+    #[inline(always)]
+    pub fn check_refusals(&self) -> Result<()> {
         // Every refusal is taken, so that none is left to blame on a later epoch.
-        let mut refused = Ok(());
-        for (remote, _) in &self.unfinished {
-            refused = refused.and(remote.check_refusal());
-        }
-        refused
+        let take_all = || {
+            self.unfinished
+                .iter()
+                .map(|(remote, _)| remote.check_refusal())
+                .fold(Ok(()), Result::and)
+        };
+        if self.unfinished.is_empty() { Ok(()) } else { take_all() }
     }
 }

@@ -109,6 +109,12 @@ impl Link {
         self.loans.fetch_add(1, Release) + 1
     }
 
+    /// The number of the last request that has left.
+    #[inline]
+    pub fn last_sent(&self) -> u64 {
+        self.sent.load(Relaxed)
+    }
+
     /// The last loan made.
     #[inline]
     pub fn last_loan(&self) -> u64 {
