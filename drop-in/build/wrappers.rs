@@ -40,7 +40,7 @@ pub fn generate(header: &str) -> String {
         let is_extension = is_open_mpi && function.is_persistent_collective();
         let older_name = is_extension.then(|| function.name.replace("MPI_", "MPIX_"));
         for name in older_name.into_iter().chain([function.name.into()]) {
-            wrappers.insert(name.clone(), function.wrapper(&name));
+            wrappers.insert(name.clone(), function.wrapper(&name, is_open_mpi));
         }
     }
     wrappers.into_values().collect()
@@ -86,15 +86,25 @@ impl<'a> Function<'a> {
             && !is_partitioned
     }
 
-    fn wrapper(&self, name: &str) -> String {
+    fn wrapper(&self, name: &str, is_open_mpi: bool) -> String {
         let declare = |(index, words): (_, &Vec<_>)| format!("a{index}: {}", rust_type(words));
         let parameters: Vec<_> = self.parameters.iter().enumerate().map(declare).collect();
         let reduction = self.parameter("MPI_Op", false).zip(self.parameter("MPI_Request", true));
         let is_persistent = self.name.contains("_init");
         let reduction =
             reduction.map(|(op, request)| format!(", reduces({op}, {request}, {is_persistent})"));
+        let before = match self.name {
+            // Open MPI's Fortran sets attributes by a way of its own.
+            "MPI_Type_c2f" | "MPI_Type_toint" if is_open_mpi => ", after spares::let_go(a0)",
+            "MPI_Type_set_name" => ", after spares::let_go(a0)",
+            // Open MPI gives copies of the inner types, and MPICH further references.
+            "MPI_Type_get_contents" | "MPI_Type_get_contents_c" if !is_open_mpi => {
+                ", after spares::let_all_go()"
+            }
+            _ => "",
+        };
         format!(
-            "wrapper!({name}({}) -> {}{});\n",
+            "wrapper!({name}({}) -> {}{}{before});\n",
             parameters.join(", "),
             rust_type(&[self.result]),
             reduction.unwrap_or_default()

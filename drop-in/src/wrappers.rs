@@ -7,6 +7,7 @@ use std::ffi::{c_int, c_void};
 
 use mpi::ffi;
 
+use crate::datatype::spares;
 use crate::threads::callbacks;
 
 macro_rules! wrapper {
@@ -17,9 +18,11 @@ macro_rules! wrapper {
     (
         [$symbol:expr] ($($arg:ident: $type:ty),*) -> $result:ty
         $(, reduces($op:ident, $request:ident, $is_persistent:literal))?
+        $(, after $preparation:expr)?
     ) => {
         export_as! {
             [$symbol] fn($($arg: $type),*) -> $result {
+                $($preparation;)?
                 // SAFETY: the caller's own arguments.
                 let call = move || unsafe { call_next!($symbol, ($($arg: $type),*) -> $result) };
                 $(

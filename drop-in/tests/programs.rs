@@ -38,6 +38,17 @@ fn datatypes_move_what_the_host_packs() {
 }
 
 #[test]
+fn a_type_that_is_handed_out_again_is_like_a_new_one() {
+    let workshop = Workshop::new();
+    let program = workshop.c("spare_types");
+    passes(2, &program, &[]);
+    preloaded(2, &program)
+        .env("MPIR_CVAR_DEFAULT_THREAD_LEVEL", "MULTIPLE")
+        .succeeds()
+        .says("passed");
+}
+
+#[test]
 fn requests_complete_in_every_call() {
     passes(2, Workshop::new().c("requests"), &[]);
 }

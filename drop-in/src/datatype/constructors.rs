@@ -12,6 +12,7 @@ use mpi::ffi::MPI_Datatype;
 
 use super::Datatype;
 use super::derived::{Axis, one_run};
+use super::spares::{self, Recipe};
 use crate::failure::contain;
 use crate::host::{self, SUCCESS, next};
 
@@ -24,20 +25,37 @@ pub fn expect_more() {
     LEFT.store(EXPECTED, Relaxed);
 }
 
-/// Remembers the new type at `made`, if one is expected, it consists of a dense predefined type,
-/// and `describe` gives its one run and its extent for an item of so many bytes.
+/// Stores a spare type at `made` if there is one, and else has the host `make` one.
+///
+/// That is remembered if one is expected, it consists of a dense predefined type, and `describe`
+/// gives its one run and its extent for an item of so many bytes.
 ///
 /// # Safety
-/// If `code` is success, `made` points to a live type.
+/// `made` is null or a place for a type, where `make` stores one if it succeeds.
 #[inline]
-unsafe fn note(
-    code: c_int,
+unsafe fn construct(
     item: MPI_Datatype,
-    made: *const MPI_Datatype,
+    made: *mut MPI_Datatype,
+    recipe: impl FnOnce() -> Option<Recipe>,
+    make: impl FnOnce() -> c_int,
     describe: impl FnOnce(usize) -> Option<(Run, isize)>,
 ) -> c_int {
-    if let (SUCCESS, Some(left)) = (code, LEFT.load(Relaxed).checked_sub(1)) {
+    let left = LEFT.load(Relaxed).checked_sub(1);
+    if made.is_null() || !(left.is_some() || spares::is_in_use()) {
+        return make();
+    }
+    let recipe = recipe();
+    if let Some(spare) = recipe.as_ref().and_then(spares::take) {
+        // SAFETY: the caller's promise.
+        unsafe { *made = spare };
+        expect_more();
+        return SUCCESS;
+    }
+    let code = make();
+    if let (SUCCESS, Some(left)) = (code, left) {
         LEFT.store(left, Relaxed);
+        // SAFETY: the caller's promise.
+        let handle = unsafe { *made };
         // The first operation on the type meets any failure again, and reports it.
         _ = contain(|| {
             if let Some(item) = Datatype::known(item)
@@ -47,8 +65,9 @@ unsafe fn note(
             {
                 let mut datatype = one_run(item, run)?;
                 datatype.set_extent(extent);
-                // SAFETY: the caller's promise.
-                Datatype::remember(unsafe { *made }, datatype)?;
+                datatype.slot = recipe.as_ref().map(Recipe::slot);
+                Datatype::remember(handle, datatype)?;
+                recipe.inspect(|&recipe| spares::add(recipe, handle));
             }
             Ok(())
         });
@@ -77,14 +96,16 @@ export! {
         dimensions: c_int, sizes: *const c_int, subsizes: *const c_int, starts: *const c_int,
         order: c_int, item: MPI_Datatype, made: *mut MPI_Datatype,
     ) -> c_int {
-        // SAFETY: the caller's own arguments, which are read only if the host has accepted them.
+        let arrays = [sizes, subsizes, starts];
+        // SAFETY: the caller's own arguments.
         unsafe {
-            let code = next::PMPI_Type_create_subarray(
-                dimensions, sizes, subsizes, starts, order, item, made,
-            );
-            note(code, item, made, |item| {
+            let recipe = || Recipe::of_subarray(item, dimensions, order, arrays);
+            let make = || {
+                next::PMPI_Type_create_subarray(dimensions, sizes, subsizes, starts, order, item, made)
+            };
+            construct(item, made, recipe, make, |item| {
                 let array = |first| slice::from_raw_parts(first, dimensions as usize);
-                (dimensions > 0).then(|| subarray(item, [sizes, subsizes, starts].map(array), order))?
+                (dimensions > 0).then(|| subarray(item, arrays.map(array), order))?
             })
         }
     }
@@ -96,7 +117,8 @@ export! {
         let describe = |item| numbers.iter().all(|&it| it > 0).then(|| vector(item, numbers))?;
         // SAFETY: the caller's own arguments.
         unsafe {
-            note(next::PMPI_Type_vector(count, length, stride, item, made), item, made, describe)
+            let make = || next::PMPI_Type_vector(count, length, stride, item, made);
+            construct(item, made, || Some(Recipe::of_vector(item, numbers)), make, describe)
         }
     }
 }

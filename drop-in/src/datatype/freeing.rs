@@ -11,7 +11,7 @@ use std::sync::Mutex;
 
 use mpi::ffi::{self, MPI_Datatype};
 
-use super::{Datatype, KNOWN};
+use super::{Datatype, KNOWN, spares};
 use crate::failure::Outcome;
 use crate::host::{self, Handle, SUCCESS, check, next, output};
 use crate::lock;
@@ -46,17 +46,32 @@ pub fn stop_watching() -> Outcome {
     key.map_or(Ok(()), |mut key| check(unsafe { ffi::PMPI_Type_free_keyval(&mut key) }))
 }
 
+/// # Safety
+/// As for `MPI_Type_free`.
+pub unsafe fn free(datatype: *mut MPI_Datatype) -> c_int {
+    // SAFETY: the caller's promise. No other call uses a type that is not watched.
+    unsafe {
+        // To free a predefined type is an error, which leaves it in use.
+        if let Some(&handle) = datatype.as_ref()
+            && Datatype::known(handle).is_some_and(|it| !it.is_predefined && !it.is_watched)
+        {
+            KNOWN.remove(handle.bits());
+        }
+        late_frees::datatypes::free(datatype, || next::PMPI_Type_free(datatype))
+    }
+}
+
 export! {
     fn MPI_Type_free(datatype: *mut MPI_Datatype) -> c_int {
-        // SAFETY: the caller's own argument. No other call uses a type that is not watched.
+        // SAFETY: the caller's own argument.
         unsafe {
-            // To free a predefined type is an error, which leaves it in use.
-            if let Some(&handle) = datatype.as_ref()
-                && Datatype::known(handle).is_some_and(|it| !it.is_predefined && !it.is_watched)
+            if let Some(handle) = datatype.as_mut()
+                && Datatype::known(*handle).is_some_and(|known| spares::give(*handle, known))
             {
-                KNOWN.remove(handle.bits());
+                *handle = host::DATATYPE_NULL;
+                return SUCCESS;
             }
-            late_frees::datatypes::free(datatype, || next::PMPI_Type_free(datatype))
+            free(datatype)
         }
     }
 }

@@ -8,6 +8,7 @@ mod contents;
 mod derived;
 mod freeing;
 mod predefined;
+pub mod spares;
 
 use farside::raw::{Element, Layout, Run, Shape};
 use mpi::ffi::{self, MPI_Datatype};
@@ -31,6 +32,8 @@ pub struct Datatype {
     pub is_predefined: bool,
     /// Whether an attribute tells of its end, instead of `MPI_Type_free`; see `freeing`.
     is_watched: bool,
+    /// Where `spares` may be keeping it.
+    slot: Option<u8>,
     extent: isize,
     layout: Layout,
     /// For `MPI_SHORT_INT`, the layout with the padding inside each pair: accumulates take whole
@@ -161,6 +164,7 @@ impl Datatype {
 
 /// Forgets every type as MPI shuts down: a later session may use the handles anew.
 pub fn forget_all() -> Outcome {
+    spares::let_all_go();
     // SAFETY: no other call runs while MPI shuts down.
     unsafe { KNOWN.clear() };
     freeing::stop_watching()

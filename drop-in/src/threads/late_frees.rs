@@ -11,6 +11,7 @@ use std::ffi::{c_int, c_void};
 use mpi::ffi::MPI_Comm;
 use mpi::ffi::MPI_Datatype;
 
+use crate::datatype::spares;
 use crate::host::next;
 
 /// Defines the module for one kind of object, given the host's functions for its attributes.
@@ -138,6 +139,7 @@ pub fn forget_all() {
 
 export! {
     fn MPI_Type_set_attr(datatype: MPI_Datatype, key: c_int, value: *mut c_void) -> c_int {
+        spares::let_go(datatype);
         // SAFETY: the caller's own arguments.
         let code = unsafe { next::PMPI_Type_set_attr(datatype, key, value) };
         datatypes::note_attribute(datatype, code)
