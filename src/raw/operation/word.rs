@@ -69,7 +69,10 @@ impl Window {
         displacement: isize,
         buffers: Contiguous,
     ) -> bool {
-        let len = buffers.len;
+        let (len, pipeline) = (buffers.len, &self.pipelining.pipeline);
+        if routes == Routes::Mapped && pipeline.is_on() {
+            return false;
+        }
         let Some(peer) = self.peers.get(rank) else { return false };
         if !peer.access.is_open() {
             return false;
@@ -88,15 +91,11 @@ impl Window {
                 let target = unsafe { mapped.block(offset, len) };
                 let (gate, process_page) = (|| &mapped.control.header.gate, mapped.process_page);
                 let volume = &thread.mapped[usize::from(action.writes())];
-                let pipeline = &self.pipelining.pipeline;
                 if ends_period(volume) {
                     return false;
                 }
-                if pipeline.is_on() {
+                if routes == Routes::Any && pipeline.is_on() {
                     cold_path();
-                    if routes == Routes::Mapped {
-                        return false;
-                    }
                     // SAFETY: the caller lends its buffer until a call that drains the pipeline.
                     let word = unsafe { spans.deferred(action, gate(), target) };
                     let is_taken = word.is_some_and(|word| pipeline.try_push(thread, word));
