@@ -10,7 +10,7 @@ use crate::protocol::{CallRequest, WindowId};
 
 fn start(calls: &'static CallBox, window: u64) -> Option<Call> {
     let (window, action, run) = (WindowId(window), Action::Get, Run::block(0, 1));
-    Some(calls.reserve()?.ask(CallRequest { window, action, run }, |_| {}))
+    Some(calls.reserve()?.ask(CallRequest { window, action, run, is_streamed: false }, |_| {}))
 }
 
 fn reply_to(call: Call) -> u8 {

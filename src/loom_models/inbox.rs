@@ -36,7 +36,7 @@ fn start_writer(inbox: &'static Inbox, from: u32, lengths: &'static [usize]) -> 
     spawn(from as usize, move || {
         for (index, &len) in (0..).zip(lengths) {
             let frame = frame(from, index, len);
-            while inbox.write(from, index, Source::of(&frame)).is_none() {
+            while inbox.write(from, index, Source::of(&frame), Stores::Cached).is_none() {
                 yield_now();
             }
         }

@@ -21,6 +21,8 @@ use crate::trace::event;
 /// Short enough that the two ends work at the same time, and within their L1 caches.
 const INBOX_FRAME: usize = 32 << 10;
 const INBOX_BURST: usize = 8 << 10;
+/// From here on the copy that a long transfer saves is worth its own request.
+const INBOX_LONG: usize = 8 << 10;
 /// From this length a message is worth its handshake. Where frames need none, long transfers start
 /// here and go in parts of a frame's length. Elsewhere they go in parts of this length.
 const PART: usize = 256 << 10;
@@ -116,7 +118,7 @@ fn limits(frame: usize, has_handshake: bool, budget: usize) -> [Limits; 2] {
         burst: frame.min(INBOX_BURST),
         credit: in_flight,
         most_credit: in_flight,
-        long_from: INBOX_FRAME,
+        long_from: INBOX_LONG,
         long_piece: RING_BYTES as usize / 4,
         long_pieces: 32,
     };

@@ -8,6 +8,7 @@ use std::marker::PhantomData;
 use std::ptr;
 
 use super::blocks::Blocks;
+use super::racy;
 use super::run::Run;
 
 /// `count` blocks of `len` bytes, `stride` apart, valid for `'a`.
@@ -109,6 +110,15 @@ impl<'a, const WRITABLE: bool> Span<'a, WRITABLE> {
     #[inline(always)]
     pub fn copy_to(self, bytes: &mut [u8]) {
         self.matching_mut(bytes).copy_from(self.as_source());
+    }
+
+    /// [`copy_to`](Self::copy_to) for one block, past the caches. That suits a reader which shares
+    /// none with this core.
+    pub fn stream_to(self, bytes: &mut [u8]) {
+        let (from, len) = self.as_block();
+        assert_eq!(len, bytes.len());
+        // SAFETY: the span is valid, and nothing else has the slice.
+        unsafe { racy::stream(from, bytes.as_mut_ptr(), len) };
     }
 
     /// Appends room for this span's bytes, and returns it with blocks like this span's.

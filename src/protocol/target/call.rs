@@ -12,6 +12,8 @@ pub struct CallRequest {
     pub window: WindowId,
     pub action: Action,
     pub run: Run,
+    /// Whether the data goes past the caches. Only a put or get of one block may ask for that.
+    pub is_streamed: bool,
 }
 
 impl CallRequest {
@@ -38,6 +40,7 @@ impl CallRequest {
         let Some(target) = view.resolve(self.run) else { return false };
         match self.action {
             Action::Put => target.fill_from(payload),
+            Action::Get if self.is_streamed => target.stream_to(reply),
             Action::Get => target.copy_to(reply),
             action => {
                 let old = action.fetches().then(|| target.matching_mut(reply));

@@ -1,12 +1,13 @@
 //! Operations on a neighbour's own memory that are complete when their call returns.
 //!
-//! While a link is idle, an operation on one run of blocks has up to three ways:
+//! While a link is idle, an operation on one run of blocks has up to four ways:
 //!
 //! | Way | For | Fastest |
 //! |---|---|---|
-//! | A frame | Any | In bursts, and for long ones between cores that share a cache |
+//! | A frame | Any | In bursts, and for long ones |
 //! | A call, which the target answers in place | Short ones | Alone, while the target polls |
-//! | A copy by the kernel | Puts and gets of one block | While the target computes, and between far cores |
+//! | A call whose data goes past the caches | Puts and gets of some kilobytes | The same, between far cores |
+//! | A copy by the kernel | Puts and gets of one block | While the target computes, or does the same |
 //!
 //! Which of these holds changes while a program runs, so all are timed now and then. Epochs of
 //! fence and start have their own trial, in `active`.
@@ -22,8 +23,12 @@ use crate::sync::thread::Tally;
 use crate::transport::{CALL_BYTES, Transport};
 
 const FRAME: usize = 0;
-const CALL: usize = 1;
-const KERNEL: usize = 2;
+const STREAMED_CALL: usize = 1;
+const CALL: usize = 2;
+const KERNEL: usize = 3;
+
+/// Calls up to this length gain nothing from being streamed. It ends a class.
+const TOO_SHORT_TO_STREAM: usize = if cfg!(test) { 8 } else { 2 << 10 };
 
 /// Longer copies would hold up the engine, and their operations should return at once.
 const LONGEST_COPY: usize = 4 << 20;
@@ -62,7 +67,7 @@ pub(in crate::raw) struct Direct {
     pub lock: Option<NeighbourLock>,
     active_epochs: Option<ActiveEpochs>,
     /// For the puts and the gets that the kernel can copy, and for the rest.
-    choices: [[Choice<3>; CLASSES]; 3],
+    choices: [[Choice<4>; CLASSES]; 3],
     /// The operations done without a frame since the last flush or wait.
     in_a_row: Tally,
     /// Of `LONE_IN_A_ROW`, since a frame last gained.
@@ -121,7 +126,7 @@ impl Direct {
     }
 
     #[inline]
-    fn choice(&self, kind: usize, len: usize) -> &Choice<3> {
+    fn choice(&self, kind: usize, len: usize) -> &Choice<4> {
         &self.choices[kind][class_of(len)]
     }
 }
@@ -167,7 +172,7 @@ impl<'a> Remote<'a> {
         let len = run.len * run.count;
         let Some(direct) = self.direct else { return Ok(false) };
         let buffer = buffers.whole(action).filter(|_| run.count == 1);
-        let request = CallRequest { window: self.link.window, action, run };
+        let request = CallRequest { window: self.link.window, action, run, is_streamed: false };
         let may_call = request.bytes() <= CALL_BYTES;
         let address = direct.base.map(|base| base.wrapping_add_signed(run.offset));
         let copy = buffer.zip(address).filter(|_| len <= LONGEST_COPY);
@@ -181,7 +186,14 @@ impl<'a> Remote<'a> {
         }
         let kind = buffer.map_or(2, |buffer| usize::from(buffer.is_get()));
         let (choice, context) = (direct.choice(kind, len), self.context);
-        let (way, is_timed) = choice.next();
+        let may_stream = may_call && buffer.is_some() && len > TOO_SHORT_TO_STREAM;
+        let (way, is_timed) = match choice.next() {
+            (STREAMED_CALL, true) if !may_stream => {
+                choice.skip(STREAMED_CALL, IMPOSSIBLE);
+                choice.next()
+            }
+            next => next,
+        };
         let (started, waited) = (is_timed.then(|| self.nanos()), thread.waiting_nanos.get());
         let is_burst = len as u64 <= TRIP_BYTES
             && !is_timed
@@ -189,7 +201,10 @@ impl<'a> Remote<'a> {
         let is_done = match (way, copy) {
             (FRAME, _) => false,
             _ if is_burst => false,
-            (CALL, _) if may_call => self.call(request, buffers)?,
+            (CALL | STREAMED_CALL, _) if may_call => {
+                let is_streamed = may_stream && way == STREAMED_CALL;
+                self.call(CallRequest { is_streamed, ..request }, buffers)?
+            }
             (KERNEL, Some((buffer, address))) => {
                 context.progress.if_settled(&context.engine, self.link, |transport| {
                     transport.copy_directly(self.link.address, buffer, address)
@@ -228,7 +243,12 @@ impl<'a> Remote<'a> {
         let Some(reservation) = context.progress.if_settled(&context.engine, link, reserve)? else {
             return Ok(false);
         };
-        let call = reservation.ask(request, |payload| buffers.pack(request.action, payload));
+        let pack =
+            |payload: &mut [u8]| match request.is_streamed.then(|| buffers.whole(request.action)) {
+                Some(Some(LongBuffer::Put(source))) => source.stream_to(payload),
+                _ => buffers.pack(request.action, payload),
+            };
+        let call = reservation.ask(request, pack);
         let stall = || context.stalled_on_rank("an operation", rank);
         let (mut polls, first_look) = (0, self.direct.map_or(0, |direct| direct.delay.polls()));
         let is_over = || {

@@ -38,7 +38,8 @@ const ANSWERED: u32 = 3;
 
 #[repr(C, packed(4))]
 struct Contents {
-    action: u32,
+    action: u16,
+    is_streamed: u16,
     window: WindowId,
     offset: isize,
     stride: isize,
@@ -88,9 +89,9 @@ impl CallBox {
 
     #[cfg(test)]
     pub fn leaked() -> &'static Self {
-        let (action, offset, stride, len, count) = Default::default();
+        let (action, is_streamed, offset, stride, len, count) = Default::default();
         let (window, bytes) = (WindowId(0), [0; _]);
-        let contents = Contents { action, window, offset, stride, len, count, bytes };
+        let contents = Contents { action, is_streamed, window, offset, stride, len, count, bytes };
         let (is_taken, state) = Default::default();
         Box::leak(Box::new(Self { is_taken, state, contents: UnsafeCell::new(contents) }))
     }
@@ -126,9 +127,11 @@ impl CallBox {
         let is_done = self.contents.with_mut(|contents| {
             // SAFETY: this thread has changed the state to `SERVING`.
             let contents = unsafe { &mut *contents };
-            let Contents { action, window, offset, stride, len, count, .. } = *contents;
+            let Contents { action, is_streamed, window, offset, stride, len, count, .. } =
+                *contents;
             let run = Run { offset, stride, len: len as usize, count: count as usize };
-            let request = CallRequest { window, action: Action::from_key(action.into())?, run };
+            let action = Action::from_key(action.into())?;
+            let request = CallRequest { window, action, run, is_streamed: is_streamed != 0 };
             let (payload, reply) = contents.places(request);
             Some(serve(request, payload, reply))
         });
@@ -168,13 +171,15 @@ impl Reservation {
     /// Starts a call of at most [`CALL_BYTES`], whose payload `pack` writes.
     #[inline(always)]
     pub fn ask(self, request: CallRequest, pack: impl FnOnce(&mut [u8])) -> Call {
-        let (Self(Taken(calls)), CallRequest { window, action, run }) = (&self, request);
+        let (Self(Taken(calls)), CallRequest { window, action, run, is_streamed }) =
+            (&self, request);
         calls.contents.with_mut(|contents| {
             // SAFETY: the box is taken, and no call is asked.
             let contents = unsafe { &mut *contents };
             pack(contents.places(request).0);
             // The line that the owner polls is written last.
-            (contents.action, contents.window) = (action.code().into(), window);
+            (contents.action, contents.window) = (action.code(), window);
+            contents.is_streamed = is_streamed.into();
             (contents.offset, contents.stride) = (run.offset, run.stride);
             (contents.len, contents.count) = (run.len as u32, run.count as u32);
         });

@@ -18,9 +18,10 @@ use std::{cell, io, slice};
 use crossbeam_utils::CachePadded;
 
 use super::CallBox;
+use super::stores::Stores;
 use crate::error::Result;
 use crate::memory::heap::{self, Location};
-use crate::memory::{Block, Run, Sink, Source};
+use crate::memory::{Block, Source};
 use crate::protocol::Address;
 use crate::sync::{AtomicU32, AtomicU64, Backoff, IS_MODELLED, UnsafeCell};
 
@@ -158,7 +159,7 @@ impl Inbox {
     /// Appends a block of under 64 KiB, and returns the slots used with it; or `None` if there is
     /// no room.
     #[inline(always)]
-    pub fn write(&self, from: Address, tag: u16, bytes: Source<'_>) -> Option<u32> {
+    pub fn write(&self, from: Address, tag: u16, bytes: Source<'_>, stores: Stores) -> Option<u32> {
         let len = bytes.bytes();
         let mut label = Label { from, end: 0, len: len.try_into().expect("under 64 KiB"), tag };
         let mut end = Position::default();
@@ -177,7 +178,11 @@ impl Inbox {
         label.end = end.bytes;
         // SAFETY: the slot and the bytes are reserved for this frame, and the reader has left them.
         unsafe {
-            Sink::new(self.bytes_of(slot, label), Run::block(0, len)).copy_from(bytes);
+            let place = slice::from_raw_parts_mut(self.bytes_of(slot, label), len);
+            match stores {
+                Stores::Cached => bytes.copy_to(place),
+                Stores::Streamed => bytes.stream_to(place),
+            }
             slot.label.with_mut(|place| place.write(label));
         }
         slot.stamp.store(end.slots, Release);

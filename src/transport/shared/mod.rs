@@ -10,6 +10,7 @@ mod calls;
 mod inbox;
 mod kernel;
 mod neighbours;
+mod stores;
 #[cfg(all(test, not(loom)))]
 mod tests;
 

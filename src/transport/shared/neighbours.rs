@@ -6,6 +6,7 @@ use std::mem;
 use super::calls::{CallBox, Reservation};
 use super::inbox::Inbox;
 use super::kernel::ProcessName;
+use super::stores::StoresTrial;
 use crate::memory::{Doorbell, Lease, Source};
 use crate::protocol::wire::Message;
 use crate::protocol::{Address, LongBuffer, Pool, Tags, Transfer};
@@ -38,6 +39,7 @@ struct Outbox {
     process: ProcessName,
     /// Whether the kernel copies to and from it, once that has been tried.
     is_reachable: Option<bool>,
+    stores: StoresTrial,
     /// What found the inbox full. The credits of links bound it.
     backlog: VecDeque<Parcel>,
     /// Whether it is among the `watched`.
@@ -54,7 +56,11 @@ struct Outbox {
 impl Outbox {
     #[inline(always)]
     fn write(&mut self, from: Address, tag: u16, bytes: Source<'_>, can_wait: bool) -> bool {
-        let written = self.inbox.write(from, tag, bytes);
+        let written = self.stores.run(
+            bytes.bytes(),
+            #[inline(always)]
+            |stores| self.inbox.write(from, tag, bytes, stores),
+        );
         self.unread = written.filter(|_| !can_wait).or(self.unread);
         written.is_some()
     }
@@ -136,6 +142,7 @@ impl Neighbours {
                 doorbell,
                 process,
                 is_reachable: None,
+                stores: StoresTrial::default(),
                 backlog: VecDeque::new(),
                 is_watched: false,
                 unread: None,

@@ -9,6 +9,7 @@ use super::CallBox;
 use super::inbox::{Inbox, Label, RING_BYTES, Reader};
 use super::kernel::ProcessName;
 use super::neighbours::{Neighbour, Neighbours, Parcel};
+use super::stores::Stores;
 use crate::memory::{Doorbell, Source};
 use crate::protocol::wire::{Body, Closing, Envelope, Message};
 use crate::protocol::{Output, Outputs, WindowId};
@@ -26,7 +27,9 @@ fn frames(seed: u64) -> impl Iterator<Item = Vec<u8>> {
             1..20 => random.usize(..20_000),
             _ => random.usize(..130),
         };
-        vec![random.u8(..); len]
+        let mut frame = vec![0; len];
+        random.fill(&mut frame);
+        frame
     })
 }
 
@@ -44,8 +47,9 @@ fn each_writers_frames_arrive_whole_and_in_order_across_every_wrap() {
         std::thread::scope(|scope| {
             for from in 0..WRITERS {
                 scope.spawn(move || {
-                    for frame in frames(from).take(FRAMES_EACH) {
-                        while inbox.write(from, 0, Source::of(&frame)).is_none() {
+                    for (index, frame) in frames(from).take(FRAMES_EACH).enumerate() {
+                        let stores = [Stores::Cached, Stores::Streamed][index % 2];
+                        while inbox.write(from, 0, Source::of(&frame), stores).is_none() {
                             yield_now();
                         }
                     }
@@ -71,7 +75,9 @@ fn a_full_inbox_refuses_a_frame_until_one_is_recycled() {
     for (len, room) in [(8, 1024), (4096, RING_BYTES as usize / 4096)] {
         let mut reader = Reader::new().unwrap();
         let inbox = inbox_of(&reader);
-        let fill = || iter::from_fn(|| inbox.write(0, 0, Source::of(&vec![1; len]))).count();
+        let fill = || {
+            iter::from_fn(|| inbox.write(0, 0, Source::of(&vec![1; len]), Stores::Cached)).count()
+        };
         assert_eq!(fill(), room);
         reader.next_if(|_| true).unwrap();
         assert_eq!(fill(), 0);

@@ -194,6 +194,22 @@ pub(super) unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
     unsafe { if is_quick { memmove(from, to, len) } else { copy_long(from, to, len) } }
 }
 
+/// [`copy`] to main memory and not to the cache, where the CPU can do that.
+///
+/// # Safety
+/// As for `ptr::copy_nonoverlapping`, and nothing races for `to`.
+pub(super) unsafe fn stream(from: *const u8, to: *mut u8, len: usize) {
+    let lines =
+        if cfg!(target_arch = "x86_64") && to.addr().is_multiple_of(LINE) { len / LINE } else { 0 };
+    let streamed = lines * LINE;
+    // SAFETY: the caller's promise.
+    unsafe {
+        copy(from.add(streamed), to.add(streamed), len - streamed);
+        #[cfg(target_arch = "x86_64")]
+        machine::stream_lines(from, to, lines);
+    }
+}
+
 /// Whether two blocks seem to overlap within a line, by their offsets in a page. The string
 /// instruction of some CPUs then moves single bytes, at a fifteenth of its speed.
 #[inline]

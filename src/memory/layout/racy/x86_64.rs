@@ -1,7 +1,7 @@
 //! The instructions of x86-64.
 
 use std::arch::asm;
-use std::arch::x86_64::{__m128i, __m256i, __m512i};
+use std::arch::x86_64::{__m128i, __m256i, __m512i, _mm_sfence, _mm_stream_si128};
 use std::mem::transmute_copy;
 
 use super::{Atomic, Registers, Word};
@@ -149,6 +149,25 @@ integer!(u8, reg_byte, "{0}", "al");
 integer!(u16, reg, "{0:x}", "ax");
 integer!(u32, reg, "{0:e}", "eax");
 integer!(u64, reg, "{0:r}", "rax");
+
+/// Copies whole lines with stores that pass the caches.
+///
+/// # Safety
+/// As for `ptr::copy_nonoverlapping`. `to` starts a line, and nothing races for it.
+#[inline(never)]
+pub(super) unsafe fn stream_lines(from: *const u8, to: *mut u8, lines: usize) {
+    type Line = [[<Baseline as Registers>::Narrow; 2]; 2];
+    // SAFETY: the caller's promise. The fence orders the stores like any others.
+    unsafe {
+        for at in (0..lines).map(|line| line * size_of::<Line>()) {
+            let parts: [__m128i; 4] = transmute_copy(&Line::load(from.add(at)));
+            for (index, part) in parts.into_iter().enumerate() {
+                _mm_stream_si128(to.add(at).cast::<__m128i>().add(index), part);
+            }
+        }
+        _mm_sfence();
+    }
+}
 
 /// Has the CPU start to fetch the line at `address`, which may be anything.
 #[inline(always)]
