@@ -86,6 +86,26 @@ impl<'a> Function<'a> {
             && !is_partitioned
     }
 
+    /// What `src/datatype/spares.rs` has to do before the call.
+    fn effect_on_spare_types(&self, is_open_mpi: bool) -> Option<String> {
+        let let_go = || Some(format!("spares::let_go({})", self.parameter("MPI_Datatype", false)?));
+        let makes_type = self.parameter("MPI_Datatype", true).is_some();
+        match self.name.trim_end_matches("_c") {
+            "MPI_Type_create_keyval" => Some("spares::stop()".into()),
+            // Open MPI gives copies of the inner types, and MPICH further references.
+            "MPI_Type_get_contents" if is_open_mpi => None,
+            "MPI_Type_get_contents" | "MPI_Type_create_struct" => {
+                Some("spares::let_all_go()".into())
+            }
+            // Open MPI's Fortran sets attributes by a way of its own.
+            "MPI_Type_c2f" | "MPI_Type_toint" if is_open_mpi => let_go(),
+            name if name == "MPI_Type_set_name" || name.ends_with("_init") || makes_type => {
+                let_go()
+            }
+            _ => None,
+        }
+    }
+
     fn wrapper(&self, name: &str, is_open_mpi: bool) -> String {
         let declare = |(index, words): (_, &Vec<_>)| format!("a{index}: {}", rust_type(words));
         let parameters: Vec<_> = self.parameters.iter().enumerate().map(declare).collect();
@@ -93,21 +113,13 @@ impl<'a> Function<'a> {
         let is_persistent = self.name.contains("_init");
         let reduction =
             reduction.map(|(op, request)| format!(", reduces({op}, {request}, {is_persistent})"));
-        let before = match self.name {
-            // Open MPI's Fortran sets attributes by a way of its own.
-            "MPI_Type_c2f" | "MPI_Type_toint" if is_open_mpi => ", after spares::let_go(a0)",
-            "MPI_Type_set_name" => ", after spares::let_go(a0)",
-            // Open MPI gives copies of the inner types, and MPICH further references.
-            "MPI_Type_get_contents" | "MPI_Type_get_contents_c" if !is_open_mpi => {
-                ", after spares::let_all_go()"
-            }
-            _ => "",
-        };
+        let before = self.effect_on_spare_types(is_open_mpi).map(|call| format!(", after {call}"));
         format!(
-            "wrapper!({name}({}) -> {}{}{before});\n",
+            "wrapper!({name}({}) -> {}{}{});\n",
             parameters.join(", "),
             rust_type(&[self.result]),
-            reduction.unwrap_or_default()
+            reduction.unwrap_or_default(),
+            before.unwrap_or_default()
         )
     }
 }

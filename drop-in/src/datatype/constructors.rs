@@ -44,6 +44,7 @@ unsafe fn construct(
     if made.is_null() || !(left.is_some() || spares::is_in_use()) {
         return make();
     }
+    spares::let_go(item);
     let recipe = recipe();
     if let Some(spare) = recipe.as_ref().and_then(spares::take) {
         // SAFETY: the caller's promise.

@@ -29,7 +29,7 @@ fn key() -> Outcome<c_int> {
     let (mut key, copy) = (lock(&KEY), host::TYPE_NULL_COPY_FN);
     // SAFETY: both callbacks have the right signature.
     let create =
-        |key| unsafe { ffi::PMPI_Type_create_keyval(copy, Some(deleted), key, null_mut()) };
+        |key| unsafe { next::PMPI_Type_create_keyval(copy, Some(deleted), key, null_mut()) };
     let made = key.map_or_else(|| output(create), Ok)?;
     Ok(*key.insert(made))
 }

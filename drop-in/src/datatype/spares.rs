@@ -4,7 +4,9 @@
 //! ten times as long for each as Farside takes for the operation.
 //!
 //! Only types that `constructors` has decoded come here. A type is let go as soon as it could be
-//! told from a new one: by a name, an attribute, or another reference to it.
+//! told from a new one: by a name, an attribute, or another reference to it. A pending message holds
+//! one unseen, which would delay the deletion of attributes. So none is kept once the program has a key
+//! for those.
 
 use std::ffi::c_int;
 use std::hash::BuildHasher;
@@ -74,6 +76,7 @@ struct Kept {
 static KEPT: Mutex<[Option<Kept>; SLOTS]> = Mutex::new([const { None }; SLOTS]);
 /// Whether any type may be kept, for a look without the lock. It is written under that.
 static IS_IN_USE: AtomicBool = AtomicBool::new(false);
+static IS_STOPPED: AtomicBool = AtomicBool::new(false);
 
 #[inline]
 pub fn is_in_use() -> bool {
@@ -92,6 +95,9 @@ pub fn take(recipe: &Recipe) -> Option<MPI_Datatype> {
 /// Has a new type kept once it is freed, in place of any other in its slot.
 pub fn add(recipe: Recipe, handle: MPI_Datatype) {
     let (kept, mut slots) = (Kept { recipe, handle: handle.bits(), is_spare: false }, lock(&KEPT));
+    if IS_STOPPED.load(Relaxed) {
+        return;
+    }
     IS_IN_USE.store(true, Relaxed);
     let older = slots[usize::from(recipe.slot())].replace(kept);
     drop(slots);
@@ -110,7 +116,8 @@ pub fn give(handle: MPI_Datatype, datatype: &Datatype) -> bool {
 /// Has the host free this type of the program's when the program does.
 pub fn let_go(handle: MPI_Datatype) {
     if let Some(slot) = Datatype::known(handle).and_then(|datatype| datatype.slot) {
-        lock(&KEPT)[usize::from(slot)].take_if(|kept| kept.handle == handle.bits());
+        let is_lent = |kept: &mut Kept| kept.handle == handle.bits() && !kept.is_spare;
+        lock(&KEPT)[usize::from(slot)].take_if(is_lent);
     }
 }
 
@@ -123,6 +130,14 @@ pub fn let_all_go() {
         drop(slots);
         all.into_iter().for_each(free_if_spare);
     }
+}
+
+/// [`let_all_go`], and keeps no more.
+pub fn stop() {
+    let slots = lock(&KEPT);
+    IS_STOPPED.store(true, Relaxed);
+    drop(slots);
+    let_all_go();
 }
 
 fn free_if_spare(kept: Kept) {

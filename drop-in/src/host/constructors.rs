@@ -4,7 +4,7 @@ use std::ffi::c_int;
 
 use mpi::ffi::{self, MPI_Aint, MPI_Count, MPI_Datatype};
 
-use super::check;
+use super::{check, next};
 use crate::failure::Outcome;
 
 /// The header may be of a later release than the host.
@@ -47,8 +47,10 @@ pub fn contents(
         let ([ni, na, nl, nt], l) =
             ([ni, na, _large.len(), nt].map(|n| n as _), _large.as_mut_ptr());
         // SAFETY: each array has the length given.
-        return check(unsafe { ffi::PMPI_Type_get_contents_c(handle, ni, na, nl, nt, i, a, l, t) });
+        return check(unsafe {
+            next::PMPI_Type_get_contents_c(handle, ni, na, nl, nt, i, a, l, t)
+        });
     }
     // SAFETY: each array has the length given.
-    check(unsafe { ffi::PMPI_Type_get_contents(handle, ni as _, na as _, nt as _, i, a, t) })
+    check(unsafe { next::PMPI_Type_get_contents(handle, ni as _, na as _, nt as _, i, a, t) })
 }

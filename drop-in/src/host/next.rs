@@ -60,6 +60,20 @@ host_functions! {
         dimensions: c_int, sizes: *const c_int, subsizes: *const c_int, starts: *const c_int,
         order: c_int, item: MPI_Datatype, made: *mut MPI_Datatype,
     ) -> c_int;
+    fn PMPI_Type_create_keyval(
+        copy: MPI_Type_copy_attr_function, delete: MPI_Type_delete_attr_function, key: Int,
+        state: *mut c_void,
+    ) -> c_int;
+    fn PMPI_Type_get_contents(
+        datatype: MPI_Datatype, most_integers: c_int, most_addresses: c_int, most_types: c_int,
+        integers: Int, addresses: *mut MPI_Aint, types: *mut MPI_Datatype,
+    ) -> c_int;
+    #[cfg(large_counts)]
+    fn PMPI_Type_get_contents_c(
+        datatype: MPI_Datatype, most_integers: MPI_Count, most_addresses: MPI_Count,
+        most_large: MPI_Count, most_types: MPI_Count, integers: Int, addresses: *mut MPI_Aint,
+        large: *mut MPI_Count, types: *mut MPI_Datatype,
+    ) -> c_int;
     fn PMPI_Type_free(datatype: *mut MPI_Datatype) -> c_int;
     fn PMPI_Comm_spawn(
         program: Text, arguments: *const Text, count: c_int, info: MPI_Info, root: c_int,

@@ -37,7 +37,8 @@ static int has_name(MPI_Datatype type, const char *wanted) {
 static int count_deletion(MPI_Datatype type, int key, void *value, void *state) { return deletions++, MPI_SUCCESS; }
 
 int main(void) {
-    int *memory, key, found;
+    int *memory, received[EDGE * EDGE], key, found;
+    MPI_Request request;
     MPI_Datatype type, other, outer;
     begin();
     win = allocate(EDGE * EDGE * sizeof(int), MPI_COMM_WORLD, &memory);
@@ -68,22 +69,35 @@ int main(void) {
     free_type(type);
     CHECK(!has_name(type = TILE(), "old"));
 
-    MPI_Type_create_keyval(MPI_TYPE_NULL_COPY_FN, count_deletion, &key, NULL);
-    MPI_Type_set_attr(type, key, NULL);
-    free_type(type);
-    CHECK(deletions == 1);
-    MPI_Type_get_attr(type = TILE(), key, &(void *){0}, &found);
-    CHECK(!found);
-    MPI_Type_free_keyval(&key);
-
-    /* Freeing a further reference does not free the type. */
+    /* An outer type holds a reference to its inner one, and so does the answer about it. */
     MPI_Type_contiguous(1, type, &outer);
     MPI_Type_get_contents(outer, 1, 0, 1, &(int){0}, NULL, &other);
     free_type(other);
     CHECK((other = TILE()) != type);
     free_type(used(type, memory)), free_type(other);
+    free_type(outer);
+    MPI_Type_contiguous(1, type = TILE(), &outer);
+    free_type(type);
     MPI_Type_commit(&outer);
+
+    type = TILE();
+    MPI_Type_create_keyval(MPI_TYPE_NULL_COPY_FN, count_deletion, &key, NULL);
+    MPI_Type_set_attr(type, key, NULL);
+    free_type(type);
+    CHECK(deletions == 1);
     free_type(used(outer, memory));
+
+    /* So does a message that is under way. */
+    MPI_Irecv(received, 1, type = TILE(), rank, 0, MPI_COMM_WORLD, &request);
+    free_type(type);
+    MPI_Type_get_attr(type = TILE(), key, &(void *){0}, &found);
+    CHECK(!found);
+    MPI_Type_set_attr(type, key, NULL);
+    free_type(type);
+    CHECK(deletions == 2);
+    MPI_Send(memory, 9, MPI_INT, rank, 0, MPI_COMM_WORLD);
+    MPI_Wait(&request, MPI_STATUS_IGNORE);
+    MPI_Type_free_keyval(&key);
 
     MPI_Win_unlock_all(win);
     MPI_Win_free(&win);
