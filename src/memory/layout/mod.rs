@@ -19,7 +19,7 @@ mod span;
 mod tests;
 mod walk;
 
-pub(super) use blocks::{Blocks, UNROLLED};
+pub(super) use blocks::Blocks;
 pub(crate) use cursor::Cursor;
 pub(crate) use listed::{Entry, LISTED_RUN, Listed, Scattered};
 pub(crate) use measure::Measure;

@@ -12,14 +12,8 @@ use bytemuck::Pod;
 use multiversion::multiversion;
 use multiversion::target::match_target;
 
-use crate::memory::layout::{Blocks, UNROLLED};
-use crate::memory::racy::{self, Baseline, LINE, Registers, SHORT, Word};
-
-/// Blocks from this length on are combined `STEP` bytes at a time, and each step prefetches the
-/// cache lines that lie `AHEAD` bytes further.
-pub const PREFETCHED_BLOCK: usize = 128 << 10;
-const STEP: usize = 512;
-const AHEAD: usize = 1024;
+use crate::memory::layout::Blocks;
+use crate::memory::racy::{self, Baseline, Registers, SHORT, Word};
 
 #[inline(always)]
 unsafe fn combine_one<T: Pod>(to: *mut u8, from: *const u8, combine: impl Fn(T, T) -> T) {
@@ -41,24 +35,23 @@ unsafe fn combine_elements<T: Pod>(
     }
 }
 
-/// Combines `COUNT` vectors.
+/// Combines the lanes of one `V`, which may be several vectors. All of those are loaded before any
+/// is stored, as the CPU holds back a load that seems to overlap a store.
 #[inline(always)]
-unsafe fn combine_vectors<V: Word, const COUNT: usize, T: Pod>(
+unsafe fn combine_lanes<V: Word, T: Pod>(
     to: *mut u8,
     from: *const u8,
     combine: impl Fn(T, T) -> T,
 ) {
-    for at in (0..COUNT).map(|index| index * size_of::<V>()) {
-        // SAFETY: the caller's promise. The lanes lie within the vector, which may hold any bits.
-        unsafe {
-            let mut vector = V::load(to.add(at));
-            let (ours, theirs) = ((&raw mut vector).cast::<T>(), from.add(at).cast::<T>());
-            for lane in 0..size_of::<V>() / size_of::<T>() {
-                let (ours, theirs) = (ours.add(lane), theirs.add(lane));
-                ours.write_unaligned(combine(ours.read_unaligned(), theirs.read_unaligned()));
-            }
-            vector.store(to.add(at));
+    // SAFETY: the caller's promise. The lanes lie within the vector, which may hold any bits.
+    unsafe {
+        let mut vector = V::load(to);
+        let (ours, theirs) = ((&raw mut vector).cast::<T>(), from.cast::<T>());
+        for lane in 0..size_of::<V>() / size_of::<T>() {
+            let (ours, theirs) = (ours.add(lane), theirs.add(lane));
+            ours.write_unaligned(combine(ours.read_unaligned(), theirs.read_unaligned()));
         }
+        vector.store(to);
     }
 }
 
@@ -73,11 +66,11 @@ unsafe fn combine_in_register<R: Registers, T: Pod>(
     // SAFETY: the caller's promise; each register has the size of the element.
     unsafe {
         if element == TypeId::of::<f32>() {
-            combine_vectors::<R::Single, 1, T>(to, from, combine);
+            combine_lanes::<R::Single, T>(to, from, combine);
         } else if element == TypeId::of::<f64>() || element == TypeId::of::<[f32; 2]>() {
-            combine_vectors::<R::Double, 1, T>(to, from, combine);
+            combine_lanes::<R::Double, T>(to, from, combine);
         } else if element == TypeId::of::<[f64; 2]>() {
-            combine_vectors::<R::Narrow, 1, T>(to, from, combine);
+            combine_lanes::<R::Narrow, T>(to, from, combine);
         } else {
             combine_one(to, from, combine);
         }
@@ -92,12 +85,12 @@ unsafe fn combine_block<R: Registers, T: Pod>(
     combine: impl Fn(T, T) -> T + Copy,
 ) {
     macro_rules! rounds {
-        ($vector:ty, $count:expr) => {
-            let bytes = $count * size_of::<$vector>();
+        ($vector:ty) => {
+            let bytes = size_of::<$vector>();
             while len >= bytes {
                 // SAFETY: the vectors lie within the block.
                 unsafe {
-                    combine_vectors::<$vector, { $count }, T>(to, from, combine);
+                    combine_lanes::<$vector, T>(to, from, combine);
                     (to, from, len) = (to.add(bytes), from.add(bytes), len - bytes);
                 }
             }
@@ -106,32 +99,15 @@ unsafe fn combine_block<R: Registers, T: Pod>(
     const { assert!(size_of::<R::Narrow>().is_multiple_of(size_of::<T>())) };
     // No CPU has arithmetic on lanes of 128 bits, so those are their own vectors.
     if align_of::<T>() < size_of::<R::Narrow>() {
-        rounds!(R::Wide, UNROLLED);
-        rounds!(R::Wide, 1);
-        rounds!(R::Narrow, 1);
+        rounds!([[R::Wide; 2]; 2]);
+        rounds!(R::Wide);
+        rounds!(R::Narrow);
     } else {
-        rounds!([u64; 2], UNROLLED);
+        rounds!([[u64; 2]; 2]);
+        rounds!([u64; 2]);
     }
     // SAFETY: the rest of the block.
     unsafe { combine_elements(to, from, len, combine) }
-}
-
-/// The CPU stops prefetching at the end of each page, so this loop prefetches for it.
-#[inline(always)]
-unsafe fn combine_long_block<R: Registers, T: Pod>(
-    to: *mut u8,
-    from: *const u8,
-    len: usize,
-    combine: impl Fn(T, T) -> T + Copy,
-) {
-    for at in (0..len).step_by(STEP) {
-        for ahead in (AHEAD..AHEAD + STEP).step_by(LINE) {
-            racy::prefetch(to.addr() + at + ahead, false);
-            racy::prefetch(from.addr() + at + ahead, false);
-        }
-        // SAFETY: the step lies within the block.
-        unsafe { combine_block::<R, T>(to.add(at), from.add(at), STEP.min(len - at), combine) }
-    }
 }
 
 /// For blocks that are few and short.
@@ -152,10 +128,6 @@ unsafe fn combine_each<R: Registers, T: Pod>(blocks: &Blocks, combine: impl Fn(T
             len if len == size_of::<T>() => blocks.each_unrolled(
                 #[inline(always)]
                 |to, from| combine_in_register::<R, T>(to, from, combine),
-            ),
-            len @ PREFETCHED_BLOCK.. => blocks.each(
-                #[inline(always)]
-                |to, from| combine_long_block::<R, T>(to, from, len, combine),
             ),
             len => blocks.each(
                 #[inline(always)]

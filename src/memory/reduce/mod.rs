@@ -18,5 +18,4 @@ pub use crate::element::{Element, Op};
 pub(crate) use gate::{Gate, GateUsers};
 pub(crate) use indexed::{Indexed, PREFETCHED_ELEMENTS};
 pub use kernel::Kernel;
-pub(crate) use loops::PREFETCHED_BLOCK;
 pub(crate) use update::{MAX_SWAP_BYTES, Update};

@@ -3,16 +3,13 @@
 use std::ptr;
 
 use super::sides::{Operation, Walks, whole_elements};
-use crate::memory::{GateUsers, Listed, PREFETCHED_BLOCK, Update, Walk};
+use crate::memory::{GateUsers, Listed, Update, Walk};
 use crate::protocol::wire::Action;
 use crate::raw::peer::Mapped;
 use crate::sync::Thread;
 
 /// A long accumulate lets other atomics in after this many bytes.
 pub const ATOMIC_STRETCH: usize = 64 << 10;
-/// An accumulate of up to this length goes in longer stretches, which prefetch. Longer ones come
-/// from main memory, where that makes them slower.
-const CACHED: usize = 4 << 20;
 
 /// Does a put or get whose layout is a list of short runs. Returns whether it was one.
 ///
@@ -68,12 +65,11 @@ pub unsafe fn apply(
         };
     };
     thread.unfenced.set(1);
-    let stretch = if total <= CACHED { PREFETCHED_BLOCK } else { ATOMIC_STRETCH };
     while total > 0 {
         // Where the operand is the shorter, the rest is only read.
         let mut input = input.as_mut().filter(|_| carried > 0);
         let left = if input.is_some() { carried } else { total };
-        let bytes = left.min(whole_elements(action, stretch));
+        let bytes = left.min(whole_elements(action, ATOMIC_STRETCH));
         mapped.control.header.gate.exclusive(gate_users, |exclusive| {
             match (output.as_mut(), &input) {
                 (Some(output), None) => fetch(memory, output, bytes),

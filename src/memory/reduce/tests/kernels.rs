@@ -4,7 +4,7 @@ use bytemuck::Contiguous;
 use fastrand::Rng;
 
 use crate::memory::reference::{self, Scalar};
-use crate::memory::{Element, Kernel, Op, PREFETCHED_BLOCK, Run, Sink, Source, Update};
+use crate::memory::{Element, Kernel, Op, Run, Sink, Source, Update};
 use crate::testing::{for_each_seed, random_bytes};
 
 fn kernels() -> impl Iterator<Item = Kernel> {
@@ -110,7 +110,7 @@ fn every_kernel_agrees_with_the_reference_on_a_long_block() {
     for_each_seed(1, |seed| {
         let random = &mut Rng::with_seed(seed);
         for kernel in kernels() {
-            let each = (PREFETCHED_BLOCK + random.usize(32..1000)) / kernel.element().size();
+            let each = random.usize(4096..8192) / kernel.element().size();
             check(random, kernel, each, 1);
         }
     });
