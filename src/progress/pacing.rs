@@ -46,7 +46,22 @@ impl Progress {
     /// Counts such a call, and now and then polls all routes and the host, or yields.
     #[inline]
     pub fn pace(&self, thread: &'static Thread) -> Result<()> {
-        if Self::try_count_call(thread) { Ok(()) } else { self.do_what_is_due(thread) }
+        if Self::try_count_call(thread) { Ok(()) } else { self.pace_in_full(thread) }
+    }
+
+    #[inline(never)]
+    fn pace_in_full(&self, thread: &'static Thread) -> Result<()> {
+        if self.pause.is_none() && thread.pacing.has_waited.get() != 0 {
+            thread.pacing.has_waited.set(0);
+            return Ok(());
+        }
+        self.do_what_is_due(thread, false)
+    }
+
+    /// [`pace`](Self::pace) at the start of a wait for a neighbour.
+    #[inline]
+    pub(super) fn pace_in_wait(&self, thread: &'static Thread) -> Result<()> {
+        if Self::try_count_call(thread) { Ok(()) } else { self.do_what_is_due(thread, true) }
     }
 
     /// [`pace`](Self::pace) for a call that is there to poll, such as a test.
@@ -62,17 +77,13 @@ impl Progress {
     }
 
     #[inline(never)]
-    fn do_what_is_due(&self, thread: &'static Thread) -> Result<()> {
+    fn do_what_is_due(&self, thread: &'static Thread, is_in_wait: bool) -> Result<()> {
         let pacing = &thread.pacing;
         if let Some(pause) = self.pause {
             pacing.calls_left.set(SIMULATED_CALLS);
             pause();
             self.poll(thread, PollScope::Quick);
             return self.check();
-        }
-        if pacing.has_waited.get() != 0 {
-            pacing.has_waited.set(0);
-            return Ok(());
         }
         let before = self.nanos_at(Instant::now());
         let ran = before.saturating_sub(pacing.resumed.get()).max(1);
@@ -99,7 +110,12 @@ impl Progress {
             }
         }
         pacing.since_yield.add(ran + (now - before));
-        if pacing.since_yield.get() >= slice {
+        let is_yield_due = pacing.since_yield.get() >= slice;
+        // The wait may hold a neighbour's call box, which the next thread on this core could not use.
+        let leaves_yield = is_yield_due && is_in_wait && pacing.since_yield.get() < 2 * slice;
+        if leaves_yield {
+            pacing.has_waited.set(0);
+        } else if is_yield_due {
             pacing.since_yield.set(0);
             now = self.nanos_at(self.yield_core(thread));
         }
@@ -107,7 +123,7 @@ impl Progress {
         let calls = pacing.calls.get().max(1);
         let calls = (calls * gap / ran).clamp(1, MOST_CALLS.min(2 * calls));
         pacing.calls.set(calls);
-        pacing.calls_left.set(calls - 1);
+        pacing.calls_left.set(if leaves_yield { 0 } else { calls - 1 });
         pacing.resumed.set(now);
         self.check()
     }

@@ -59,14 +59,14 @@ impl Progress {
         if self.is_active() {
             // A series of short waits must not keep other hosts or the program's own messages
             // waiting. What is due is done now, while the answer is on its way.
-            thread.pacing.has_waited.set(0);
-            if is_nearby {
-                self.pace(thread)?;
-            }
             thread.pacing.has_waited.set(1);
+            if is_nearby {
+                self.pace_in_wait(thread)?;
+            }
         }
         // Most waits for a neighbour end within the time that reading the clock would add to them.
-        if is_nearby && Contention::of(thread) == Contention::Nobody {
+        if is_nearby && matches!(Contention::of(thread), Contention::Nobody | Contention::Siblings)
+        {
             for _ in 0..BARE_SPINS {
                 if !self.poll(thread, PollScope::Inbox) {
                     hint::spin_loop();
