@@ -113,6 +113,12 @@ impl LocalWindow {
         self.neighbours.len() > 1 && theirs.wrapping_sub(ours) as i32 > 0
     }
 
+    /// How many exchange fences this rank has finished.
+    #[inline]
+    pub fn exchange_fences(&self) -> u32 {
+        self.own.control.header.fences.load(Relaxed)
+    }
+
     pub fn barriers(&self, kind: BarrierKind) -> u32 {
         self.tallies.barriers[kind as usize].get()
     }

@@ -14,7 +14,7 @@ use crate::memory::{Lease, Run, Sink, Source};
 use crate::protocol::wire::Message;
 use crate::protocol::{Address, LongBuffer, Output, Pool, Transfer};
 use crate::sync::Mutex;
-use crate::transport::{CallBox, Completion, PollScope, Reservation, Slot, Transport};
+use crate::transport::{CallBox, Completion, PollScope, Slot, Transport};
 
 /// How a process's transport breaks when it is polled.
 #[derive(Clone, Copy)]
@@ -227,8 +227,8 @@ impl Transport for SimulatedTransport {
         Some(self.network.lock().call_boxes[self.address as usize])
     }
 
-    fn reserve_call(&mut self, peer: Address) -> Option<Reservation> {
-        self.network.lock().call_boxes[peer as usize].reserve()
+    fn call_box_of(&mut self, peer: Address) -> Option<&'static CallBox> {
+        Some(self.network.lock().call_boxes[peer as usize])
     }
 
     fn copy_directly(&mut self, _: Address, buffer: LongBuffer, address: usize) -> bool {

@@ -44,7 +44,7 @@ impl<T> UnsafeCell<T> {
         access(self.0.get())
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn with_mut<R>(&self, access: impl FnOnce(*mut T) -> R) -> R {
         access(self.0.get())
     }

@@ -12,7 +12,7 @@ mod shared;
 
 pub use self::mpi::{Comm, CommCache, abort, at_finalize, hook};
 pub use self::network::Network;
-pub use self::shared::{CALL_BYTES, CallBox, InboxProbe, Reservation};
+pub use self::shared::{CALL_BYTES, CallBox, InboxProbe};
 use crate::error::Result;
 use crate::protocol::{Address, LongBuffer, Output, Pool, Transfer};
 
@@ -71,10 +71,13 @@ pub trait Transport: Send {
         None
     }
 
-    /// Takes the call box of a process of this node, unless another call is under way there.
-    fn reserve_call(&mut self, _peer: Address) -> Option<Reservation> {
+    /// Where this process calls another of its node.
+    fn call_box_of(&mut self, _peer: Address) -> Option<&'static CallBox> {
         None
     }
+
+    /// Has thorough polls wake that process if it leaves its call unanswered, as for a frame.
+    fn watch_call(&mut self, _peer: Address) {}
 
     /// Does a put or get at `address` in a process of this node, without its help. Returns whether
     /// that could be done. It cannot once the peer's transport has halted.

@@ -1,7 +1,7 @@
 //! The transport of a real job.
 
 use super::mpi::{Messages, Posted};
-use super::shared::{Arrivals, CallBox, InboxProbe, Neighbours, Parcel, Reader, Reservation};
+use super::shared::{Arrivals, CallBox, InboxProbe, Neighbours, Parcel, Reader};
 use super::{Completion, PollScope, Slot, Transport, abort};
 use crate::error::Result;
 use crate::protocol::{Address, LongBuffer, Output, Pool, Tags};
@@ -98,8 +98,12 @@ impl Transport for Router {
         self.calls
     }
 
-    fn reserve_call(&mut self, peer: Address) -> Option<Reservation> {
-        self.neighbours.reserve_call(peer)
+    fn call_box_of(&mut self, peer: Address) -> Option<&'static CallBox> {
+        Some(self.neighbours.call_box_of(peer))
+    }
+
+    fn watch_call(&mut self, peer: Address) {
+        self.neighbours.watch_call(peer);
     }
 
     fn copy_directly(&mut self, peer: Address, buffer: LongBuffer, address: usize) -> bool {

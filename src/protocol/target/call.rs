@@ -17,13 +17,13 @@ pub struct CallRequest {
 }
 
 impl CallRequest {
-    #[inline]
+    #[inline(always)]
     pub fn payload_bytes(self) -> usize {
         self.action.payload(self.run.len * self.run.count)
     }
 
     /// The bytes of the payload and the reply together.
-    #[inline]
+    #[inline(always)]
     pub fn bytes(self) -> usize {
         self.payload_bytes() + self.action.reply(self.run.len * self.run.count)
     }

@@ -18,9 +18,9 @@ use crate::error::Result;
 use crate::memory::{Control, Run};
 use crate::protocol::wire::Action;
 use crate::protocol::{CallRequest, LongBuffer, Route};
-use crate::sync::Thread;
 use crate::sync::thread::Tally;
-use crate::transport::{CALL_BYTES, Transport};
+use crate::sync::{OnceLock, Thread};
+use crate::transport::{CALL_BYTES, CallBox, Transport};
 
 const FRAME: usize = 0;
 const STREAMED_CALL: usize = 1;
@@ -44,6 +44,8 @@ pub(super) const TRIP_BYTES: u64 = 8 << 10;
 const LONE_IN_A_ROW: u64 = 4;
 const MOST_DOUBLINGS: u64 = 5;
 
+/// After so many polls, a neighbour that leaves a call unanswered may be woken.
+const WATCHED_AFTER: u64 = if cfg!(test) { 4 } else { 32 };
 /// After so many polls a call goes as a frame instead, so that no operation waits long for a target
 /// which is stopped. That is time enough to wake one which computes.
 const PATIENCE: u64 = if cfg!(test) { 8 } else { 4096 };
@@ -63,6 +65,7 @@ pub(in crate::raw) trait Buffers {
 pub(in crate::raw) struct Direct {
     /// The window's address in the neighbour, unless it is dynamic.
     base: Option<usize>,
+    calls: OnceLock<&'static CallBox>,
     /// These two need the neighbour's control block.
     pub lock: Option<NeighbourLock>,
     active_epochs: Option<ActiveEpochs>,
@@ -203,7 +206,7 @@ impl<'a> Remote<'a> {
             _ if is_burst => false,
             (CALL | STREAMED_CALL, _) if may_call => {
                 let is_streamed = may_stream && way == STREAMED_CALL;
-                self.call(CallRequest { is_streamed, ..request }, buffers)?
+                self.call(direct, CallRequest { is_streamed, ..request }, buffers)?
             }
             (KERNEL, Some((buffer, address))) => {
                 context.progress.if_settled(&context.engine, self.link, |transport| {
@@ -237,27 +240,61 @@ impl<'a> Remote<'a> {
     }
 
     #[inline(always)]
-    fn call(self, request: CallRequest, buffers: impl Buffers) -> Result<bool> {
-        let Self { context, link, rank, .. } = self;
-        let reserve = |transport: &mut dyn Transport| transport.reserve_call(link.address);
-        let Some(reservation) = context.progress.if_settled(&context.engine, link, reserve)? else {
+    fn call(self, direct: &Direct, request: CallRequest, buffers: impl Buffers) -> Result<bool> {
+        let Self { context, rank, .. } = self;
+        let Some(reservation) = self.call_box(direct)?.and_then(CallBox::reserve) else {
             return Ok(false);
         };
-        let pack =
-            |payload: &mut [u8]| match request.is_streamed.then(|| buffers.whole(request.action)) {
+        let call = reservation.ask(
+            request,
+            #[inline(always)]
+            |payload| match request.is_streamed.then(|| buffers.whole(request.action)) {
                 Some(Some(LongBuffer::Put(source))) => source.stream_to(payload),
                 _ => buffers.pack(request.action, payload),
-            };
-        let call = reservation.ask(request, pack);
+            },
+        );
         let stall = || context.stalled_on_rank("an operation", rank);
-        let (mut polls, first_look) = (0, self.direct.map_or(0, |direct| direct.delay.polls()));
+        let (mut polls, first_look) = (0, direct.delay.polls());
         let is_over = || {
             polls += 1;
+            if polls == WATCHED_AFTER {
+                self.watch_call();
+            }
             polls > first_look && (call.is_over() || (polls > PATIENCE && call.take_back()))
         };
         context.progress.wait(Route::Inbox, is_over, stall)?;
-        self.direct.inspect(|direct| direct.delay.learn(polls == first_look + 1));
-        Ok(call.finish(|reply| buffers.unpack(request.action, reply)))
+        direct.delay.learn(polls == first_look + 1);
+        Ok(call.finish(
+            #[inline(always)]
+            |reply| buffers.unpack(request.action, reply),
+        ))
+    }
+
+    /// The neighbour's box, if the link is settled.
+    #[inline(always)]
+    fn call_box(self, direct: &Direct) -> Result<Option<&'static CallBox>> {
+        let known = direct.calls.get().copied();
+        if known.is_some() && self.link.is_settled(self.context.local.exchange_fences()) {
+            return self.context.progress.check().map(|()| known);
+        }
+        self.settle_for_call(direct)
+    }
+
+    #[inline(never)]
+    fn settle_for_call(self, direct: &Direct) -> Result<Option<&'static CallBox>> {
+        let Self { context, link, .. } = self;
+        let find = |transport: &mut dyn Transport| transport.call_box_of(link.address);
+        let calls = context.progress.if_settled(&context.engine, link, find)?;
+        Ok(calls.inspect(|&calls| _ = direct.calls.get_or_init(|| calls)))
+    }
+
+    /// If the engine has failed, the wait ends with that error.
+    #[cold]
+    fn watch_call(self) {
+        let Self { context, link, .. } = self;
+        _ = context
+            .progress
+            .bypass(&context.engine, |_, transport| transport.watch_call(link.address));
     }
 
     /// Notes a flush that had nothing to wait for.

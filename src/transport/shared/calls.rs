@@ -51,7 +51,7 @@ struct Contents {
 impl Contents {
     /// The places of the payload and of the reply. Unless they fit the first line, they start the
     /// second.
-    #[inline]
+    #[inline(always)]
     fn places(&mut self, request: CallRequest) -> (&mut [u8], &mut [u8]) {
         let start = if request.bytes() <= FIRST_LINE { 0 } else { FIRST_LINE };
         self.bytes[start..start + request.bytes()].split_at_mut(request.payload_bytes())
@@ -173,16 +173,19 @@ impl Reservation {
     pub fn ask(self, request: CallRequest, pack: impl FnOnce(&mut [u8])) -> Call {
         let (Self(Taken(calls)), CallRequest { window, action, run, is_streamed }) =
             (&self, request);
-        calls.contents.with_mut(|contents| {
-            // SAFETY: the box is taken, and no call is asked.
-            let contents = unsafe { &mut *contents };
-            pack(contents.places(request).0);
-            // The line that the owner polls is written last.
-            (contents.action, contents.window) = (action.code(), window);
-            contents.is_streamed = is_streamed.into();
-            (contents.offset, contents.stride) = (run.offset, run.stride);
-            (contents.len, contents.count) = (run.len as u32, run.count as u32);
-        });
+        calls.contents.with_mut(
+            #[inline(always)]
+            |contents| {
+                // SAFETY: the box is taken, and no call is asked.
+                let contents = unsafe { &mut *contents };
+                pack(contents.places(request).0);
+                // The line that the owner polls is written last.
+                (contents.action, contents.window) = (action.code(), window);
+                contents.is_streamed = is_streamed.into();
+                (contents.offset, contents.stride) = (run.offset, run.stride);
+                (contents.len, contents.count) = (run.len as u32, run.count as u32);
+            },
+        );
         calls.state.store(ASKED, Release);
         Call { taken: self.0, request }
     }
@@ -211,9 +214,11 @@ impl Call {
         let calls = self.taken.0;
         let is_answered = calls.state.load(Acquire) == ANSWERED;
         if is_answered {
-            // SAFETY: the box is taken, and its call is over.
-            let reply = |contents: *mut Contents| unsafe { &mut *contents }.places(self.request).1;
-            calls.contents.with_mut(|contents| unpack(reply(contents)));
+            calls.contents.with_mut(
+                // SAFETY: the box is taken, and its call is over.
+                #[inline(always)]
+                |contents| unpack(unsafe { &mut *contents }.places(self.request).1),
+            );
         }
         is_answered
     }

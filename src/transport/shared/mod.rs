@@ -15,7 +15,7 @@ mod stores;
 mod tests;
 
 pub use arrivals::Arrivals;
-pub use calls::{CALL_BYTES, CallBox, Reservation};
+pub use calls::{CALL_BYTES, CallBox};
 pub use inbox::{Inbox, InboxProbe, RING_BYTES, Reader};
 pub use kernel::ProcessName;
 pub use neighbours::{Neighbour, Neighbours, Parcel};

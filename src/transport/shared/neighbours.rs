@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::mem;
 
-use super::calls::{CallBox, Reservation};
+use super::calls::CallBox;
 use super::inbox::Inbox;
 use super::kernel::ProcessName;
 use super::stores::StoresTrial;
@@ -183,16 +183,16 @@ impl Neighbours {
         }
     }
 
-    #[inline]
-    pub fn reserve_call(&mut self, peer: Address) -> Option<Reservation> {
+    pub fn call_box_of(&mut self, peer: Address) -> &'static CallBox {
+        self.outboxes.get_mut(peer).expect("a neighbour").calls
+    }
+
+    pub fn watch_call(&mut self, peer: Address) {
         let outbox = self.outboxes.get_mut(peer).expect("a neighbour");
-        let reservation = outbox.calls.reserve()?;
-        // A neighbour that leaves it unanswered is woken, as for a frame.
         outbox.stood_at = None;
         if !mem::replace(&mut outbox.is_watched, true) {
             self.watched.push(peer);
         }
-        Some(reservation)
     }
 
     /// See [`Transport::copy_directly`](crate::transport::Transport::copy_directly).

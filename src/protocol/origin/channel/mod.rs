@@ -123,11 +123,15 @@ impl Channel {
     /// so, flushes need no lock until the next operation.
     #[inline]
     pub fn settle(&self, stamp: u32) -> bool {
-        self.has_nothing_unanswered()
+        let is_settled = self.has_nothing_unanswered()
             && self.sent_stamp == stamp
             // After a withdrawal the target refuses requests.
             && self.deadlock.is_empty()
-            && self.link.flags.try_settle()
+            && self.link.flags.try_settle();
+        if is_settled {
+            self.link.settled_after.store(u64::from(stamp) + 1, Relaxed);
+        }
+        is_settled
     }
 
     /// What the target will show once it has done all that was issued, and would serve a new

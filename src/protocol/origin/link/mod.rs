@@ -41,6 +41,8 @@ pub struct Link {
     /// that is complete at both ends.
     pub(super) sent: AtomicU64,
     pub(super) acknowledged: AtomicU64,
+    /// One more than the exchange fences that had ended when the channel last settled, or zero.
+    pub(super) settled_after: AtomicU64,
     /// A *loan* is a batch or long transfer that uses a buffer of the program. These are the number
     /// of the last one made, and that up to which all have ended.
     loans: AtomicU64,
@@ -93,6 +95,7 @@ impl Link {
             charged: AtomicIsize::new(0),
             sent: AtomicU64::default(),
             acknowledged: AtomicU64::default(),
+            settled_after: AtomicU64::default(),
             loans: AtomicU64::default(),
             returned: AtomicU64::default(),
             dispatched_loans: AtomicU64::default(),
@@ -157,6 +160,12 @@ impl Link {
     #[inline]
     pub fn is_complete(&self) -> bool {
         !self.flags.load().intersects(Flags::UNSETTLED | Flags::OPENINGS | Flags::FAULTED)
+    }
+
+    /// Whether the channel is still settled, now that so many exchange `fences` have ended.
+    #[inline]
+    pub fn is_settled(&self, fences: u32) -> bool {
+        self.is_complete() && self.settled_after.load(Relaxed) == u64::from(fences) + 1
     }
 
     /// Whether a local flush has nothing to wait for, and nothing to report.
