@@ -191,10 +191,19 @@ impl Window {
             Err(reason) => return self.wrong_epoch("unlock_all", None, reason),
         };
         // Remote operations may read or write this rank's memory, so its lock goes after them.
-        let mut result = Ok(());
-        if self.peers.has_remote() {
-            result = self.release_remotes(thread, &accessed);
+        if self.peers.has_remote()
+            && let Err(error) = self.release_remotes(thread, &accessed)
+        {
+            self.release_mapped_peers(thread, accessed);
+            return Err(error);
         }
+        self.release_mapped_peers(thread, accessed);
+        Ok(())
+    }
+
+    /// Ends the epoch of `lock_all`.
+    #[inline(always)]
+    fn release_mapped_peers(&self, thread: &'static Thread, accessed: Vec<AccessedRank>) {
         for target in &accessed {
             let peer = self.peers.touched(target.rank);
             peer.access.close();
@@ -203,7 +212,6 @@ impl Window {
         self.epochs.change(thread, |epochs| epochs.ended(accessed, Mode::Idle));
         self.trace_epoch("unlock_all", None);
         self.after_unlock(thread);
-        result
     }
 
     /// No lock is released before all are held, or the epoch could see a writer's work at one rank
