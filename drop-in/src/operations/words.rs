@@ -1,4 +1,4 @@
-//! The ways for an operation on one item of 4 or 8 bytes, which can take three nanoseconds.
+//! The ways for an operation on one item of 4 or 8 bytes, which can take a few nanoseconds.
 //!
 //! Each method of [`OneWord`] says whether it has issued its operation. It declines any other call,
 //! wrong ones included.

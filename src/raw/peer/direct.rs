@@ -12,15 +12,16 @@
 //! Which of these holds changes while a program runs, so all are timed now and then. Epochs of
 //! fence and start have their own trial, in `active`.
 
+use super::call::Caller;
 use super::{ActiveEpochs, NeighbourLock, Remote};
 use crate::choice::{Choice, IMPOSSIBLE};
 use crate::error::Result;
 use crate::memory::{Control, Run};
 use crate::protocol::wire::Action;
-use crate::protocol::{CallRequest, LongBuffer, Route};
+use crate::protocol::{CallRequest, LongBuffer};
+use crate::sync::Thread;
 use crate::sync::thread::Tally;
-use crate::sync::{OnceLock, Thread};
-use crate::transport::{CALL_BYTES, CallBox, Transport};
+use crate::transport::CALL_BYTES;
 
 const FRAME: usize = 0;
 const STREAMED_CALL: usize = 1;
@@ -44,12 +45,6 @@ pub(super) const TRIP_BYTES: u64 = 8 << 10;
 const LONE_IN_A_ROW: u64 = 4;
 const MOST_DOUBLINGS: u64 = 5;
 
-/// After so many polls, a neighbour that leaves a call unanswered may be woken.
-const WATCHED_AFTER: u64 = if cfg!(test) { 4 } else { 32 };
-/// After so many polls a call goes as a frame instead, so that no operation waits long for a target
-/// which is stopped. That is time enough to wake one which computes.
-const PATIENCE: u64 = if cfg!(test) { 8 } else { 4096 };
-
 /// The origin's buffers of an operation.
 pub(in crate::raw) trait Buffers {
     /// The buffer of a put or get, if it is contiguous.
@@ -65,7 +60,7 @@ pub(in crate::raw) trait Buffers {
 pub(in crate::raw) struct Direct {
     /// The window's address in the neighbour, unless it is dynamic.
     base: Option<usize>,
-    calls: OnceLock<&'static CallBox>,
+    caller: Caller,
     /// These two need the neighbour's control block.
     pub lock: Option<NeighbourLock>,
     active_epochs: Option<ActiveEpochs>,
@@ -76,32 +71,6 @@ pub(in crate::raw) struct Direct {
     /// Of `LONE_IN_A_ROW`, since a frame last gained.
     doublings: Tally,
     sent: SentInFrame,
-    delay: Delay,
-}
-
-/// For how many polls a caller does not look for its answer. A look takes the line away from the
-/// target, which has to fetch it again if it is just answering.
-#[derive(Default)]
-struct Delay(Tally);
-
-impl Delay {
-    /// It grows by a poll when an answer is late, and shrinks by one after so many that are not.
-    const IN_TIME: u64 = 64;
-    /// An answer that takes longer gains little from it.
-    const MOST_POLLS: u64 = 6;
-
-    #[inline]
-    fn polls(&self) -> u64 {
-        self.0.get() / Self::IN_TIME
-    }
-
-    #[inline]
-    fn learn(&self, was_in_time: bool) {
-        self.0.set(match was_in_time {
-            true => self.0.get().saturating_sub(1),
-            false => (self.polls() + 2).min(Self::MOST_POLLS + 1) * Self::IN_TIME - 1,
-        });
-    }
 }
 
 /// The last operation that had a choice and went in a frame. Its cost is known only once a wait has
@@ -206,7 +175,7 @@ impl<'a> Remote<'a> {
             _ if is_burst => false,
             (CALL | STREAMED_CALL, _) if may_call => {
                 let is_streamed = may_stream && way == STREAMED_CALL;
-                self.call(direct, CallRequest { is_streamed, ..request }, buffers)?
+                self.call(&direct.caller, CallRequest { is_streamed, ..request }, buffers)?
             }
             (KERNEL, Some((buffer, address))) => {
                 context.progress.if_settled(&context.engine, self.link, |transport| {
@@ -237,64 +206,6 @@ impl<'a> Remote<'a> {
             choice.doubt(IMPOSSIBLE);
         }
         Ok(is_done)
-    }
-
-    #[inline(always)]
-    fn call(self, direct: &Direct, request: CallRequest, buffers: impl Buffers) -> Result<bool> {
-        let Self { context, rank, .. } = self;
-        let Some(reservation) = self.call_box(direct)?.and_then(CallBox::reserve) else {
-            return Ok(false);
-        };
-        let call = reservation.ask(
-            request,
-            #[inline(always)]
-            |payload| match request.is_streamed.then(|| buffers.whole(request.action)) {
-                Some(Some(LongBuffer::Put(source))) => source.stream_to(payload),
-                _ => buffers.pack(request.action, payload),
-            },
-        );
-        let stall = || context.stalled_on_rank("an operation", rank);
-        let (mut polls, first_look) = (0, direct.delay.polls());
-        let is_over = || {
-            polls += 1;
-            if polls == WATCHED_AFTER {
-                self.watch_call();
-            }
-            polls > first_look && (call.is_over() || (polls > PATIENCE && call.take_back()))
-        };
-        context.progress.wait(Route::Inbox, is_over, stall)?;
-        direct.delay.learn(polls == first_look + 1);
-        Ok(call.finish(
-            #[inline(always)]
-            |reply| buffers.unpack(request.action, reply),
-        ))
-    }
-
-    /// The neighbour's box, if the link is settled.
-    #[inline(always)]
-    fn call_box(self, direct: &Direct) -> Result<Option<&'static CallBox>> {
-        let known = direct.calls.get().copied();
-        if known.is_some() && self.link.is_settled(self.context.local.exchange_fences()) {
-            return self.context.progress.check().map(|()| known);
-        }
-        self.settle_for_call(direct)
-    }
-
-    #[inline(never)]
-    fn settle_for_call(self, direct: &Direct) -> Result<Option<&'static CallBox>> {
-        let Self { context, link, .. } = self;
-        let find = |transport: &mut dyn Transport| transport.call_box_of(link.address);
-        let calls = context.progress.if_settled(&context.engine, link, find)?;
-        Ok(calls.inspect(|&calls| _ = direct.calls.get_or_init(|| calls)))
-    }
-
-    /// If the engine has failed, the wait ends with that error.
-    #[cold]
-    fn watch_call(self) {
-        let Self { context, link, .. } = self;
-        _ = context
-            .progress
-            .bypass(&context.engine, |_, transport| transport.watch_call(link.address));
     }
 
     /// Notes a flush that had nothing to wait for.

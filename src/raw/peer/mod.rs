@@ -5,6 +5,7 @@
 //! it is [`Remote`] and has a link, whose frames go through an inbox or through the host MPI.
 
 mod active;
+mod call;
 mod direct;
 mod mapped;
 mod neighbour_lock;

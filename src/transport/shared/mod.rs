@@ -3,7 +3,7 @@
 //! Any neighbour writes to an [`Inbox`]. Its process's engine owns the one [`Reader`], the
 //! [`Neighbours`] that it writes to, and the [`Arrivals`] of long transfers. Any thread may look
 //! through an [`InboxProbe`]. A short operation may skip the inbox: it is a call in the
-//! neighbour's [`CallBox`], or the kernel copies it.
+//! neighbour's [`CallBox`], or the kernel copies it. `stores` chooses how long frames are written.
 
 mod arrivals;
 mod calls;
