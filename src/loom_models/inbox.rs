@@ -3,7 +3,7 @@
 
 use loom::thread::{JoinHandle, yield_now};
 
-use super::{CallBox, Inbox, InboxProbe, Reader};
+use super::{CallBox, Inbox, InboxProbe, Reader, Stores};
 use crate::loom_models::{model, spawn};
 use crate::memory::{Block, Source};
 
