@@ -7,7 +7,6 @@ use std::sync::Arc;
 use mpi::ffi::{MPI_Aint, MPI_Comm, MPI_Datatype, MPI_Win, MPI_Win_delete_attr_function};
 
 use crate::arguments::Out;
-use crate::datatype::spares;
 use crate::threads::late_frees;
 use crate::window::attributes::{self, Deleter, Language};
 use crate::window::serve;
@@ -68,10 +67,9 @@ export_as! {
 
 /// Defines the function by which Fortran sets an attribute on one kind of object.
 macro_rules! attribute_setter {
-    ($symbol:literal, $type:ty, $objects:ident $(, $prepare:path)?) => {
+    ($symbol:literal, $type:ty, $objects:ident) => {
         export_as! {
             [$symbol] fn(object: $type, key: c_int, value: MPI_Aint, kind: c_int) -> c_int {
-                $($prepare(object);)?
                 // SAFETY: the caller's own arguments.
                 late_frees::$objects::note_attribute(object, unsafe {
                     call_next!(
@@ -83,5 +81,5 @@ macro_rules! attribute_setter {
     };
 }
 
-attribute_setter!("MPII_Type_set_attr", MPI_Datatype, datatypes, spares::let_go);
+attribute_setter!("MPII_Type_set_attr", MPI_Datatype, datatypes);
 attribute_setter!("MPII_Comm_set_attr", MPI_Comm, communicators);
