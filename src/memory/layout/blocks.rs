@@ -7,7 +7,7 @@ type Vector = <Baseline as Registers>::Narrow;
 
 /// Up to this many short blocks are copied by a plain loop.
 const FEW: usize = 8;
-/// Blocks or vectors in each round of a loop. The compiler unrolls none that holds assembly.
+/// Blocks in each round of a loop. The compiler unrolls none that holds assembly.
 const UNROLLED: usize = 4;
 
 /// Two spans with blocks of equal number and length. `wide.c` has the same struct.

@@ -110,7 +110,7 @@ fn every_kernel_agrees_with_the_reference_on_a_long_block() {
     for_each_seed(1, |seed| {
         let random = &mut Rng::with_seed(seed);
         for kernel in kernels() {
-            let each = random.usize(4096..8192) / kernel.element().size();
+            let each = ((128 << 10) + random.usize(32..1000)) / kernel.element().size();
             check(random, kernel, each, 1);
         }
     });
