@@ -64,9 +64,6 @@ impl Window {
 
     #[inline(never)]
     fn flush_and_meet(&self, thread: &'static Thread, accessed: &[AccessedRank]) -> Result<()> {
-        if self.remotes(accessed).filter(|(remote, _)| !remote.try_flush()).count() == 0 {
-            return self.meet("fence", BarrierKind::Fence, thread);
-        }
         let flushed =
             self.finish_remotes("fence", thread, accessed, |_, _| Dispatch::FLUSH, Until::Remote);
         // A refused access must not keep this rank from its part.
