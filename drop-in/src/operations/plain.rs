@@ -5,7 +5,7 @@
 
 use farside::Op;
 use farside::raw::{self, Kernel, Shape};
-use mpi::ffi::{MPI_Op, MPI_PROC_NULL};
+use mpi::ffi::MPI_Op;
 
 use super::op::glance_at_op;
 use super::sides::{Local, Remote};
@@ -58,21 +58,16 @@ impl Plain<'_> {
 
     #[inline(always)]
     pub fn fetch_and_op(self, [operand, old]: [Buffer; 2], op: MPI_Op) -> Outcome<bool> {
-        let is_predefined = self.datatype().is_some_and(|datatype| datatype.is_predefined);
+        let is_predefined =
+            self.target.known_datatype().is_some_and(|datatype| datatype.is_predefined);
         let one = |base| Local::new(base, 1, self.target.datatype);
         if is_predefined { self.get_accumulate(one(operand), one(old), op) } else { Ok(false) }
-    }
-
-    /// The target's datatype, if there is a target.
-    #[inline(always)]
-    fn datatype(self) -> Option<&'static Datatype> {
-        Datatype::glance(self.target.datatype).filter(|_| self.target.rank != MPI_PROC_NULL)
     }
 
     /// The datatype and shape of both the target and `local`, if they are one block of equal items.
     #[inline(always)]
     fn shared_with(self, local: Local) -> Option<(&'static Datatype, Shape<'static>)> {
-        let datatype = self.datatype().filter(|_| self.target.matches(local))?;
+        let datatype = self.target.known_datatype().filter(|_| self.target.matches(local))?;
         let bytes = match self.target.count {
             1 => datatype.dense_size,
             count => {

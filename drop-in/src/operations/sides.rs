@@ -89,6 +89,12 @@ impl Remote {
         Target { rank: self.rank, displacement: self.displacement, shape }
     }
 
+    /// The datatype, if it has been decoded and there is a target.
+    #[inline(always)]
+    pub fn known_datatype(self) -> Option<&'static Datatype> {
+        Datatype::glance(self.datatype).filter(|_| self.rank != MPI_PROC_NULL)
+    }
+
     /// Whether both this and `local` are one item of the same datatype.
     #[inline]
     pub fn is_one_like(self, local: Local) -> bool {

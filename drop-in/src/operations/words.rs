@@ -5,7 +5,7 @@
 
 use farside::Op;
 use farside::raw::{self, Element, Kernel, Routes, Shape, Word};
-use mpi::ffi::{MPI_Op, MPI_PROC_NULL};
+use mpi::ffi::MPI_Op;
 
 use super::op::is_handle_of;
 use super::sides::Remote;
@@ -153,8 +153,7 @@ impl OneWord<'_> {
     /// The datatype, if it is predefined and there is a target.
     #[inline(always)]
     fn datatype(self) -> Option<&'static Datatype> {
-        let Remote { datatype, rank, .. } = self.target;
-        Datatype::glance(datatype).filter(|known| known.is_predefined && rank != MPI_PROC_NULL)
+        self.target.known_datatype().filter(|known| known.is_predefined)
     }
 
     /// Gives `issue` the kernel as a constant, if the CPU does that in an instruction or few.

@@ -97,6 +97,13 @@ impl Outbox {
         None
     }
 
+    #[inline]
+    fn watch(&mut self, address: Address, watched: &mut Vec<Address>) {
+        if !mem::replace(&mut self.is_watched, true) {
+            watched.push(address);
+        }
+    }
+
     /// Wakes the neighbour if it has left its inbox alone since the last call. Returns whether it
     /// still has frames to read.
     fn nudge(&mut self) -> bool {
@@ -177,9 +184,8 @@ impl Neighbours {
             outbox.backlog.push_back(rest);
             self.blocked.push(to);
         }
-        let is_needed = outbox.unread.is_some() || !outbox.backlog.is_empty();
-        if is_needed && !mem::replace(&mut outbox.is_watched, true) {
-            self.watched.push(to);
+        if outbox.unread.is_some() || !outbox.backlog.is_empty() {
+            outbox.watch(to, &mut self.watched);
         }
     }
 
@@ -190,9 +196,7 @@ impl Neighbours {
     pub fn watch_call(&mut self, peer: Address) {
         let outbox = self.outboxes.get_mut(peer).expect("a neighbour");
         outbox.stood_at = None;
-        if !mem::replace(&mut outbox.is_watched, true) {
-            self.watched.push(peer);
-        }
+        outbox.watch(peer, &mut self.watched);
     }
 
     /// See [`Transport::copy_directly`](crate::transport::Transport::copy_directly).
