@@ -4,11 +4,12 @@
 
 use crate::sync::thread::Tally;
 
-/// How many uses of each way are timed. The first pays for the change, and another may be
-/// interrupted, so the quickest counts.
+/// How many uses of each way are timed. The first meets what the way before has left, at this end
+/// and at the peer's, and may seem quicker or slower for that. Of the others the quickest counts, as
+/// one may be interrupted.
 const TIMED: u64 = if cfg!(test) { 1 } else { 3 };
 /// The uses that the winner gets before all are timed again. They are multiplied by how many times
-/// faster it was than the slowest way.
+/// faster it was than the slowest way, and double if it wins again.
 const RUN: u64 = if cfg!(test) { 2 } else { 128 };
 const LONGEST_RUN: u64 = 32 * RUN;
 
@@ -22,17 +23,20 @@ pub const IMPOSSIBLE: u64 = u64::MAX;
 pub struct Choice<const WAYS: usize, const IN_STEP: bool = false> {
     /// The uses timed in this round, one way after the other.
     timed: Tally,
+    /// The uses that have gone before those, to warm up the first way.
+    warming: Tally,
     /// The least cost of each way in this round, in any unit.
     least: [Tally; WAYS],
     winner: Tally,
-    /// What is left of the winner's run.
+    /// The length of the winner's run, and what is left of it.
+    run: Tally,
     left: Tally,
 }
 
 impl<const WAYS: usize, const IN_STEP: bool> Default for Choice<WAYS, IN_STEP> {
     fn default() -> Self {
-        let (timed, winner, left) = Default::default();
-        Self { timed, least: std::array::from_fn(|_| Tally::default()), winner, left }
+        let (timed, warming, winner, run, left) = Default::default();
+        Self { timed, warming, least: std::array::from_fn(|_| Tally::default()), winner, run, left }
     }
 }
 
@@ -55,17 +59,34 @@ impl<const WAYS: usize, const IN_STEP: bool> Choice<WAYS, IN_STEP> {
         if way != self.timed_way() {
             return;
         }
-        least.set(if timed.is_multiple_of(TIMED) { cost } else { cost.min(least.get()) }.max(1));
+        least.set(if timed % TIMED <= 1 { cost } else { cost.min(least.get()) }.max(1));
         self.timed.set((timed + 1) % (WAYS as u64 * TIMED));
         if self.timed.get() == 0 {
-            // The simulator has only ties. They go to the later way, so that it meets those.
-            let winner = (0..WAYS).rev().min_by_key(|&way| self.least[way].get()).unwrap_or(0);
-            let possible = self.least.iter().map(Tally::get).filter(|&cost| cost != IMPOSSIBLE);
-            let lead =
-                RUN.saturating_mul(possible.max().unwrap_or(0)) / self.least[winner].get().max(1);
-            self.winner.set(winner as u64);
-            self.left.set(if IN_STEP { RUN } else { lead.clamp(RUN, LONGEST_RUN) });
+            self.begin_run();
         }
+    }
+
+    /// [`record`](Self::record), where the first way takes so many `uses` to get its memory back
+    /// into the caches. Without those it would lose again just for having lost before.
+    pub fn record_once_warm(&self, way: usize, cost: u64, uses: u64) {
+        if way == 0 && self.warming.get() < uses {
+            self.warming.add(1);
+        } else {
+            self.record(way, cost);
+        }
+    }
+
+    fn begin_run(&self) {
+        self.warming.set(0);
+        // The simulator has only ties. They go to the later way, so that it meets those.
+        let winner = (0..WAYS).rev().min_by_key(|&way| self.least[way].get()).unwrap_or(0);
+        let possible = self.least.iter().map(Tally::get).filter(|&cost| cost != IMPOSSIBLE);
+        let by_lead =
+            RUN.saturating_mul(possible.max().unwrap_or(0)) / self.least[winner].get().max(1);
+        let by_habit = if winner as u64 == self.winner.get() { 2 * self.run.get() } else { 0 };
+        self.winner.set(winner as u64);
+        self.run.set(if IN_STEP { RUN } else { by_lead.max(by_habit).clamp(RUN, LONGEST_RUN) });
+        self.left.set(self.run.get());
     }
 
     /// Passes over the way that is being timed, as if it had cost so much.
@@ -85,9 +106,19 @@ impl<const WAYS: usize, const IN_STEP: bool> Choice<WAYS, IN_STEP> {
     pub fn challenge(&self, cost: u64) -> bool {
         let is_beaten = cost < self.least[self.winner.get() as usize].get();
         if is_beaten {
-            self.left.set(0);
+            self.end_run();
         }
         is_beaten
+    }
+
+    pub fn end_run(&self) {
+        self.left.set(0);
+    }
+
+    /// Whether the next use is a timed one of the first way.
+    #[inline]
+    pub fn is_beginning_trial(&self) -> bool {
+        self.left.get() == 0 && self.timed.get() < TIMED
     }
 }
 
@@ -120,6 +151,29 @@ mod tests {
         assert!(shares(&choice, [10, 200, 300])[0] > 900);
         assert!(shares(&choice, [4000, 200, 300])[1] > 900);
         assert!(shares(&choice, [4000, IMPOSSIBLE, 100])[2] > 900);
+    }
+
+    #[test]
+    fn a_way_that_keeps_winning_is_tried_ever_more_rarely() {
+        let choice = Choice::<2>::default();
+        let runs = [[9, 8], [9, 8], [9, 8], [8, 9], [8, 9]].map(|costs| {
+            (0..2).for_each(|way| choice.skip(way, costs[way]));
+            std::iter::repeat_with(|| choice.next()).take_while(|(_, is_timed)| !is_timed).count()
+        });
+        assert_eq!(runs.map(|run| run as u64 / RUN), [1, 2, 4, 1, 2]);
+    }
+
+    #[test]
+    fn a_way_is_not_judged_while_it_warms_up() {
+        let choice = Choice::<2>::default();
+        for _ in 0..2 {
+            for (way, cost) in [(0, 9), (0, 9), (0, 1), (1, 5)] {
+                assert_eq!(choice.next(), (way, true));
+                choice.record_once_warm(way, cost, 2);
+            }
+            assert_eq!(choice.next(), (0, false));
+            choice.end_run();
+        }
     }
 
     #[test]

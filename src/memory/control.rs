@@ -30,6 +30,9 @@ pub struct Header {
     pub fence_balance: CachePadded<AtomicU64>,
     /// The exchange fences that the owner has finished.
     pub fences: CachePadded<AtomicU32>,
+    /// Twice the trials of the ways to a neighbour that the owner has made, plus one while it
+    /// begins the next.
+    pub trials: CachePadded<AtomicU32>,
     pub signals: [AtomicU64; SIGNALS],
     /// It starts a cache line. Only `departed` shares that, and is rarely written.
     pub gate: Gate,
@@ -77,7 +80,7 @@ impl Control {
         #[cfg(all(test, loom))]
         // SAFETY: the block is large enough.
         unsafe {
-            let (lock, gate, arrivals, announced, fence_balance, fences, departed) =
+            let (lock, gate, arrivals, announced, fence_balance, fences, trials, departed) =
                 Default::default();
             let signals = std::array::from_fn(|_| AtomicU64::default());
             block.as_ptr().cast::<Header>().write(Header {
@@ -87,6 +90,7 @@ impl Control {
                 announced,
                 fence_balance,
                 fences,
+                trials,
                 signals,
                 departed,
             });

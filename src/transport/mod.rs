@@ -12,7 +12,7 @@ mod shared;
 
 pub use self::mpi::{Comm, CommCache, abort, at_finalize, hook};
 pub use self::network::Network;
-pub use self::shared::{CALL_BYTES, CallBox, InboxProbe};
+pub use self::shared::{CALL_BYTES, CallBox, InboxProbe, writes_in_a_lap};
 use crate::error::Result;
 use crate::protocol::{Address, LongBuffer, Output, Pool, Transfer};
 

@@ -107,7 +107,8 @@ impl Transport for Router {
     }
 
     fn copy_directly(&mut self, peer: Address, buffer: LongBuffer, address: usize) -> bool {
-        self.neighbours.copy_directly(peer, buffer, address)
+        let inbox = self.inbox.as_mut().expect("there is a neighbour");
+        inbox.seeming_busy(|| self.neighbours.copy_directly(peer, buffer, address))
     }
 
     fn inbox_probe(&self) -> Option<InboxProbe> {

@@ -7,7 +7,7 @@
 
 use super::Remote;
 use super::direct::{CLASSES, TRIP_BYTES, class_of, cost};
-use crate::choice::{Choice, IMPOSSIBLE};
+use crate::choice::Choice;
 use crate::error::Result;
 use crate::memory::Control;
 use crate::protocol::{Link, LongBuffer, Route};
@@ -26,27 +26,21 @@ const BYTES_PER_NANO: u64 = 4;
 #[derive(Default)]
 struct Trial {
     choice: Choice<2, true>,
-    /// Of the last use: its way, and whether the one before took another.
+    /// Of the last use: its way, and one more than the time at which it began if it is timed.
     way: Tally,
-    has_changed: Tally,
-    /// One more than the time at which it began if it is timed, or zero.
     started: Tally,
     len: Tally,
 }
 
 impl Trial {
     fn next(&self, now: u64, len: usize) -> usize {
-        let last = self.way.get() as usize;
         if let Some(started) = self.started.get().checked_sub(1) {
-            // The first epoch in frames leaves its work to the second.
-            let is_telling = self.has_changed.get() == 0;
             let took = cost(now.saturating_sub(started), self.len.get() as usize);
-            self.choice.record(last, if is_telling { took } else { IMPOSSIBLE });
+            self.choice.record(self.way.get() as usize, took);
         }
         let (way, is_timed) = self.choice.next();
         self.way.set(way as u64);
         self.len.set(len as u64);
-        self.has_changed.set((way != last).into());
         self.started.set(if is_timed { now + 1 } else { 0 });
         way
     }

@@ -13,23 +13,26 @@
 //! fence and start have their own trial, in `active`.
 
 use super::call::Caller;
+use super::joint_trial::JointTrial;
 use super::{ActiveEpochs, NeighbourLock, Remote};
 use crate::choice::{Choice, IMPOSSIBLE};
 use crate::error::Result;
 use crate::memory::{Control, Run};
 use crate::protocol::wire::Action;
-use crate::protocol::{CallRequest, LongBuffer};
+use crate::protocol::{CallRequest, LocalWindow, LongBuffer};
 use crate::sync::Thread;
 use crate::sync::thread::Tally;
-use crate::transport::CALL_BYTES;
+use crate::transport::{CALL_BYTES, writes_in_a_lap};
 
 const FRAME: usize = 0;
-const STREAMED_CALL: usize = 1;
-const CALL: usize = 2;
-const KERNEL: usize = 3;
+const KERNEL: usize = 1;
+const STREAMED_CALL: usize = 2;
+/// Last in a trial, so that a neighbour which lags in a joint one has left the kernel by then.
+const CALL: usize = 3;
 
-/// Calls up to this length gain nothing from being streamed. It ends a class.
-const TOO_SHORT_TO_STREAM: usize = if cfg!(test) { 8 } else { 2 << 10 };
+/// Up to this length, a call to a target that polls beats a streamed one and the kernel. It ends a
+/// class.
+const SHORT_BYTES: usize = if cfg!(test) { 8 } else { 2 << 10 };
 
 /// Longer copies would hold up the engine, and their operations should return at once.
 const LONGEST_COPY: usize = 4 << 20;
@@ -61,9 +64,10 @@ pub(in crate::raw) struct Direct {
     /// The window's address in the neighbour, unless it is dynamic.
     base: Option<usize>,
     caller: Caller,
-    /// These two need the neighbour's control block.
+    /// These three need the neighbour's control block.
     pub lock: Option<NeighbourLock>,
     active_epochs: Option<ActiveEpochs>,
+    joint_trial: Option<JointTrial>,
     /// For the puts and the gets that the kernel can copy, and for the rest.
     choices: [[Choice<4>; CLASSES]; 3],
     /// The operations done without a frame since the last flush or wait.
@@ -90,11 +94,16 @@ struct SentInFrame {
 }
 
 impl Direct {
-    /// `place` is this rank's among those of the node.
-    pub fn new(base: Option<usize>, control: Option<&Control>, place: usize) -> Self {
-        let lock = control.map(|control| NeighbourLock::new(control, place));
-        let active_epochs = control.map(|control| ActiveEpochs::new(control, place));
-        Self { base, lock, active_epochs, ..Self::default() }
+    /// `control` is the neighbour's.
+    pub fn new(local: &LocalWindow, base: Option<usize>, control: Option<&Control>) -> Self {
+        let place = local.node_place(local.own.rank).expect("it is on its own node");
+        Self {
+            base,
+            lock: control.map(|control| NeighbourLock::new(control, place)),
+            active_epochs: control.map(|control| ActiveEpochs::new(control, place)),
+            joint_trial: control.map(|control| JointTrial::new(&local.own.control, control)),
+            ..Self::default()
+        }
     }
 
     #[inline]
@@ -158,7 +167,12 @@ impl<'a> Remote<'a> {
         }
         let kind = buffer.map_or(2, |buffer| usize::from(buffer.is_get()));
         let (choice, context) = (direct.choice(kind, len), self.context);
-        let may_stream = may_call && buffer.is_some() && len > TOO_SHORT_TO_STREAM;
+        let may_stream = may_call && buffer.is_some() && len > SHORT_BYTES;
+        if len > SHORT_BYTES
+            && let Some(trial) = direct.joint_trial.as_ref().filter(|_| copy.is_some())
+        {
+            trial.keep_step(choice);
+        }
         let (way, is_timed) = match choice.next() {
             (STREAMED_CALL, true) if !may_stream => {
                 choice.skip(STREAMED_CALL, IMPOSSIBLE);
@@ -231,9 +245,13 @@ impl<'a> Remote<'a> {
         let len = sent.len.get() as usize;
         let choice = direct.choice(sent.kind.get() as usize, len);
         let share = |nanos| cost(nanos, len) / operations;
+        // Frames that a call can stand in for gain little by being warm.
+        let warm_up = if len > CALL_BYTES && !cfg!(test) { writes_in_a_lap(len) } else { 0 };
         let timed = sent.started.get().checked_sub(1);
         match timed.map(|started| share(self.nanos().saturating_sub(started))) {
-            Some(cost) if sent.overruled.get() == 0 => choice.record(FRAME, cost),
+            Some(cost) if sent.overruled.get() == 0 => {
+                choice.record_once_warm(FRAME, cost, warm_up)
+            }
             Some(cost) if choice.challenge(cost) => direct.doublings.set(0),
             Some(_) => direct.doublings.set(MOST_DOUBLINGS.min(direct.doublings.get() + 1)),
             None if waited > 0 => choice.doubt(share(waited)),

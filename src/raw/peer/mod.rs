@@ -7,6 +7,7 @@
 mod active;
 mod call;
 mod direct;
+mod joint_trial;
 mod mapped;
 mod neighbour_lock;
 mod refusal;
@@ -196,8 +197,7 @@ impl Peers {
             let direct =
                 unmapped.map(|at| &local.node[at]).map(|NodeRank { base, control, .. }| {
                     let is_fixed = !matches!(self.extents, Extents::Dynamic);
-                    let own = local.node_place(local.own.rank).expect("it is on its own node");
-                    Box::new(Direct::new(is_fixed.then_some(*base), control.as_ref(), own))
+                    Box::new(Direct::new(local, is_fixed.then_some(*base), control.as_ref()))
                 });
             let peer = Peer { rank, access, bytes, unit, word_displacements, reach, direct };
             peer.set_extent(match (&self.extents, place) {

@@ -102,6 +102,11 @@ struct Reading {
     begun: AtomicU32,
 }
 
+/// How many writes of so many `bytes` go once around the ring.
+pub fn writes_in_a_lap(bytes: usize) -> u64 {
+    (RING_BYTES as usize / bytes) as u64
+}
+
 /// All zeros is the empty inbox.
 #[repr(C)]
 pub struct Inbox {
@@ -225,6 +230,16 @@ impl Reader {
     fn inbox(&self) -> &Inbox {
         // SAFETY: the block was made for an inbox, and zeroed.
         unsafe { &*self.block.as_ptr().cast() }
+    }
+
+    /// Runs `copy` as if a frame were being read, so that no writer wakes a thread which would find
+    /// the engine taken.
+    pub fn seeming_busy<R>(&mut self, copy: impl FnOnce() -> R) -> R {
+        let begun = &self.inbox().reader.begun;
+        begun.store(self.next.wrapping_add(1), Relaxed);
+        let result = copy();
+        begun.store(self.next, Relaxed);
+        result
     }
 
     /// Afterwards no neighbour reaches this process's memory by the kernel.

@@ -16,6 +16,6 @@ mod tests;
 
 pub use arrivals::Arrivals;
 pub use calls::{CALL_BYTES, CallBox};
-pub use inbox::{Inbox, InboxProbe, RING_BYTES, Reader};
+pub use inbox::{Inbox, InboxProbe, RING_BYTES, Reader, writes_in_a_lap};
 pub use kernel::ProcessName;
 pub use neighbours::{Neighbour, Neighbours, Parcel};

@@ -6,6 +6,7 @@
 
 use std::time::Instant;
 
+use super::inbox::writes_in_a_lap;
 use crate::choice::Choice;
 
 /// Shorter frames gain nothing.
@@ -35,10 +36,9 @@ impl StoresTrial {
         let written = write(stores)?;
         if let Some(started) = started {
             let cost = ((started.elapsed().as_nanos() as u64) << 16) / len as u64;
-            // Streaming must win by far: the reader then waits for main memory, and cached stores
-            // seem slow on lines that were last streamed.
-            self.0
-                .record(way, if matches!(stores, Stores::Streamed) { cost * 7 / 4 } else { cost });
+            // Streaming must win by far, as the reader then waits for main memory.
+            let cost = if matches!(stores, Stores::Streamed) { cost * 7 / 4 } else { cost };
+            self.0.record_once_warm(way, cost, writes_in_a_lap(len));
         }
         Some(written)
     }

@@ -95,18 +95,24 @@ fn no_neighbour_copies_by_the_kernel_once_the_owner_has_halted() {
 }
 
 /// Waking a thread takes microseconds from both ranks, and ranks seldom reach a fence together.
+/// A neighbour that has been sent a request: its inbox, the way to it, and its doorbell.
+fn neighbour_with_frame(envelope: Envelope) -> (Reader, Neighbours, &'static Doorbell) {
+    let (reader, doorbell) = (Reader::new().unwrap(), &*Box::leak(Box::<Doorbell>::default()));
+    let (inbox, calls, process) = (inbox_of(&reader), CallBox::leaked(), ProcessName::own());
+    let mut neighbours =
+        Neighbours::new(0, [Neighbour { address: 1, inbox, calls, doorbell, process }]);
+    let mut out = Outputs::default();
+    out.send(1, WindowId(0), Message::Request(envelope, Body::Records(&[])));
+    let Some(Output::Frame { frame, .. }) = out.queue.pop_front() else { unreachable!() };
+    neighbours.send(1, Parcel::Frame(frame), &mut out.pool);
+    (reader, neighbours, doorbell)
+}
+
 #[test]
 fn a_neighbour_is_woken_only_for_a_frame_that_cannot_wait_for_it() {
     let rings = |closing, wants_reply| {
-        let (reader, doorbell) = (Reader::new().unwrap(), &*Box::leak(Box::<Doorbell>::default()));
-        let (inbox, calls, process) = (inbox_of(&reader), CallBox::leaked(), ProcessName::own());
-        let mut neighbours =
-            Neighbours::new(0, [Neighbour { address: 1, inbox, calls, doorbell, process }]);
-        let (envelope, mut out) =
-            (Envelope { closing, wants_reply, ..Envelope::default() }, Outputs::default());
-        out.send(1, WindowId(0), Message::Request(envelope, Body::Records(&[])));
-        let Some(Output::Frame { frame, .. }) = out.queue.pop_front() else { unreachable!() };
-        neighbours.send(1, Parcel::Frame(frame), &mut out.pool);
+        let (_reader, mut neighbours, doorbell) =
+            neighbour_with_frame(Envelope { closing, wants_reply, ..Envelope::default() });
         (0..3).for_each(|_| neighbours.nudge());
         doorbell.rings()
     };
@@ -114,4 +120,14 @@ fn a_neighbour_is_woken_only_for_a_frame_that_cannot_wait_for_it() {
         assert_eq!([rings(Some(closing), false), rings(Some(closing), true)], [0, 1]);
     }
     assert_eq!([rings(None, false), rings(Some(Closing::Unlock), false)], [1, 1]);
+}
+
+#[test]
+fn a_neighbour_is_woken_for_a_frame_only_once_its_kernel_copy_is_over() {
+    let (mut reader, mut neighbours, doorbell) = neighbour_with_frame(Envelope::default());
+    let mut rings = || {
+        (0..3).for_each(|_| neighbours.nudge());
+        doorbell.rings()
+    };
+    assert_eq!([reader.seeming_busy(&mut rings), rings()], [0, 1]);
 }
