@@ -15,9 +15,9 @@ use crate::sync::thread::{Tally, Volume};
 
 /// The operations between two looks at the clock.
 const PERIOD: u64 = if cfg!(test) { 4 } else { 1024 };
-/// The least operations of a timed period on a window with remote peers. It has to span several frames,
-/// or their cost would decide which way seems faster.
-const PERIOD_WITH_FRAMES: u64 = if cfg!(test) { 2 } else { 16 << 10 };
+/// The periods of one use on a window with remote peers. The quickest counts, as sending and serving
+/// frames can take several times as long as the words between them.
+const PERIODS_AMONG_FRAMES: u64 = if cfg!(test) { 2 } else { 8 };
 /// The pipeline is not even tried unless an operation takes so many picoseconds. Faster ones do not
 /// miss, and between slower ones the program does much else.
 const WORTH_TRYING: Range<u64> = if cfg!(test) { 1..u64::MAX } else { 12_000..2_000_000 };
@@ -29,13 +29,16 @@ const PIPELINED: usize = 1;
 pub(in crate::raw) struct Pipelining {
     pub pipeline: Arc<Pipeline>,
     choice: Choice<2>,
-    /// Of the running period: one more than its thread's index, whether it is timed, and the time
-    /// and the thread's operations at its start.
+    /// Of the running use: one more than its thread's index, whether it is timed, how many of its
+    /// periods have ended, and the least that an operation took in one.
     thread: Tally,
     is_timed: Tally,
+    periods: Tally,
+    least: Tally,
+    /// The time and the thread's operations at the start of the running period.
     started: Tally,
     operations: Tally,
-    /// What an operation took in the last timed period without the pipeline.
+    /// What an operation took in the last timed use without the pipeline.
     usual: Tally,
 }
 
@@ -65,45 +68,75 @@ impl Window {
 
     #[cold]
     fn end_period(&self, thread: &'static Thread) {
-        let state @ Pipelining { pipeline, choice, .. } = &self.pipelining;
+        let state @ Pipelining { pipeline, .. } = &self.pipelining;
         let now = self.progress.elapsed().as_nanos() as u64;
         let operations =
             thread.mapped.iter().chain([&thread.sent]).map(Volume::operations).sum::<u64>();
-        let is_own = state.thread.get() == thread.index as u64 + 1;
         let done = operations.wrapping_sub(state.operations.get());
-        let times_frames = state.is_timed.get() != 0 && self.peers.has_remote();
-        // Reads and writes are counted apart, so two ends may come close together.
-        if is_own && done < if times_frames { PERIOD_WITH_FRAMES } else { PERIOD / 2 } {
+        if state.thread.get() != thread.index as u64 + 1 {
+            state.thread.set(thread.index as u64 + 1);
+            state.is_timed.set(0);
+            state.periods.set(0);
+            pipeline.turn_off(thread);
+        } else if done < PERIOD / 2 {
+            // Reads and writes are counted apart, so two ends may come close together.
             return;
-        }
-        let (mut way, mut is_timed) = (AT_ONCE, false);
-        if is_own {
+        } else {
             let cost = now.saturating_sub(state.started.get()).saturating_mul(1000) / done;
-            if state.is_timed.get() == 0 {
-                choice.doubt(cost);
-            } else if pipeline.is_on() {
-                // It has to win by an eighth, or noise would turn it on.
-                choice.record(PIPELINED, cost + cost / 8);
-            } else {
-                state.usual.set(cost.max(1));
-                choice.record(AT_ONCE, cost);
-            }
-            (way, is_timed) = choice.next();
-            if is_timed && way == PIPELINED && !WORTH_TRYING.contains(&state.usual.get()) {
-                choice.skip(way, WORTH_TRYING.start.max(2 * state.usual.get()));
-                (way, is_timed) = (AT_ONCE, false);
+            let periods = if self.peers.has_remote() { PERIODS_AMONG_FRAMES } else { 1 };
+            match state.count_period(cost, periods).map(|cost| state.next_way(cost)) {
+                Some(PIPELINED) if !pipeline.is_on() => {
+                    self.progress.turn_on(pipeline, &self.context.local, thread);
+                }
+                Some(AT_ONCE) => pipeline.turn_off(thread),
+                _ => {}
             }
         }
-        match way {
-            PIPELINED if !pipeline.is_on() => {
-                self.progress.turn_on(pipeline, &self.context.local, thread);
-            }
-            PIPELINED => {}
-            _ => pipeline.turn_off(thread),
-        }
-        state.thread.set(thread.index as u64 + 1);
-        state.is_timed.set(is_timed.into());
         state.started.set(now);
         state.operations.set(operations);
+    }
+}
+
+impl Pipelining {
+    /// Gives the cost of the running use if this period is the last of its `periods`.
+    fn count_period(&self, cost: u64, periods: u64) -> Option<u64> {
+        self.least.set(if self.periods.get() == 0 { cost } else { cost.min(self.least.get()) });
+        self.periods.set((self.periods.get() + 1) % periods);
+        (self.periods.get() == 0).then(|| self.least.get())
+    }
+
+    /// The way for the use after one that has cost so much.
+    fn next_way(&self, cost: u64) -> usize {
+        let Self { pipeline, choice, usual, .. } = self;
+        if self.is_timed.get() == 0 {
+            choice.doubt(cost);
+            // Words that have become much quicker are others than those of the trial.
+            choice.challenge(cost.saturating_mul(4));
+        } else if pipeline.is_on() {
+            // It has to win by an eighth, or noise would turn it on.
+            choice.record(PIPELINED, cost + cost / 8);
+        } else {
+            usual.set(cost.max(1));
+            choice.record(AT_ONCE, cost);
+        }
+        let (mut way, mut is_timed) = choice.next();
+        if is_timed && way == PIPELINED && !WORTH_TRYING.contains(&usual.get()) {
+            choice.skip(way, WORTH_TRYING.start.max(2 * usual.get()));
+            (way, is_timed) = (AT_ONCE, false);
+        }
+        self.is_timed.set(is_timed.into());
+        way
+    }
+}
+
+#[cfg(all(test, not(loom)))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_use_costs_what_its_quickest_period_does() {
+        let state = Pipelining::default();
+        let costs = [900, 30, 500, 70, 80, 600].map(|cost| state.count_period(cost, 3));
+        assert_eq!(costs, [None, None, Some(30), None, None, Some(70)]);
     }
 }
