@@ -24,9 +24,10 @@ pub fn get(engine: &raw::Window, origin: Local, target: Remote) -> Outcome {
 }
 
 /// What the request of a put from `origin` waits for, when that put has just been issued.
-#[inline]
+#[inline(always)]
 pub fn completion_of_put(engine: &raw::Window, rank: c_int, origin: Local) -> Option<raw::Request> {
-    // If nothing at all is outstanding, the datatype need not be looked up.
-    engine.request(rank)?;
+    if engine.is_all_mapped() {
+        return None;
+    }
     engine.request_for_put(rank, origin.items().map_or(usize::MAX, Items::bytes))
 }

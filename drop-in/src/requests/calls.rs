@@ -81,9 +81,13 @@ export! {
     fn MPI_Waitall(count: c_int, first: *mut MPI_Request, statuses: Statuses) -> c_int {
         // SAFETY: the caller's own arguments.
         unsafe {
-            Requests::new("MPI_Waitall", first, count).serve(
+            let requests = Requests::new("MPI_Waitall", first, count);
+            requests.serve(
                 Kind::WaitAll,
-                move || next::PMPI_Waitall(count, first, statuses),
+                move || match requests.are_all_null() && statuses == ffi::RSMPI_STATUSES_IGNORE {
+                    true => SUCCESS,
+                    false => next::PMPI_Waitall(count, first, statuses),
+                },
                 move |flag| next::PMPI_Testall(count, first, flag, statuses),
             )
         }

@@ -114,6 +114,13 @@ impl Requests {
         unsafe { callbacks::requests(self.first, self.count) }
     }
 
+    /// Whether there are some, and nothing is left of them for the host.
+    #[inline]
+    pub fn are_all_null(self) -> bool {
+        let handles = self.handles();
+        !handles.is_empty() && handles.iter().all(|&handle| handle == host::REQUEST_NULL)
+    }
+
     #[inline]
     fn has_ours(self) -> bool {
         Request::any_exists() && self.handles().iter().any(|&handle| Request::of(handle).is_some())
@@ -144,9 +151,18 @@ impl Ours {
     fn begin(&mut self, given: Requests, kind: Kind) {
         let _asking = (kind == Kind::GetStatus).then(|| lock(&ASKING));
         let mut has_others = false;
-        self.requests.reserve(given.handles().len());
-        for (index, &handle) in given.handles().iter().enumerate() {
+        for index in 0..given.handles().len() {
+            let handle = given.handles()[index];
+            let is_answered = |request: &Request| {
+                kind == Kind::WaitAll
+                    && self.requests.last().is_some_and(|last| last.1.is_like(request))
+            };
             match Request::of(handle) {
+                // The wait for its like covers it, and a burst to one rank has many of those.
+                // SAFETY: the promise given to `Requests::new`, and it is in no list.
+                Some(request) if is_answered(request) => unsafe {
+                    recycle(&mut *given.first.add(index), request);
+                },
                 Some(request) => self.requests.push((index, request)),
                 None => has_others |= handle != host::REQUEST_NULL,
             }

@@ -116,6 +116,12 @@ impl Request {
         OURS.get(handle.bits())
     }
 
+    /// Whether both wait for the same.
+    #[inline]
+    fn is_like(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.window, &other.window) && self.completion == other.completion
+    }
+
     fn has_finished(&self) -> bool {
         self.completion.get().is_none()
     }

@@ -128,7 +128,8 @@ static void bursts(MPI_Win win) {
             MPI_Rget(&got[k], 1, MPI_INT, target, k * sizeof(int), 1, MPI_INT,
                      wins[k / (3 * run) % 2], &requests[k]);
         }
-        if (way == 0) MPI_Waitall(BURST, requests, statuses);
+        int has_statuses = round % 8 != 4;
+        if (way == 0) MPI_Waitall(BURST, requests, has_statuses ? statuses : MPI_STATUSES_IGNORE);
         for (done = way != 1; !done;) {
             MPI_Testall(BURST, requests, &done, statuses);
             for (int k = 0; k < BURST; k++) CHECK(done || requests[k] != MPI_REQUEST_NULL);
@@ -139,6 +140,7 @@ static void bursts(MPI_Win win) {
             if (way == 3) MPI_Waitany(BURST, requests, &index, &statuses[k]);
             CHECK_THAT(got[index] == source[index], "round %d", round);
             CHECK(requests[index] == MPI_REQUEST_NULL);
+            if (!has_statuses) continue;
             MPI_Test_cancelled(&statuses[k], &done);
             CHECK(!done);
         }

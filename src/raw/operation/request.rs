@@ -2,6 +2,7 @@
 
 use std::num::NonZeroU64;
 
+use super::COPIED_PUT_BYTES;
 use crate::error::Result;
 use crate::protocol::Link;
 use crate::raw::Window;
@@ -42,6 +43,9 @@ impl Window {
     /// if the put has been copied, whatever other operations are outstanding. Local.
     #[inline]
     pub fn request_for_put(&self, rank: i32, bytes: usize) -> Option<Request> {
+        if bytes <= COPIED_PUT_BYTES {
+            return None;
+        }
         let loan =
             |link: &Link| if bytes < link.limits.long_from { 0 } else { link.last_put_loan() };
         self.request_until(rank, loan)
