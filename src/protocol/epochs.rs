@@ -237,7 +237,7 @@ impl Epochs {
     }
 
     /// Takes a peer out of the epoch, which ends with its last one.
-    #[inline]
+    #[inline(always)]
     pub fn unlocked<'a>(&mut self, access: &Access, access_of: impl FnOnce(u32) -> &'a Access) {
         let index = access.index().expect("it was locked");
         access.close();

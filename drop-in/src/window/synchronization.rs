@@ -107,7 +107,13 @@ export! {
     fn MPI_Win_lock(kind: c_int, rank: c_int, assertions: c_int, win: MPI_Win) on win {
         let kind = lock_kind(kind)?;
         let unchecked = Assertions::new(assertions)?.has(ffi::MPI_MODE_NOCHECK);
-        if rank == MPI_PROC_NULL { Ok(()) } else { Ok(win.engine().lock(kind, rank, unchecked)?) }
+        // Each arm gets code in which these are constants.
+        Ok(match (kind, unchecked) {
+            _ if rank == MPI_PROC_NULL => Ok(()),
+            (_, true) => win.engine().lock(kind, rank, true),
+            (LockKind::Shared, _) => win.engine().lock(LockKind::Shared, rank, false),
+            (LockKind::Exclusive, _) => win.engine().lock(LockKind::Exclusive, rank, false),
+        }?)
     }
 
     fn MPI_Win_unlock(rank: c_int, win: MPI_Win) on win {
