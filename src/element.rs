@@ -84,6 +84,13 @@ impl Element {
         FACTS[self as usize].size as usize
     }
 
+    /// What is left of so many `bytes` after whole elements.
+    #[inline]
+    pub(crate) const fn remainder(self, bytes: usize) -> usize {
+        // A division takes long, and few elements need it.
+        if self.size().is_power_of_two() { bytes & (self.size() - 1) } else { bytes % self.size() }
+    }
+
     /// Whether MPI defines `op` on this type.
     #[inline]
     pub(super) const fn allows(self, op: Op) -> bool {

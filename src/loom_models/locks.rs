@@ -104,7 +104,7 @@ fn a_guest_evicts_the_owner_of_a_biased_lock() {
         let lock = Arc::new(Biased::<u32>::default());
         let add = |lock: &Biased<u32>| lock.with(thread::current(), |count| *count += 1);
         (0..2).for_each(|_| add(&lock));
-        assert_eq!(lock.with_if_owned(thread::current(), |count| *count), Some(2));
+        assert_eq!(lock.with_if_owned_or(thread::current(), || false, |count| *count), Some(2));
         let thrice = move |lock: &_| (0..3).for_each(|_| add(lock));
         race(&lock, move |lock| (0..2).for_each(|_| add(lock)), thrice);
         assert_eq!(lock.with(thread::current(), |count| *count), 7);

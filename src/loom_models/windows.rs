@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use super::loopback::two_ranks;
 use super::{model, race};
-use crate::raw::{LockKind, Window};
+use crate::Op;
+use crate::raw::{Element, Input, Kernel, LockKind, Shape, Target, Window};
 use crate::sync::thread;
 use crate::testing::{Guarded, get, put};
 
@@ -101,6 +102,29 @@ fn an_idle_flush_of_all_ranks_hides_no_operation_from_the_next() {
                 assert_eq!(memory.contents()[1], 2);
             },
         );
+        window.unlock_all().unwrap();
+    });
+}
+
+/// Atomics share a lane, so one may join the other's before that call has returned.
+#[test]
+fn a_flush_of_all_ranks_covers_an_operation_that_has_joined_another_threads() {
+    fn add_one(window: &Window, displacement: isize) {
+        let (kernel, shape) = (Kernel::new(Op::Sum, Element::U8).unwrap(), Shape::Bytes(1));
+        let (one, to) = (Input { base: &1, shape }, Target { rank: 1, displacement, shape });
+        // SAFETY: the operand is a constant.
+        unsafe { window.accumulate(kernel, one, to) }.unwrap();
+    }
+    leaves(&[2, 2], 1, |window, memory| {
+        window.lock_all(true).unwrap();
+        put(window, &[1, 1], 1, 0).and_then(|()| window.flush_all()).unwrap();
+        window.flush_all().unwrap();
+        let add_and_flush = |window: &_| {
+            add_one(window, 0);
+            window.flush_all().unwrap();
+            assert_eq!(memory.contents()[0], 2);
+        };
+        race(window, add_and_flush, |window| add_one(window, 1));
         window.unlock_all().unwrap();
     });
 }

@@ -190,8 +190,9 @@ impl Pipeline {
     /// The pipeline must be on. Any thread that turns it off takes the lock's bias away.
     #[inline(always)]
     pub fn try_push(&self, thread: &'static Thread, word: DeferredWord) -> bool {
-        self.waiting.with_if_owned(
+        self.waiting.with_if_owned_or(
             thread,
+            || false,
             #[inline(always)]
             |Waiting { words, .. }| (words.len() < words.capacity()).then(|| words.push(word)),
         ) == Some(Some(()))

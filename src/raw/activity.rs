@@ -10,8 +10,8 @@ use crate::sync::AtomicU64;
 /// Any thread may use it.
 #[derive(Default)]
 pub(super) struct Activity {
-    /// Rises after a link has got work. An operation that joins others in a lane need not raise it,
-    /// since its thread has issued those too.
+    /// Rises after a link has got work. The first operation in a lane raises it under the lane's
+    /// lock, so those that join it need not.
     count: AtomicU64,
     /// The count before the last look that found all links complete, and all locally complete.
     complete_at: [AtomicU64; 2],

@@ -40,14 +40,20 @@ impl<T> Biased<T> {
         )
     }
 
-    /// Runs `section` if the caller is the owner.
+    /// Runs `section` if the caller is the owner, or if that `is_worth_locking` for.
     #[inline(always)]
-    pub fn with_if_owned<R>(
+    pub fn with_if_owned_or<R>(
         &self,
         thread: &'static Thread,
+        is_worth_locking: impl FnOnce() -> bool,
         section: impl FnOnce(&mut T) -> R,
     ) -> Option<R> {
-        Some(self.run(self.enter_as_owner(thread)?, section))
+        let held = match self.enter_as_owner(thread) {
+            Some(held) => held,
+            None if is_worth_locking() => self.enter_as_guest(thread),
+            None => return None,
+        };
+        Some(self.run(held, section))
     }
 
     /// Makes the caller the owner now, where the heavy fence exists.

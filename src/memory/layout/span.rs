@@ -151,6 +151,12 @@ impl<'a> Tail<'a> {
     }
 
     #[inline(always)]
+    pub fn push<const N: usize>(&mut self, bytes: [u8; N]) {
+        // SAFETY: the array fills the room.
+        unsafe { self.append_with(N, |room| room.cast::<[u8; N]>().write(bytes)) }
+    }
+
+    #[inline(always)]
     pub fn append(&mut self, source: Source<'_>) {
         // SAFETY: the copy writes all of the room.
         unsafe {

@@ -110,6 +110,11 @@ impl AtomicFlags {
     }
 
     #[inline]
+    pub fn has_lane(&self, lane: usize) -> bool {
+        self.load().contains(Flags::from_bits_retain(1 << lane))
+    }
+
+    #[inline]
     pub fn unsettle(&self) {
         if !self.load().contains(Flags::UNSETTLED) {
             self.insert(Flags::UNSETTLED);

@@ -76,7 +76,7 @@ impl Batch {
     pub(super) fn add_item(&mut self, action: Action, run: Run, fill: impl FnOnce(&mut Item<'_>)) {
         let mut item = Item { frame: Tail::of(&mut self.frame), sinks: &mut self.sinks };
         self.reply_bytes += action.reply(run.len * run.count);
-        item.carry(Source::of(&wire::item_offset(run)));
+        item.frame.push(wire::item_offset(run));
         fill(&mut item);
     }
 
@@ -157,7 +157,8 @@ impl Lane {
     #[inline(always)]
     pub fn try_add(&mut self, action: Action, run: Run, fill: impl FnOnce(&mut Item<'_>)) -> bool {
         let Batch { frame, reply_bytes, .. } = &self.batch;
-        let fits = frame.len() + wire::item_bytes(action, run) <= self.room
+        let fits = run.len <= wire::MAX_BLOCK
+            && frame.len() + wire::item_bytes(action, run) <= self.room
             && (!action.fetches() || reply_bytes + run.len <= self.reply_room)
             && self.batch.has_sink_for(action);
         if fits {

@@ -1,10 +1,9 @@
 //! Serves a call: one operation of a neighbour, outside any frame.
 
-use super::serve::update;
+use super::serve::apply_atomic;
 use crate::memory::Run;
 use crate::protocol::wire::Action;
 use crate::protocol::{LocalWindow, WindowId};
-use crate::sync::thread;
 
 /// An operation on one run of the target's memory. Its payload and its reply are packed.
 #[derive(Clone, Copy)]
@@ -44,8 +43,7 @@ impl CallRequest {
             Action::Get => target.copy_to(reply),
             action => {
                 let old = action.fetches().then(|| target.matching_mut(reply));
-                let (gate, users) = (&local.own.control.header.gate, &local.gate_users);
-                gate.update(users, thread::current(), target, update(action, target, payload, old));
+                apply_atomic(local, action, target, payload, old);
             }
         }
         true

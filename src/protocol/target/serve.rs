@@ -4,7 +4,7 @@ use std::num::NonZeroU32;
 
 use super::bulk::serve_bulk;
 use crate::error::Result;
-use crate::memory::{Run, Sink, Source, Update, View};
+use crate::memory::{MAX_SWAP_BYTES, Run, Sink, Source, Update, View};
 use crate::protocol::LocalWindow;
 use crate::protocol::wire::{Action, Bulk, Fault, Guard, HEADER, Record, damaged};
 use crate::sync::thread;
@@ -74,11 +74,11 @@ pub fn serve(
             serve_bulk(local, view, &mut records, longest_reply, refusals, response)?;
             continue;
         }
-        let record = &Record::take(&mut records)?;
-        let fetched = match record.action.reply(record.run.len * record.run.count) {
-            0 => 0,
-            each => each.saturating_mul(record.item_count()),
-        };
+        let record = Record::take(&mut records)?;
+        let fetched = record
+            .action
+            .reply(record.run.len * record.run.count)
+            .saturating_mul(record.item_count);
         if fetched > longest_reply - response.reply.len() {
             return damaged("its reply would be longer than a frame");
         }
@@ -87,21 +87,62 @@ pub fn serve(
         }
         if refusals.include(record.guard) {
             response.refuse(None, fetched);
-        } else if !apply(local, record, view, response) {
+        } else if !(try_lone(local, &record, view, &mut response.reply)
+            || apply(local, record, view, response))
+        {
             refusals.guards.extend(record.guard);
         }
     }
     Ok(())
 }
 
-/// Returns whether every item was exposed.
+/// Applies a record of one block if that is exposed, and returns whether it did. Operations that
+/// differ from each other come that way, and the loops below would take long to begin.
 #[inline(always)]
-fn apply(
+fn try_lone(
     local: &LocalWindow,
     record: &Record<'_>,
     view: &mut View<'_>,
+    reply: &mut Vec<u8>,
+) -> bool {
+    let Some((run, payload)) = record.lone_block() else { return false };
+    let Some(target) = view.resolve(run) else { return false };
+    match record.action {
+        Action::Put => target.fill_from(payload),
+        Action::Get => target.append_to(reply),
+        Action::Check { .. } => {}
+        // Making room for a long reply would fill it twice.
+        action if action.reply(run.len) > MAX_SWAP_BYTES => return false,
+        action => {
+            let old = action.fetches().then(|| target.room_in(reply));
+            apply_atomic(local, action, target, payload, old);
+        }
+    }
+    true
+}
+
+/// Does the atomic that an item stands for, by itself. `old` is the place for its reply.
+#[inline(always)]
+pub(super) fn apply_atomic(
+    local: &LocalWindow,
+    action: Action,
+    target: Sink<'_>,
+    payload: &[u8],
+    old: Option<Sink<'_>>,
+) {
+    let (gate, users) = (&local.own.control.header.gate, &local.gate_users);
+    gate.update(users, thread::current(), target, update(action, target, payload, old));
+}
+
+/// Returns whether every item was exposed.
+#[inline(never)]
+fn apply(
+    local: &LocalWindow,
+    record: Record<'_>,
+    view: &mut View<'_>,
     response: &mut Response,
 ) -> bool {
+    let record = &record;
     macro_rules! each {
         ($action:expr, $apply:expr) => {
             each(
@@ -130,12 +171,11 @@ fn apply(
         // Neighbours that are using CPU atomics on this memory go on doing so.
         _ if are_words
             && gate.is_relaxed()
-            && (!gate_users.neighbours.is_empty() || record.item_count() < MANY_WORDS) =>
+            && (!gate_users.neighbours.is_empty() || record.item_count < MANY_WORDS) =>
         {
-            let thread = thread::current();
             each!(action, |target, payload, reply| {
                 let old = action.fetches().then(|| target.room_in(reply));
-                gate.update(gate_users, thread, target, update(action, target, payload, old));
+                apply_atomic(local, action, target, payload, old);
             })
         }
         Action::Accumulate(kernel) => gate.hold(gate_users, are_words, |exclusive| {
@@ -179,7 +219,7 @@ fn copy_listed(record: &Record<'_>, memory: Sink<'_>, response: &mut Response) -
 
 /// The atomic that an item stands for. `old` is the place for its reply, if it has one.
 #[inline]
-pub(super) fn update<'a>(
+fn update<'a>(
     action: Action,
     target: Sink<'_>,
     payload: &'a [u8],

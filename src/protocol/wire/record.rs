@@ -111,6 +111,12 @@ impl Action {
         }
     }
 
+    /// What is left of so many `bytes` after whole elements. Only accumulates have elements.
+    #[inline]
+    pub fn remainder(self, bytes: usize) -> usize {
+        self.kernel().map_or(0, |kernel| kernel.element().remainder(bytes))
+    }
+
     /// The bits of a key that give the action; never zero.
     #[inline(always)]
     pub fn code(self) -> u16 {
@@ -136,11 +142,11 @@ impl Action {
         u64::from(self.code()) | strided | listed | guarded | len | high_offset
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn from_key(key: u64) -> Option<Self> {
         let kernel = || {
             let op = Op::from_integer(key as u8 >> 4)?;
-            Kernel::new(op, Element::from_integer(((key & !(LISTED | GUARDED)) >> 8) as u8)?).ok()
+            Kernel::checked(op, Element::from_integer(((key & !(LISTED | GUARDED)) >> 8) as u8)?)
         };
         Some(match key & 7 {
             1 => Self::Put,
@@ -170,16 +176,16 @@ pub fn open_record(
 ) -> Range<usize> {
     let start = frame.len();
     let mut tail = Tail::of(frame);
-    tail.append(Source::of(&key.to_le_bytes()));
-    tail.append(Source::of(&[0; 4]));
+    tail.push(key.to_le_bytes());
+    tail.push([0; 4]);
     if let Some(guard) = guard {
-        tail.append(Source::of(&guard.get().to_ne_bytes()));
+        tail.push(guard.get().to_ne_bytes());
     }
     if run.count != 1 {
-        tail.append(Source::of(&u32::try_from(run.count).expect("a cut run").to_ne_bytes()));
-        tail.append(Source::of(&(run.stride as i64).to_ne_bytes()));
+        tail.push(u32::try_from(run.count).expect("a cut run").to_ne_bytes());
+        tail.push((run.stride as i64).to_ne_bytes());
     } else if !list.is_empty() {
-        tail.append(Source::of(&(list.len() as u32).to_ne_bytes()));
+        tail.push((list.len() as u32).to_ne_bytes());
         tail.append(Source::of(bytemuck::cast_slice(list)));
     }
     drop(tail);
@@ -204,18 +210,20 @@ fn entries(list: &[u8]) -> impl Iterator<Item = Entry> {
 }
 
 /// A record whose sizes agree with each other.
+#[derive(Clone, Copy)]
 pub struct Record<'a> {
     pub action: Action,
     /// The blocks of each item; the offset lacks its low half.
     pub run: Run,
     pub guard: Guard,
+    pub item_count: usize,
     list: &'a [u8],
     items: &'a [u8],
 }
 
 impl<'a> Record<'a> {
     /// Splits the next record off the front of `records`.
-    #[inline]
+    #[inline(always)]
     pub fn take(records: &mut &'a [u8]) -> Result<Self> {
         let key = u64::from_le(take(records)?);
         let items = take::<u32>(records)? as usize;
@@ -236,17 +244,22 @@ impl<'a> Record<'a> {
         }
         let well_formed = match action {
             Action::Swap => run.count == 1 && run.len <= MAX_SWAP_BYTES,
-            _ => {
-                action.kernel().is_none_or(|kernel| run.len.is_multiple_of(kernel.element().size()))
-            }
+            _ => action.remainder(run.len) == 0,
         };
         let item = ITEM_OFFSET + action.payload(run.len * run.count);
-        // Most records of a lone operation have one item, and a division takes long.
-        let is_whole = items == item || items.is_multiple_of(item);
-        if !well_formed || run.len == 0 || run.count == 0 || !is_whole {
+        // Many records have one item, and a division takes long.
+        let item_count = if items == item { 1 } else { items / item };
+        if !well_formed || run.len == 0 || run.count == 0 || item_count * item != items {
             return damaged("a record's sizes disagree");
         }
-        Ok(Self { action, run, guard, list, items: take_bytes(records, items)? })
+        Ok(Self { action, run, guard, item_count, list, items: take_bytes(records, items)? })
+    }
+
+    /// The block and payload of a record that has only one.
+    #[inline(always)]
+    pub fn lone_block(&self) -> Option<(Run, &'a [u8])> {
+        let is_lone = self.item_count == 1 && self.run.count == 1 && !self.is_listed();
+        is_lone.then(|| self.items(self.run.len, 1, self.items.len() - ITEM_OFFSET, 0).next())?
     }
 
     /// The blocks and payload of each item after those `skipped`. The other arguments repeat the
@@ -282,9 +295,5 @@ impl<'a> Record<'a> {
         entries(self.list).map(move |entry| {
             Run::block(offset.wrapping_add(entry.offset as isize), entry.len as usize)
         })
-    }
-
-    pub fn item_count(&self) -> usize {
-        self.items.len() / (ITEM_OFFSET + self.action.payload(self.run.len * self.run.count))
     }
 }

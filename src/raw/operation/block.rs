@@ -6,23 +6,21 @@
 use std::ptr;
 
 use super::buffers::{Contiguous, Spans};
-use super::sides::{Operation, Walks, remainder};
+use super::sides::{Operation, Walks};
 use super::stores::ATOMIC_STRETCH;
 use super::{Input, Output, Routes, Target, pieces};
 use crate::error::Result;
 use crate::memory::{MAX_SWAP_BYTES, Run, Shape, Sink};
 use crate::protocol::wire::Action;
-use crate::raw::peer::{Mapped, Peer};
+use crate::raw::peer::{Mapped, Peer, Reach};
 use crate::raw::{Flavor, Window};
 use crate::sync::thread;
 
 /// Whether `run` has whole elements, and so few that one hold of the gate may cover them.
 #[inline(always)]
 fn is_one_stretch(action: Action, run: Run) -> bool {
-    action.kernel().is_none_or(|kernel| {
-        remainder(run.len, kernel.element().size()) == 0
-            && run.len.saturating_mul(run.count) <= ATOMIC_STRETCH
-    })
+    action.kernel().is_none()
+        || (action.remainder(run.len) == 0 && run.len.saturating_mul(run.count) <= ATOMIC_STRETCH)
 }
 
 impl Window {
@@ -66,16 +64,21 @@ impl Window {
     ) -> Result<()> {
         let (peer, block) =
             (self.access(rank)?, move || Contiguous { len, input, output, expected });
-        let element = action().kernel().map(|kernel| kernel.element().size());
-        let is_whole = len > 0 && element.is_none_or(|element| remainder(len, element) == 0);
+        let is_whole = len > 0 && action().remainder(len) == 0;
         let offset = peer.block_offset(displacement, len).filter(|_| is_whole);
         // SAFETY: the caller's promise, and the range has been checked.
         unsafe {
-            match (offset, peer.mapped()) {
-                (Some(offset), None) => {
+            match (offset, &peer.reach) {
+                (Some(offset), Reach::Remote(link)) => {
+                    // Threads that flush each other's lanes never come to own them.
+                    if block().spans().try_join(link, thread::current(), true, action(), offset) {
+                        return Ok(());
+                    }
                     self.send_block(action, peer, displacement, offset, block())
                 }
-                (Some(offset), Some(mapped)) if element.is_none() || len <= ATOMIC_STRETCH => {
+                (Some(offset), Reach::Mapped(mapped))
+                    if action().kernel().is_none() || len <= ATOMIC_STRETCH =>
+                {
                     if self.flavor() == Flavor::Dynamic {
                         return self.apply_to_own_regions(action(), mapped, offset, block());
                     }
@@ -145,15 +148,7 @@ impl Window {
         let (action, run, spans) =
             (action(), Run::block(offset, block.len), unsafe { block.spans() });
         let is_one_item = run.len <= remote.link.uncut().max(MAX_SWAP_BYTES);
-        let has_joined = is_one_item
-            && remote.link.try_join(
-                thread,
-                action,
-                run,
-                #[inline(always)]
-                |item| spans.fill(action, item),
-            );
-        let is_done = has_joined || remote.try_directly(thread, action, run, spans)?;
+        let is_done = remote.try_directly(thread, action, run, spans)?;
         if !is_done && is_one_item {
             remote.issue(thread, action, run, |item| spans.fill(action, item))?;
         } else if !is_done {

@@ -5,7 +5,7 @@ use std::ptr;
 use crate::memory::{Gate, Run, Sink, Source, Update};
 use crate::progress::DeferredWord;
 use crate::protocol::wire::Action;
-use crate::protocol::{Item, LongBuffer};
+use crate::protocol::{Item, Link, LongBuffer};
 use crate::raw::peer::Buffers;
 use crate::sync::Thread;
 
@@ -74,6 +74,31 @@ impl Spans {
         if action.fetches() {
             item.expect(self.output);
         }
+    }
+
+    /// [`Link::try_join`] for an operation on the block at `offset`.
+    #[inline(always)]
+    pub fn try_join(
+        self,
+        link: &Link,
+        thread: &'static Thread,
+        may_lock: bool,
+        action: Action,
+        offset: isize,
+    ) -> bool {
+        let len = self.input.bytes();
+        let has_joined = link.try_join(
+            thread,
+            may_lock,
+            action,
+            Run::block(offset, len),
+            #[inline(always)]
+            |item| self.fill(action, item),
+        );
+        if has_joined {
+            thread.sent.count(len);
+        }
+        has_joined
     }
 
     /// The atomic that `action` is, if it is one.

@@ -1,6 +1,6 @@
 //! The path for any operation: it is checked whole, and then applied or sent.
 
-use super::sides::{Operation, Walks, remainder};
+use super::sides::{Operation, Walks};
 use super::{lists, pieces, stores};
 use crate::error::{Error, Result};
 use crate::memory::{Measure, Shape};
@@ -80,7 +80,7 @@ impl Window {
     fn measure(&self, action: Action, shape: Shape<'_>) -> Result<Measure> {
         let measure = shape.measure()?;
         match action.kernel().map(|kernel| kernel.element().size()) {
-            Some(element) if remainder(measure.granule, element) != 0 => {
+            Some(element) if action.remainder(measure.granule) != 0 => {
                 self.context.refuse(move |window| {
                     Error::Argument(format!(
                         "{window}: a block is not made of whole {element}-byte elements"

@@ -132,11 +132,5 @@ impl Buffers for &Walks<'_> {
 /// `limit`, cut to whole elements.
 #[inline]
 pub(super) fn whole_elements(action: Action, limit: usize) -> usize {
-    limit - action.kernel().map_or(0, |kernel| remainder(limit, kernel.element().size()))
-}
-
-/// Divides only for the few elements that need it.
-#[inline]
-pub(super) fn remainder(bytes: usize, element: usize) -> usize {
-    if element.is_power_of_two() { bytes & (element - 1) } else { bytes % element }
+    limit - action.remainder(limit)
 }

@@ -11,7 +11,6 @@ use std::hint::cold_path;
 use super::Routes;
 use super::buffers::Contiguous;
 use super::misses::ends_period;
-use crate::memory::Run;
 use crate::protocol::wire::Action;
 use crate::raw::Window;
 use crate::raw::peer::Reach;
@@ -115,17 +114,7 @@ impl Window {
             Reach::Remote(link) => {
                 // Not rare, but slow enough that a jump does not show.
                 cold_path();
-                let has_joined = link.try_join(
-                    thread,
-                    action,
-                    Run::block(offset, len),
-                    #[inline(always)]
-                    |item| spans.fill(action, item),
-                );
-                if has_joined {
-                    thread.sent.count(len);
-                }
-                has_joined
+                spans.try_join(link, thread, false, action, offset)
             }
         }
     }

@@ -77,14 +77,16 @@ impl<'a> Remote<'a> {
                 action,
                 place,
                 #[inline(always)]
-                |item| fill(item),
+                |item| {
+                    self.context.activity.note();
+                    fill(item);
+                },
             ) {
                 Issued::Done => break,
                 Issued::Unlisted => break self.context.engine.list(self.link),
                 Issued::Full(lane) => self.send_lane(thread, lane)?,
             }
         }
-        self.context.activity.note();
         Ok(())
     }
 

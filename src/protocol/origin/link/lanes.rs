@@ -255,12 +255,14 @@ impl Link {
         true
     }
 
-    /// [`issue`](Self::issue) for the common case, in few instructions: the thread owns its lane,
-    /// and one block joins other items in room that is there. Returns whether that was so.
+    /// [`issue`](Self::issue) for the common case, in few instructions: one block joins other items
+    /// of the thread's lane, in room that is there. Returns whether that was so. The thread must own
+    /// the lane, unless it `may_lock`.
     #[inline(always)]
     pub fn try_join(
         &self,
         thread: &'static Thread,
+        may_lock: bool,
         action: Action,
         run: Run,
         fill: impl FnOnce(&mut Item<'_>),
@@ -269,8 +271,10 @@ impl Link {
         let Some(lane) = self.made_lane(index).filter(|_| index == 0 || !is_atomic(action)) else {
             return false;
         };
-        lane.with_if_owned(
+        lane.with_if_owned_or(
             thread,
+            #[inline(always)]
+            || may_lock && self.flags.has_lane(index),
             #[inline(always)]
             |lane| lane.try_add(action, run, fill),
         ) == Some(true)
