@@ -76,12 +76,9 @@ pub fn send(
 ) -> Result<()> {
     let (link, mut action, whole) = (remote.link, operation.action, walks.total);
     let output_granule = operation.output.and_then(|output| output.shape.irregular_granule());
-    // A get in frames takes a request for each of them.
-    let long_from = link.limits.long_from.min(if action.fetches() {
-        2 * link.limits.frame
-    } else {
-        usize::MAX
-    });
+    // A get in frames takes a request for each of them, and two more copies.
+    let long_from =
+        link.limits.long_from.min(if action.fetches() { link.limits.frame } else { usize::MAX });
     let (mut unchecked, mut guard) = (is_dynamic.then(|| walks.target.clone()), None);
     let mut guard_for = |first_len: usize| {
         if let Some(target) = unchecked.take().filter(|_| first_len < whole) {
