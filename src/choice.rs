@@ -59,7 +59,8 @@ impl<const WAYS: usize, const IN_STEP: bool> Choice<WAYS, IN_STEP> {
         if way != self.timed_way() {
             return;
         }
-        least.set(if timed % TIMED <= 1 { cost } else { cost.min(least.get()) }.max(1));
+        let earlier_uses = timed - way as u64 * TIMED;
+        least.set(if earlier_uses <= 1 { cost } else { cost.min(least.get()) }.max(1));
         self.timed.set((timed + 1) % (WAYS as u64 * TIMED));
         if self.timed.get() == 0 {
             self.begin_run();

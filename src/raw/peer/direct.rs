@@ -36,7 +36,7 @@ const SHORT_BYTES: usize = if cfg!(test) { 8 } else { 2 << 10 };
 
 /// Frames are warmed up for a trial only where no call can stand in for them. The simulator has no
 /// caches.
-const WARMED_FROM: usize = if cfg!(test) { usize::MAX } else { CALL_BYTES + 1 };
+const LONGEST_COLD: usize = if cfg!(test) { LONGEST_COPY } else { CALL_BYTES };
 
 /// Longer copies would hold up the engine, and their operations should return at once.
 const LONGEST_COPY: usize = 4 << 20;
@@ -249,7 +249,7 @@ impl<'a> Remote<'a> {
         let len = sent.len.get() as usize;
         let choice = direct.choice(sent.kind.get() as usize, len);
         let share = |nanos| cost(nanos, len) / operations;
-        let warm_up = if len >= WARMED_FROM { writes_in_a_lap(len) } else { 0 };
+        let warm_up = if len > LONGEST_COLD { writes_in_a_lap(len) } else { 0 };
         let timed = sent.started.get().checked_sub(1);
         match timed.map(|started| share(self.nanos().saturating_sub(started))) {
             Some(cost) if sent.overruled.get() == 0 => {
