@@ -117,8 +117,9 @@ fn a_flush_of_all_ranks_covers_an_operation_that_has_joined_another_threads() {
     }
     leaves(&[2, 2], 1, |window, memory| {
         window.lock_all(true).unwrap();
-        put(window, &[1, 1], 1, 0).and_then(|()| window.flush_all()).unwrap();
-        window.flush_all().unwrap();
+        put(window, &[1, 1], 1, 0).unwrap();
+        // The second settles the link, and the third remembers that there is nothing to do.
+        (0..3).for_each(|_| window.flush_all().unwrap());
         let add_and_flush = |window: &_| {
             add_one(window, 0);
             window.flush_all().unwrap();
