@@ -107,19 +107,22 @@ impl<const WAYS: usize, const IN_STEP: bool> Choice<WAYS, IN_STEP> {
     pub fn challenge(&self, cost: u64) -> bool {
         let is_beaten = cost < self.least[self.winner.get() as usize].get();
         if is_beaten {
-            self.end_run();
+            self.left.set(0);
         }
         is_beaten
     }
 
-    pub fn end_run(&self) {
-        self.left.set(0);
+    /// Ends the winner's run, unless it has only just begun.
+    pub fn cut_run(&self) {
+        if self.run.get().saturating_sub(self.left.get()) >= RUN / 2 {
+            self.left.set(0);
+        }
     }
 
-    /// Whether the next use is a timed one of the first way.
+    /// Whether the next use is the last of a run.
     #[inline]
-    pub fn is_beginning_trial(&self) -> bool {
-        self.left.get() == 0 && self.timed.get() < TIMED
+    pub fn is_ending_run(&self) -> bool {
+        self.left.get() == 1
     }
 }
 
@@ -173,7 +176,7 @@ mod tests {
                 choice.record_once_warm(way, cost, 2);
             }
             assert_eq!(choice.next(), (0, false));
-            choice.end_run();
+            choice.cut_run();
         }
     }
 

@@ -30,8 +30,7 @@ pub struct Header {
     pub fence_balance: CachePadded<AtomicU64>,
     /// The exchange fences that the owner has finished.
     pub fences: CachePadded<AtomicU32>,
-    /// Twice the trials of the ways to a neighbour that the owner has made, plus one while it
-    /// begins the next.
+    /// How often the owner has been about to time its ways to a neighbour.
     pub trials: CachePadded<AtomicU32>,
     pub signals: [AtomicU64; SIGNALS],
     /// It starts a cache line. Only `departed` shares that, and is rarely written.

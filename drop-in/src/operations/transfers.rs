@@ -3,6 +3,7 @@
 use std::ffi::c_int;
 
 use farside::raw;
+use mpi::ffi::MPI_PROC_NULL;
 
 use super::sides::{Items, Local, Remote};
 use crate::failure::Outcome;
@@ -26,7 +27,7 @@ pub fn get(engine: &raw::Window, origin: Local, target: Remote) -> Outcome {
 /// What the request of a put from `origin` waits for, when that put has just been issued.
 #[inline(always)]
 pub fn completion_of_put(engine: &raw::Window, rank: c_int, origin: Local) -> Option<raw::Request> {
-    if engine.is_all_mapped() {
+    if engine.is_all_mapped() || rank == MPI_PROC_NULL {
         return None;
     }
     engine.request_for_put(rank, origin.items().map_or(usize::MAX, Items::bytes))

@@ -15,27 +15,26 @@ pub(super) struct JointTrial {
     /// The `trials` in the control blocks of this rank and of the neighbour.
     own: Held<AtomicU32>,
     theirs: Held<AtomicU32>,
-    /// What the neighbour showed when this rank last joined it.
-    joined: Tally,
+    /// What the neighbour showed at the last use.
+    seen: Tally,
 }
 
 impl JointTrial {
     pub fn new(own: &Control, theirs: &Control) -> Self {
         let [own, theirs] = [own, theirs].map(|control| control.part(|it| &*it.header.trials));
-        Self { own, theirs, joined: Tally::default() }
+        Self { own, theirs, seen: Tally::default() }
     }
 
-    /// Comes before each use of `choice`. It begins a trial if the neighbour is beginning one.
+    /// Comes before each use of `choice`. It begins a trial if the neighbour is about to.
     #[inline]
     pub fn keep_step<const WAYS: usize>(&self, choice: &Choice<WAYS>) {
-        let is_beginning = |trials: u32| trials % 2 == 1;
-        let (own, theirs) = (self.own.load(Relaxed), self.theirs.load(Relaxed));
-        if is_beginning(theirs) && self.joined.get() != u64::from(theirs) {
-            self.joined.set(theirs.into());
-            choice.end_run();
+        let theirs = u64::from(self.theirs.load(Relaxed));
+        if self.seen.get() != theirs {
+            self.seen.set(theirs);
+            choice.cut_run();
         }
-        if is_beginning(own) != choice.is_beginning_trial() {
-            self.own.store(own.wrapping_add(1), Relaxed);
+        if choice.is_ending_run() {
+            self.own.fetch_add(1, Relaxed);
         }
     }
 }
@@ -44,31 +43,46 @@ impl JointTrial {
 mod tests {
     use super::*;
 
-    /// Makes a use in which the later way is the quicker, and returns whether it was timed.
-    fn is_timed(trial: &JointTrial, choice: &Choice<2>) -> bool {
-        trial.keep_step(choice);
-        let (way, is_timed) = choice.next();
-        if is_timed {
-            choice.record(way, [1000, 1][way]);
+    /// A rank whose later way is by far the quicker, so that its runs are long.
+    struct Rank(JointTrial, Choice<2>);
+
+    impl Rank {
+        fn pair() -> [Self; 2] {
+            let [a, b] = &[(); 2].map(|()| Control::allocate(2, false).unwrap());
+            [(a, b), (b, a)]
+                .map(|(own, theirs)| Self(JointTrial::new(own, theirs), Choice::default()))
         }
-        is_timed
+
+        /// Makes a use, and returns whether it was timed.
+        fn is_timed(&self) -> bool {
+            self.0.keep_step(&self.1);
+            let (way, is_timed) = self.1.next();
+            if is_timed {
+                self.1.record(way, [1000, 1][way]);
+            }
+            is_timed
+        }
     }
 
     #[test]
-    fn a_rank_joins_a_trial_once_and_only_at_its_beginning() {
-        let [first, second] = [(); 2].map(|()| Control::allocate(2, false).unwrap());
-        let (leader, follower) =
-            (JointTrial::new(&first, &second), JointTrial::new(&second, &first));
-        let (leads, follows) = Default::default();
-        let timed_uses = |uses| (0..uses).filter(|_| is_timed(&follower, &follows)).count();
-        assert_eq!(timed_uses(4), 2);
+    fn ranks_that_began_apart_come_to_time_their_ways_together() {
+        let [leader, follower] = Rank::pair();
+        (0..20).for_each(|_| _ = leader.is_timed());
+        let uses = Vec::from_iter((0..200).map(|_| [follower.is_timed(), leader.is_timed()]));
+        // The follower's first two uses are its first trial.
+        let timed = |rank: usize| Vec::from_iter((2..uses.len()).filter(|&at| uses[at][rank]));
+        let (follows, leads) = (timed(0), timed(1));
+        assert_eq!([follows.len(), leads.len()], [6, 6]);
+        assert!(follows.iter().zip(leads).all(|(follows, leads)| follows.abs_diff(leads) <= 1));
+    }
 
-        assert!(is_timed(&leader, &leads));
-        assert_eq!(timed_uses(8), 2, "a leader that stands still is followed once");
-
-        assert!(is_timed(&leader, &leads));
-        leads.end_run();
-        assert!(is_timed(&leader, &leads) && is_timed(&leader, &leads));
-        assert_eq!(timed_uses(8), 0, "a trial that is under way is not joined");
+    #[test]
+    fn a_neighbour_that_keeps_timing_leaves_a_rank_some_of_each_run() {
+        let [leader, follower] = Rank::pair();
+        let is_timed = |_| {
+            (0..100).for_each(|_| _ = leader.is_timed());
+            follower.is_timed()
+        };
+        assert_eq!(Vec::from_iter((0..6).map(is_timed)), [true, true, false, true, true, false]);
     }
 }
