@@ -12,6 +12,8 @@ const TIMED: u64 = if cfg!(test) { 1 } else { 3 };
 /// faster it was than the slowest way, and double if it wins again.
 const RUN: u64 = if cfg!(test) { 2 } else { 128 };
 const LONGEST_RUN: u64 = 32 * RUN;
+/// Doubling ends here. The winner's own cost does not show that another way has become quicker.
+const LONGEST_HABIT: u64 = 4 * RUN;
 
 /// The cost of a way that cannot be taken.
 pub const IMPOSSIBLE: u64 = u64::MAX;
@@ -86,7 +88,11 @@ impl<const WAYS: usize, const IN_STEP: bool> Choice<WAYS, IN_STEP> {
             RUN.saturating_mul(possible.max().unwrap_or(0)) / self.least[winner].get().max(1);
         let by_habit = if winner as u64 == self.winner.get() { 2 * self.run.get() } else { 0 };
         self.winner.set(winner as u64);
-        self.run.set(if IN_STEP { RUN } else { by_lead.max(by_habit).clamp(RUN, LONGEST_RUN) });
+        self.run.set(if IN_STEP {
+            RUN
+        } else {
+            by_lead.max(by_habit.min(LONGEST_HABIT)).clamp(RUN, LONGEST_RUN)
+        });
         self.left.set(self.run.get());
     }
 
@@ -158,13 +164,13 @@ mod tests {
     }
 
     #[test]
-    fn a_way_that_keeps_winning_is_tried_ever_more_rarely() {
+    fn a_way_that_keeps_winning_is_tried_more_rarely() {
         let choice = Choice::<2>::default();
-        let runs = [[9, 8], [9, 8], [9, 8], [8, 9], [8, 9]].map(|costs| {
+        let runs = [[9, 8], [9, 8], [9, 8], [9, 8], [8, 9], [8, 9]].map(|costs| {
             (0..2).for_each(|way| choice.skip(way, costs[way]));
             std::iter::repeat_with(|| choice.next()).take_while(|(_, is_timed)| !is_timed).count()
         });
-        assert_eq!(runs.map(|run| run as u64 / RUN), [1, 2, 4, 1, 2]);
+        assert_eq!(runs.map(|run| run as u64 / RUN), [1, 2, 4, 4, 1, 2]);
     }
 
     #[test]
