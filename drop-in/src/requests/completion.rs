@@ -151,6 +151,9 @@ impl Ours {
     fn begin(&mut self, given: Requests, kind: Kind) {
         let _asking = (kind == Kind::GetStatus).then(|| lock(&ASKING));
         let mut has_others = false;
+        if kind != Kind::WaitAll {
+            self.requests.reserve(given.handles().len());
+        }
         for index in 0..given.handles().len() {
             let handle = given.handles()[index];
             let is_answered = |request: &Request| {

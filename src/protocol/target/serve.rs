@@ -134,7 +134,8 @@ pub(super) fn apply_atomic(
     gate.update(users, thread::current(), target, update(action, target, payload, old));
 }
 
-/// Returns whether every item was exposed.
+/// Returns whether every item was exposed. It takes a copy of the record, so that the caller's need
+/// not be in memory.
 #[inline(never)]
 fn apply(
     local: &LocalWindow,

@@ -249,10 +249,10 @@ impl<'a> Remote<'a> {
         let len = sent.len.get() as usize;
         let choice = direct.choice(sent.kind.get() as usize, len);
         let share = |nanos| cost(nanos, len) / operations;
-        let warm_up = if len > LONGEST_COLD { writes_in_a_lap(len) } else { 0 };
         let timed = sent.started.get().checked_sub(1);
         match timed.map(|started| share(self.nanos().saturating_sub(started))) {
             Some(cost) if sent.overruled.get() == 0 => {
+                let warm_up = if len > LONGEST_COLD { writes_in_a_lap(len) } else { 0 };
                 choice.record_once_warm(FRAME, cost, warm_up)
             }
             Some(cost) if choice.challenge(cost) => direct.doublings.set(0),
