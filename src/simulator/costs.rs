@@ -6,8 +6,8 @@ use super::job::{Host, Job};
 use crate::error::Result;
 use crate::protocol::Limits;
 use crate::protocol::wire::Extent;
-use crate::raw::{FenceHints, LockKind, Window};
-use crate::testing::{Blueprint, TINY, for_each_seed, get, put};
+use crate::raw::{FenceHints, LockKind, Output, Shape, Target, Window};
+use crate::testing::{Blueprint, TINY, for_each_seed, get, initial_memory, put};
 
 const MANY: u32 = 4096;
 const OPENING: FenceHints = FenceHints { no_precede: true, no_succeed: false };
@@ -79,6 +79,28 @@ fn a_long_get_needs_no_reply_once_its_lock_is_held() {
             }
         });
     });
+}
+
+#[test]
+fn of_the_long_gets_of_an_epoch_only_the_first_needs_a_reply() {
+    let sent_with = |seed, gets| {
+        Job::new(seed, 2).run_on(&Blueprint::new(2, 1), move |_, window| {
+            let mut buffers = vec![[1u8; TINY.long_from]; gets];
+            window.fence(OPENING).unwrap();
+            window.fence(FenceHints::default()).unwrap();
+            for buffer in buffers.iter_mut().filter(|_| window.rank() == 0) {
+                let shape = Shape::Bytes(buffer.len());
+                let into = Output { base: buffer.as_mut_ptr(), shape };
+                // SAFETY: the buffer outlives the fence.
+                unsafe { window.get(into, Target { rank: 1, displacement: 0, shape }) }.unwrap();
+            }
+            window.fence(FenceHints::default()).unwrap();
+            let expected = initial_memory(TINY.long_from);
+            assert!(window.rank() == 1 || buffers.iter().all(|buffer| *buffer == *expected));
+        })[1]
+    };
+    // Each further get costs the target one message, which is its data.
+    for_each_seed(20, |seed| assert_eq!(sent_with(seed, 3), sent_with(seed, 2) + 1));
 }
 
 #[test]

@@ -10,7 +10,7 @@ use crate::error::Result;
 use crate::memory::Sink;
 use crate::protocol::wire::damaged;
 
-/// A request that will get a reply.
+/// A request that will get a reply, or the data of a long get in its place.
 pub struct Expected {
     /// The channel's number of the last request that is complete with this one.
     pub number: u64,
@@ -21,13 +21,15 @@ pub struct Expected {
     pub loans: Loans,
     /// The tag of its long transfer, and whether the local end is done.
     pub transfer: Option<(u16, bool)>,
+    /// Whether that transfer's data stands in for the reply.
+    pub is_waived: bool,
     /// Whether the origin holds the target's lock once the request is complete.
     pub holds_lock: bool,
 }
 
 #[derive(Default)]
 pub struct Replies {
-    /// Oldest first; the first `replied` have their replies and wait for a long transfer.
+    /// Oldest first; the first `replied` need no more replies, and wait for a long transfer.
     expected: VecDeque<Expected>,
     replied: usize,
     /// The parts of the next reply that the target has declared void.
@@ -41,19 +43,9 @@ impl Replies {
         self.expected.is_empty()
     }
 
-    /// Whether all that is left to wait for are long transfers.
-    pub fn have_all_come(&self) -> bool {
-        self.replied == self.expected.len()
-    }
-
-    /// Takes the latest request as replied to. All other replies must have come.
-    pub fn waive_last(&mut self) {
-        self.replied += 1;
-        debug_assert!(self.have_all_come());
-    }
-
     #[inline(always)]
     pub fn expect(&mut self, expected: Expected) {
+        self.replied += usize::from(expected.is_waived && self.replied == self.expected.len());
         self.expected.push_back(expected);
     }
 
@@ -77,6 +69,9 @@ impl Replies {
             scatter_around(&expected.sinks, bytes, self.void.drain(..));
         }
         self.replied += 1;
+        while self.expected.get(self.replied).is_some_and(|next| next.is_waived) {
+            self.replied += 1;
+        }
         Ok(())
     }
 

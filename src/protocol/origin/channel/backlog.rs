@@ -41,15 +41,14 @@ impl Channel {
         head.envelope.opening.is_some() || head.envelope.stamp != self.sent_stamp
     }
 
-    /// Whether the data of a long get says all that a reply would, which saves a message: the target
-    /// has answered for everything before it, and can neither refuse it nor keep it waiting.
+    /// Whether the data of a long get says all that a reply would, which saves a message. A target
+    /// that refuses or drops requests sends data all the same, so an earlier reply must rule that out.
     fn needs_no_reply(&self, head: &Head, piece: LongTransfer) -> bool {
         piece.is_get()
             && piece.guard.is_none()
             && self.deadlock.is_empty()
-            && self.unasked == 0
-            && self.replies.have_all_come()
             && !self.may_wait_at_target(head)
+            && !self.may_wait_unasked
     }
 
     #[inline]
@@ -158,7 +157,8 @@ impl Channel {
         long: Option<(LongTransfer, u16)>,
         Sending { account, out, .. }: &mut Sending<'_>,
     ) {
-        let needs_no_reply = long.is_some_and(|(piece, _)| self.needs_no_reply(&head, piece));
+        let is_waived = long.is_some_and(|(piece, _)| self.needs_no_reply(&head, piece));
+        let may_wait = self.may_wait_unasked || self.may_wait_at_target(&head);
         let (Head { number, mut envelope, holds_lock }, link) = (head, &*self.link);
         let cost = bytes_of(&batch) + account.overhead + long.map_or(0, |(piece, _)| piece.len());
         (account.used, account.unasked) = (account.used + cost, account.unasked + cost);
@@ -172,14 +172,22 @@ impl Channel {
             account.unasked -= cost;
             self.asked = self.asked.max(number);
             out.sink_bytes += memory_of(&sinks);
-            let expected =
-                Expected { number, cost, sinks, reply_bytes, loans, transfer, holds_lock };
-            self.replies.expect(expected);
+            self.replies.expect(Expected {
+                number,
+                cost,
+                sinks,
+                reply_bytes,
+                loans,
+                transfer,
+                is_waived,
+                holds_lock,
+            });
         } else {
             out.pool.give_sinks(sinks);
         }
         (self.sent_stamp, self.holds_lock) = (envelope.stamp, holds_lock);
-        self.has_waived_reply = needs_no_reply;
+        (self.has_waived_reply, self.may_wait_unasked) =
+            (is_waived, may_wait && !envelope.wants_reply);
         link.sent.store(number, Relaxed);
         link.fit_frames_to(account.credit);
         out.requests += 1;
@@ -188,10 +196,7 @@ impl Channel {
             return out.send_in(frame, link.address, link.window, request);
         };
         self.long_pieces += 1;
-        if needs_no_reply {
-            self.replies.waive_last();
-            envelope.wants_reply = false;
-        }
+        envelope.wants_reply = !is_waived;
         let (offset, len, guard) = (piece.offset as u64, piece.len() as u32, piece.guard);
         let long = Long { offset, len, guard, tag, is_get: piece.is_get().into() };
         let transfer =

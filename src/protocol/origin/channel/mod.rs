@@ -81,6 +81,8 @@ pub struct Channel {
     holds_lock: bool,
     /// The cost of the requests since the last that wants a reply.
     unasked: usize,
+    /// Whether one of those may have to wait at the target.
+    may_wait_unasked: bool,
     long_pieces: u32,
     /// Whether the last request to leave was a long get that needs no reply.
     has_waived_reply: bool,
@@ -104,6 +106,7 @@ impl Channel {
             sent_stamp: 0,
             holds_lock: false,
             unasked: 0,
+            may_wait_unasked: false,
             long_pieces: 0,
             has_waived_reply: false,
             replies: Replies::default(),
