@@ -66,6 +66,14 @@ impl Progress {
     /// Yields the core, records what that shows of its other users, and returns the time
     /// afterwards.
     pub fn yield_core(&self, thread: &Thread) -> Instant {
+        let was_alone = Contention::of(thread) == Contention::Nobody;
+        let after = self.time_yield(thread);
+        // The first yield for a while finds the caches cold, and may seem to have let others run.
+        let is_doubtful = was_alone && Contention::of(thread) == Contention::Waiters;
+        if is_doubtful { self.time_yield(thread) } else { after }
+    }
+
+    fn time_yield(&self, thread: &Thread) -> Instant {
         let (before, polls) = (Instant::now(), self.polls());
         std::thread::yield_now();
         let after = Instant::now();
