@@ -24,7 +24,7 @@ const INBOX_BURST: usize = 8 << 10;
 /// From here on the copy that a long transfer saves is worth its own request.
 const INBOX_LONG: usize = 8 << 10;
 /// From this length a message is worth its handshake. Where frames need none, long transfers start
-/// here and go in parts of a frame's length. Elsewhere they go in parts of this length.
+/// here, and go in shorter parts that need none either.
 const PART: usize = 256 << 10;
 
 /// What each process tells all others when they connect.
@@ -162,8 +162,14 @@ impl Network {
         let needs_handshake =
             |bytes| far.map_or(Ok(false), |far| comm.needs_handshake(far as Address, bytes));
         let has_handshake = needs_handshake(frame_bytes)?;
-        let part = frame_bytes.max(if has_handshake { PART } else { 0 });
-        let uncut = if has_handshake || needs_handshake(PART)? { part } else { part.max(PART) };
+        let lengths = if has_handshake {
+            [PART; 2]
+        } else if needs_handshake(PART)? {
+            [frame_bytes; 2]
+        } else {
+            [PART, PART / 2]
+        };
+        let [uncut, part] = lengths.map(|bytes| bytes.max(frame_bytes));
         event!(DEBUG, frame_bytes, has_handshake, uncut, "connected");
         let mut router = Router {
             messages: Messages::new(comm, Parts { uncut, part }),
