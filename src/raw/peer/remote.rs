@@ -17,6 +17,9 @@ use crate::raw::diagnose::DeadlockWatch;
 use crate::sync::{Thread, thread};
 use crate::transport::PollScope;
 
+/// A poll takes one frame from the host, and each that is sent may bring a reply and a peer's own.
+const POLLS_BETWEEN_FRAMES: usize = 4;
+
 /// A link, the rank at its other end, and their window.
 #[derive(Clone, Copy)]
 pub(in crate::raw) struct Remote<'a> {
@@ -102,7 +105,7 @@ impl<'a> Remote<'a> {
     fn poll_between_frames(self, thread: &'static Thread) {
         let scope =
             if self.link.route == Route::Inbox { PollScope::Inbox } else { PollScope::Quick };
-        self.context.progress.poll(thread, scope);
+        _ = (0..POLLS_BETWEEN_FRAMES).all(|_| self.context.progress.poll(thread, scope));
     }
 
     /// Queues a long transfer, which then streams while the thread goes on.
