@@ -51,6 +51,13 @@ impl<const WAYS: usize, const IN_STEP: bool> Choice<WAYS, IN_STEP> {
         (self.winner.get() as usize, false)
     }
 
+    /// [`next`](Self::next), if that is an untimed use of `way`. Returns whether it was.
+    #[inline]
+    pub fn try_repeat(&self, way: usize) -> bool {
+        let left = self.left.get().checked_sub(1).filter(|_| self.winner.get() == way as u64);
+        left.inspect(|&left| self.left.set(left)).is_some()
+    }
+
     fn timed_way(&self) -> usize {
         (self.timed.get() / TIMED) as usize
     }

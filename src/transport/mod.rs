@@ -77,7 +77,8 @@ pub trait Transport: Send {
     }
 
     /// Has thorough polls wake that process if it leaves its call unanswered, as for a frame.
-    fn watch_call(&mut self, _peer: Address) {}
+    /// It has answered so many calls without that since the last time.
+    fn watch_call(&mut self, _peer: Address, _prompt_calls: u64) {}
 
     /// Does a put or get at `address` in a process of this node, without its help. Returns whether
     /// that could be done. It cannot once the peer's transport has halted.

@@ -102,8 +102,8 @@ impl Transport for Router {
         Some(self.neighbours.call_box_of(peer))
     }
 
-    fn watch_call(&mut self, peer: Address) {
-        self.neighbours.watch_call(peer);
+    fn watch_call(&mut self, peer: Address, prompt_calls: u64) {
+        self.neighbours.watch_call(peer, prompt_calls);
     }
 
     fn copy_directly(&mut self, peer: Address, buffer: LongBuffer, address: usize) -> bool {

@@ -2,7 +2,8 @@
 
 use super::{Buffers, Remote};
 use crate::error::Result;
-use crate::protocol::{CallRequest, LongBuffer, Route};
+use crate::protocol::{CallRequest, Link, LongBuffer, Route};
+use crate::raw::context::WindowContext;
 use crate::sync::OnceLock;
 use crate::sync::thread::Tally;
 use crate::transport::{CallBox, Transport};
@@ -18,6 +19,8 @@ const PATIENCE: u64 = if cfg!(test) { 8 } else { 4096 };
 pub(super) struct Caller {
     calls: OnceLock<&'static CallBox>,
     delay: Delay,
+    /// The calls since the last that had to be watched.
+    prompt_calls: Tally,
 }
 
 /// For how many polls a caller does not look for its answer. A look takes the line away from the
@@ -54,7 +57,7 @@ impl Remote<'_> {
         request: CallRequest,
         buffers: impl Buffers,
     ) -> Result<bool> {
-        let Self { context, rank, .. } = self;
+        let Self { context, rank, link, .. } = self;
         let Some(reservation) = self.call_box(caller)?.and_then(CallBox::reserve) else {
             return Ok(false);
         };
@@ -66,16 +69,17 @@ impl Remote<'_> {
                 _ => buffers.pack(request.action, payload),
             },
         );
-        let stall = || context.stalled_on_rank("an operation", rank);
+        let stall = move || context.stalled_on_rank("an operation", rank);
         let (mut polls, first_look) = (0, caller.delay.polls());
         let is_over = || {
             polls += 1;
             if polls == WATCHED_AFTER {
-                self.watch_call();
+                caller.watch(context, link);
             }
             polls > first_look && (call.is_over() || (polls > PATIENCE && call.take_back()))
         };
         context.progress.wait(Route::Inbox, is_over, stall)?;
+        caller.prompt_calls.add(1);
         caller.delay.learn(polls == first_look + 1);
         Ok(call.finish(
             #[inline(always)]
@@ -90,23 +94,24 @@ impl Remote<'_> {
         if known.is_some() && self.link.is_settled(self.context.local.exchange_fences()) {
             return self.context.progress.check().map(|()| known);
         }
-        self.settle_for_call(caller)
+        caller.settle(self.context, self.link)
     }
+}
 
+impl Caller {
     #[inline(never)]
-    fn settle_for_call(self, caller: &Caller) -> Result<Option<&'static CallBox>> {
-        let Self { context, link, .. } = self;
+    fn settle(&self, context: &WindowContext, link: &Link) -> Result<Option<&'static CallBox>> {
         let find = |transport: &mut dyn Transport| transport.call_box_of(link.address);
         let calls = context.progress.if_settled(&context.engine, link, find)?;
-        Ok(calls.inspect(|&calls| _ = caller.calls.get_or_init(|| calls)))
+        Ok(calls.inspect(|&calls| _ = self.calls.get_or_init(|| calls)))
     }
 
     /// If the engine has failed, the wait ends with that error.
     #[cold]
-    fn watch_call(self) {
-        let Self { context, link, .. } = self;
-        _ = context
-            .progress
-            .bypass(&context.engine, |_, transport| transport.watch_call(link.address));
+    fn watch(&self, context: &WindowContext, link: &Link) {
+        _ = context.progress.bypass(&context.engine, |_, transport| {
+            transport.watch_call(link.address, self.prompt_calls.get());
+        });
+        self.prompt_calls.set(0);
     }
 }

@@ -34,6 +34,10 @@ const CALL: usize = 3;
 /// class.
 const SHORT_BYTES: usize = if cfg!(test) { 8 } else { 2 << 10 };
 
+/// A short copy by the kernel must win by this factor. Otherwise two ranks that read from each other
+/// could both keep to it, as a call then waits for the other's copy to end.
+const SHORT_COPY_HANDICAP: u64 = 2;
+
 /// Frames are warmed up for a trial only where no call can stand in for them. The simulator has no
 /// caches.
 const LONGEST_COLD: usize = if cfg!(test) { LONGEST_COPY } else { CALL_BYTES };
@@ -111,9 +115,29 @@ impl Direct {
     }
 
     #[inline]
+    fn suspects_burst(&self) -> bool {
+        self.in_a_row.get() >= LONE_IN_A_ROW << self.doublings.get()
+    }
+
+    /// Learns from an untimed operation that is done, and has waited so many nanoseconds by the clock.
+    #[inline]
+    fn learn_from_untimed(&self, choice: &Choice<4>, waited: u64, len: usize) {
+        self.in_a_row.add(1);
+        if waited > 0 {
+            choice.doubt(cost(waited, len));
+        }
+    }
+
+    #[inline]
     fn choice(&self, kind: usize, len: usize) -> &Choice<4> {
         &self.choices[kind][class_of(len)]
     }
+}
+
+/// The index among [`Direct::choices`] of an operation that may be `whole`.
+#[inline]
+fn kind_of(whole: Option<LongBuffer>) -> usize {
+    whole.map_or(2, |buffer| usize::from(buffer.is_get()))
 }
 
 #[inline]
@@ -154,9 +178,41 @@ impl<'a> Remote<'a> {
         run: Run,
         buffers: impl Buffers,
     ) -> Result<bool> {
-        let len = run.len * run.count;
         let Some(direct) = self.direct else { return Ok(false) };
-        let buffer = buffers.whole(action).filter(|_| run.count == 1);
+        let (Self { context, link, .. }, len) = (self, run.len * run.count);
+        // A short call takes about as long as choosing it would, so a run of them skips that.
+        if len <= SHORT_BYTES
+            && link.is_settled(context.local.exchange_fences())
+            && !direct.suspects_burst()
+        {
+            let choice =
+                direct.choice(kind_of(buffers.whole(action).filter(|_| run.count == 1)), len);
+            if choice.try_repeat(CALL) {
+                let request = CallRequest { window: link.window, action, run, is_streamed: false };
+                let before = thread.waiting_nanos.get();
+                let is_done = self.call(&direct.caller, request, buffers)?;
+                match is_done {
+                    true => {
+                        direct.learn_from_untimed(choice, thread.waiting_nanos.get() - before, len)
+                    }
+                    false => choice.doubt(IMPOSSIBLE),
+                }
+                return Ok(is_done);
+            }
+        }
+        self.choose_way(direct, thread, action, run, buffers)
+    }
+
+    #[inline(never)]
+    fn choose_way(
+        self,
+        direct: &Direct,
+        thread: &'static Thread,
+        action: Action,
+        run: Run,
+        buffers: impl Buffers,
+    ) -> Result<bool> {
+        let (len, buffer) = (run.len * run.count, buffers.whole(action).filter(|_| run.count == 1));
         let request = CallRequest { window: self.link.window, action, run, is_streamed: false };
         let may_call = request.bytes() <= CALL_BYTES;
         let address = direct.base.map(|base| base.wrapping_add_signed(run.offset));
@@ -169,7 +225,7 @@ impl<'a> Remote<'a> {
         if !((may_call || copy.is_some()) && self.may_settle()) {
             return Ok(false);
         }
-        let kind = buffer.map_or(2, |buffer| usize::from(buffer.is_get()));
+        let kind = kind_of(buffer);
         let (choice, context) = (direct.choice(kind, len), self.context);
         let may_stream = may_call && buffer.is_some() && len > SHORT_BYTES;
         if len > SHORT_BYTES
@@ -185,9 +241,7 @@ impl<'a> Remote<'a> {
             next => next,
         };
         let (started, waited) = (is_timed.then(|| self.nanos()), thread.waiting_nanos.get());
-        let is_burst = len as u64 <= TRIP_BYTES
-            && !is_timed
-            && direct.in_a_row.get() >= LONE_IN_A_ROW << direct.doublings.get();
+        let is_burst = len as u64 <= TRIP_BYTES && !is_timed && direct.suspects_burst();
         let is_done = match (way, copy) {
             (FRAME, _) => false,
             _ if is_burst => false,
@@ -202,13 +256,13 @@ impl<'a> Remote<'a> {
             }
             _ => false,
         };
-        if is_done {
+        if is_done && let Some(started) = started {
             direct.in_a_row.add(1);
-            match started {
-                Some(started) => choice.record(way, cost(self.nanos() - started, len)),
-                None if thread.waiting_nanos.get() == waited => {}
-                None => choice.doubt(cost(thread.waiting_nanos.get() - waited, len)),
-            }
+            let handicap =
+                if way == KERNEL && len <= SHORT_BYTES { SHORT_COPY_HANDICAP } else { 1 };
+            choice.record(way, handicap * cost(self.nanos() - started, len));
+        } else if is_done {
+            direct.learn_from_untimed(choice, thread.waiting_nanos.get() - waited, len);
         } else if way == FRAME || is_burst {
             let (sent, is_overruled) = (&direct.sent, way != FRAME);
             let started = started.or_else(|| is_overruled.then(|| self.nanos()));

@@ -16,6 +16,12 @@ use crate::transport::Completion;
 /// Long transfers are written in parts, which the neighbour reads while the next are written.
 const PART_BYTES: usize = 16 << 10;
 
+/// A neighbour that has long served without being woken is polling. If it stops, it has probably
+/// just been interrupted, and waking its thread would prolong that. So it is given another nudge's
+/// time for each so many requests, up to a most.
+const REQUESTS_PER_NUDGE: u64 = 512;
+const MOST_NUDGES: u64 = 6;
+
 pub enum Parcel {
     Frame(Vec<u8>),
     /// With the number of bytes that have been written.
@@ -49,8 +55,10 @@ struct Outbox {
     unread: Option<u32>,
     /// How far the neighbour had read when a nudge last found it away from its inbox.
     stood_at: Option<u32>,
-    /// Whether it has been woken since it stopped there.
-    is_woken: bool,
+    /// How many further nudges find it there before it is woken; `None` once it has been.
+    nudges_left: Option<u64>,
+    /// The messages and calls that it has been sent since it was last woken.
+    requests: u64,
 }
 
 impl Outbox {
@@ -62,6 +70,7 @@ impl Outbox {
             |stores| self.inbox.write(from, tag, bytes, stores),
         );
         self.unread = written.filter(|_| !can_wait).or(self.unread);
+        self.requests += u64::from(written.is_some());
         written.is_some()
     }
 
@@ -104,8 +113,8 @@ impl Outbox {
         }
     }
 
-    /// Wakes the neighbour if it has left its inbox alone since the last call. Returns whether it
-    /// still has frames to read.
+    /// Wakes the neighbour if it has left its inbox alone for long enough. Returns whether it still
+    /// has frames to read.
     fn nudge(&mut self) -> bool {
         let consumed = self.inbox.consumed();
         let read = consumed.slots;
@@ -121,9 +130,13 @@ impl Outbox {
             return true;
         }
         if self.stood_at.replace(read) != Some(read) {
-            self.is_woken = false;
-        } else if !mem::replace(&mut self.is_woken, true) {
-            self.doorbell.ring();
+            self.nudges_left = Some(MOST_NUDGES.min(self.requests / REQUESTS_PER_NUDGE));
+        } else if let Some(left) = self.nudges_left {
+            self.nudges_left = left.checked_sub(1);
+            if left == 0 {
+                self.requests = 0;
+                self.doorbell.ring();
+            }
         }
         true
     }
@@ -154,7 +167,8 @@ impl Neighbours {
                 is_watched: false,
                 unread: None,
                 stood_at: None,
-                is_woken: false,
+                nudges_left: None,
+                requests: 0,
             };
             outboxes.insert(address, outbox);
         }
@@ -193,8 +207,9 @@ impl Neighbours {
         self.outboxes.get_mut(peer).expect("a neighbour").calls
     }
 
-    pub fn watch_call(&mut self, peer: Address) {
+    pub fn watch_call(&mut self, peer: Address, prompt_calls: u64) {
         let outbox = self.outboxes.get_mut(peer).expect("a neighbour");
+        outbox.requests += prompt_calls;
         outbox.stood_at = None;
         outbox.watch(peer, &mut self.watched);
     }

@@ -94,7 +94,6 @@ fn no_neighbour_copies_by_the_kernel_once_the_owner_has_halted() {
     assert!(!inbox_of(&reader).unless_halted(|| unreachable!()));
 }
 
-/// Waking a thread takes microseconds from both ranks, and ranks seldom reach a fence together.
 /// A neighbour that has been sent a request: its inbox, the way to it, and its doorbell.
 fn neighbour_with_frame(envelope: Envelope) -> (Reader, Neighbours, &'static Doorbell) {
     let (reader, doorbell) = (Reader::new().unwrap(), &*Box::leak(Box::<Doorbell>::default()));
@@ -108,6 +107,7 @@ fn neighbour_with_frame(envelope: Envelope) -> (Reader, Neighbours, &'static Doo
     (reader, neighbours, doorbell)
 }
 
+/// Waking a thread takes microseconds from both ranks, and ranks seldom reach a fence together.
 #[test]
 fn a_neighbour_is_woken_only_for_a_frame_that_cannot_wait_for_it() {
     let rings = |closing, wants_reply| {
@@ -130,4 +130,19 @@ fn a_neighbour_is_woken_for_a_frame_only_once_its_kernel_copy_is_over() {
         doorbell.rings()
     };
     assert_eq!([reader.seeming_busy(&mut rings), rings()], [0, 1]);
+}
+
+#[test]
+fn a_neighbour_that_has_long_been_polling_is_woken_later_and_once() {
+    let nudges_until_woken = |prompt_calls| {
+        let (_reader, mut neighbours, doorbell) = neighbour_with_frame(Envelope::default());
+        neighbours.watch_call(1, prompt_calls);
+        let rings = [(); 20].map(|()| {
+            neighbours.nudge();
+            doorbell.rings()
+        });
+        assert_eq!(rings.last(), Some(&1));
+        rings.partition_point(|&rings| rings == 0)
+    };
+    assert_eq!([0, 100, 1100, 1 << 40].map(nudges_until_woken), [1, 1, 3, 7]);
 }
