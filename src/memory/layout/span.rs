@@ -51,6 +51,11 @@ impl<'a, const WRITABLE: bool> Span<'a, WRITABLE> {
         self.len * self.count
     }
 
+    #[inline(always)]
+    pub fn is_block(&self) -> bool {
+        self.count == 1
+    }
+
     /// The start and length of a span that is one block.
     #[inline(always)]
     pub fn as_block(&self) -> (*mut u8, usize) {

@@ -1,7 +1,7 @@
-//! The path for an operation whose sides are each one block, and for a tile on a mapped peer.
+//! The path for an operation whose sides are each one block, and for a tile.
 //!
 //! These take some ten nanoseconds, less than the measuring and walking of the general path. They
-//! leave to that whatever is wrong, and long accumulates on a mapped peer.
+//! leave to that whatever is wrong, long accumulates on a mapped peer, and long tiles on a remote one.
 
 use std::ptr;
 
@@ -12,15 +12,43 @@ use super::{Input, Output, Routes, Target, pieces};
 use crate::error::Result;
 use crate::memory::{MAX_SWAP_BYTES, Run, Shape, Sink};
 use crate::protocol::wire::Action;
-use crate::raw::peer::{Mapped, Peer, Reach};
+use crate::raw::peer::{Mapped, Peer, Reach, Remote};
 use crate::raw::{Flavor, Window};
-use crate::sync::thread;
+use crate::sync::{Thread, thread};
 
 /// Whether `run` has whole elements, and so few that one hold of the gate may cover them.
 #[inline(always)]
 fn is_one_stretch(action: Action, run: Run) -> bool {
     action.kernel().is_none()
         || (action.remainder(run.len) == 0 && run.len.saturating_mul(run.count) <= ATOMIC_STRETCH)
+}
+
+/// The most bytes that [`send_item`] takes.
+#[inline(always)]
+fn longest_item(remote: Remote<'_>) -> usize {
+    remote.link.uncut().max(MAX_SWAP_BYTES)
+}
+
+/// Sends an operation that is not worth cutting.
+#[cfg_attr(not(debug_assertions), inline(always))]
+fn send_item(
+    remote: Remote<'_>,
+    thread: &'static Thread,
+    action: Action,
+    run: Run,
+    spans: Spans,
+) -> Result<()> {
+    if !remote.try_directly(thread, action, run, spans)? {
+        remote.issue(thread, action, run, |item| spans.fill(action, item))?;
+    }
+    thread.sent.count(run.len * run.count);
+    Ok(())
+}
+
+/// A function of its own, so that a tile on a mapped peer saves no registers for it.
+#[inline(never)]
+fn send_tile(remote: Remote<'_>, action: Action, run: Run, spans: Spans) -> Result<()> {
+    send_item(remote, thread::current(), action, run, spans)
 }
 
 impl Window {
@@ -71,7 +99,9 @@ impl Window {
             match (offset, &peer.reach) {
                 (Some(offset), Reach::Remote(link)) => {
                     // Threads that flush each other's lanes never come to own them.
-                    if block().spans().try_join(link, thread::current(), true, action(), offset) {
+                    if !link.is_complete()
+                        && block().spans().try_join(link, thread::current(), true, action(), offset)
+                    {
                         return Ok(());
                     }
                     self.send_block(action, peer, displacement, offset, block())
@@ -147,11 +177,10 @@ impl Window {
         // SAFETY: the caller's promise.
         let (action, run, spans) =
             (action(), Run::block(offset, block.len), unsafe { block.spans() });
-        let is_one_item = run.len <= remote.link.uncut().max(MAX_SWAP_BYTES);
-        let is_done = remote.try_directly(thread, action, run, spans)?;
-        if !is_done && is_one_item {
-            remote.issue(thread, action, run, |item| spans.fill(action, item))?;
-        } else if !is_done {
+        if run.len <= longest_item(remote) {
+            return send_item(remote, thread, action, run, spans);
+        }
+        if !remote.try_directly(thread, action, run, spans)? {
             let operation = Operation::of_block(action, peer.rank as i32, displacement, block);
             let carried = if action.carries() { run.len } else { 0 };
             // SAFETY: the caller's promise.
@@ -163,7 +192,7 @@ impl Window {
     }
 
     /// For a put, get or accumulate whose target is one run of rising blocks, and whose buffer has
-    /// the same blocks or is contiguous. It declines any other, and any error.
+    /// the same blocks or is contiguous. It declines any other, and wrong arguments.
     ///
     /// # Safety
     /// As for the operation.
@@ -174,14 +203,15 @@ impl Window {
         input: Option<Input<'_>>,
         output: Option<Output<'_>>,
         target: Target<'_>,
-    ) -> Option<()> {
+    ) -> Option<Result<()>> {
         let (base, shape) = match (action, input, output) {
             (Action::Put | Action::Accumulate(_), Some(input), _) => (input.base, input.shape),
             (Action::Get, _, Some(output)) => (output.base.cast_const(), output.shape),
             _ => return None,
         };
         let theirs = target.shape.as_one_run()?;
-        let own = shape.as_one_run()?.cut_like(theirs)?;
+        let uncut = shape.as_one_run()?;
+        let own = uncut.cut_like(theirs)?;
         let (first, stride) =
             (usize::try_from(theirs.offset).ok()?, usize::try_from(theirs.stride).ok()?);
         let reach =
@@ -190,14 +220,20 @@ impl Window {
         (theirs.len != stride || theirs.count == 1).then_some(())?;
         is_one_stretch(action, theirs).then_some(())?;
         let peer = self.peers.get(target.rank).filter(|peer| peer.access.is_open())?;
+        let theirs = theirs.moved(peer.block_offset(target.displacement, reach)?);
+        if let Some(remote) = self.peers.remote(peer) {
+            let is_item = theirs.len * theirs.count <= longest_item(remote);
+            // SAFETY: the caller's promise.
+            return is_item
+                .then(|| send_tile(remote, action, theirs, unsafe { Spans::of_run(base, uncut) }));
+        }
         let mapped = peer.mapped().filter(|_| self.flavor() != Flavor::Dynamic)?;
-        let offset = peer.block_offset(target.displacement, reach)?;
         // SAFETY: the caller's promise, and the range has been checked.
         let (target, spans) = unsafe {
             let memory = ptr::with_exposed_provenance(mapped.base);
-            (Sink::new(memory, theirs.moved(offset)), Spans::of_run(base, own))
+            (Sink::new(memory, theirs), Spans::of_run(base, own))
         };
         self.apply_spans(action, mapped, target, spans);
-        Some(())
+        Some(Ok(()))
     }
 }

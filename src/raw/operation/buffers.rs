@@ -144,8 +144,8 @@ impl Buffers for Spans {
     #[inline]
     fn whole(&self, action: Action) -> Option<LongBuffer> {
         match action {
-            Action::Put => Some(LongBuffer::Put(self.input)),
-            Action::Get => Some(LongBuffer::Get(self.output)),
+            Action::Put if self.input.is_block() => Some(LongBuffer::Put(self.input)),
+            Action::Get if self.output.is_block() => Some(LongBuffer::Get(self.output)),
             _ => None,
         }
     }

@@ -241,8 +241,8 @@ impl Window {
             };
         }
         // SAFETY: the caller's promise.
-        if unsafe { self.try_tile(action(), input, output, target) }.is_some() {
-            return Ok(());
+        if let Some(result) = unsafe { self.try_tile(action(), input, output, target) } {
+            return result;
         }
         let (action, input) = (action(), input.filter(|_| action().carries()));
         // SAFETY: the caller's promise.
