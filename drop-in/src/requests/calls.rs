@@ -82,6 +82,11 @@ export! {
         // SAFETY: the caller's own arguments.
         unsafe {
             let requests = Requests::new("MPI_Waitall", first, count);
+            if statuses == ffi::RSMPI_STATUSES_IGNORE && !callbacks::has_reductions()
+                && requests.end_if_all_static()
+            {
+                return SUCCESS;
+            }
             requests.serve(
                 Kind::WaitAll,
                 move || match requests.are_all_null() && statuses == ffi::RSMPI_STATUSES_IGNORE {

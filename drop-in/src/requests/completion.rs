@@ -1,13 +1,14 @@
 //! What a wait or test call does before, and between, the host's own.
 
 use std::ffi::c_int;
+use std::slice;
 use std::sync::{Arc, Mutex};
 
 use farside::raw::{self, Runtime};
 use mpi::ffi::MPI_Request;
 use smallvec::SmallVec;
 
-use super::{Request, hand_over, recycle};
+use super::{Request, complete, hand_over, recycle};
 use crate::failure::{Failure, contain};
 use crate::host;
 use crate::threads::callbacks;
@@ -119,6 +120,19 @@ impl Requests {
     pub fn are_all_null(self) -> bool {
         let handles = self.handles();
         !handles.is_empty() && handles.iter().all(|&handle| handle == host::REQUEST_NULL)
+    }
+
+    /// Ends them if there are some, and each was complete when it was made. Returns whether it did.
+    #[inline]
+    pub fn end_if_all_static(self) -> bool {
+        let handles = self.handles();
+        let ends = !handles.is_empty() && handles.iter().copied().all(complete::is_static);
+        if ends {
+            // SAFETY: the promise given to `new`.
+            unsafe { slice::from_raw_parts_mut(self.first, handles.len()) }
+                .fill(host::REQUEST_NULL);
+        }
+        ends
     }
 
     #[inline]
