@@ -71,7 +71,14 @@ fn members(types: &[MPI_Datatype], lengths: &[isize], offsets: &[isize]) -> Outc
 }
 
 /// Blocks of adjacent items of `part`, each given by its offset in bytes and its number of items.
-fn blocks(part: &Datatype, blocks: impl IntoIterator<Item = (isize, isize)>) -> Outcome<Datatype> {
+fn blocks(
+    part: &Datatype,
+    blocks: impl IntoIterator<Item = (isize, isize), IntoIter: Clone>,
+) -> Outcome<Datatype> {
+    if part.dense_size != 0 {
+        let in_bytes = |(offset, length)| (offset, part.dense_size.saturating_mul(length as usize));
+        return Ok(filled_with(part, Layout::of_blocks(blocks.into_iter().map(in_bytes))?));
+    }
     let mut whole = Datatype::default();
     for (offset, length) in blocks {
         whole.append(part, offset, length as usize, part.extent)?;
@@ -92,7 +99,12 @@ fn vector(part: &Datatype, count: isize, length: isize, stride: isize) -> Outcom
 /// The items of a dense `part` that fill `run`.
 #[inline(always)]
 pub fn one_run(part: &Datatype, run: Run) -> Outcome<Datatype> {
-    Ok(Datatype { element: part.element, layout: Layout::of_run(run)?, ..Datatype::default() })
+    Ok(filled_with(part, Layout::of_run(run)?))
+}
+
+#[inline(always)]
+fn filled_with(dense: &Datatype, layout: Layout) -> Datatype {
+    Datatype { element: dense.element, layout, ..Datatype::default() }
 }
 
 fn repeat(part: &Datatype, offset: isize, count: isize, step: isize) -> Outcome<Datatype> {

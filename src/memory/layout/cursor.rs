@@ -192,7 +192,8 @@ impl<'a> Cursor<'a> {
     #[inline]
     pub fn take_bytes(&mut self, limit: usize) -> Option<Run> {
         let len = self.block_len()?.min(limit);
-        Some(self.take(len, at_most(self.blocks_of(len), len, limit)))
+        let count = if len == limit { 1 } else { at_most(self.blocks_of(len), len, limit) };
+        Some(self.take(len, count))
     }
 }
 

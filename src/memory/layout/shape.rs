@@ -126,6 +126,22 @@ impl Layout {
         Ok(Self { runs: [run].into(), bytes, bounds, granule: run.len, ..Self::default() })
     }
 
+    /// Blocks that are each given by their offset and length. This is several times as quick as
+    /// a [`push`](Self::push) of each, and fails like that.
+    pub fn of_blocks(blocks: impl Iterator<Item = (isize, usize)> + Clone) -> Result<Self> {
+        let blocks = blocks.filter(|&(_, len)| len > 0);
+        let (mut bytes, mut start, mut end) = (Some(0usize), isize::MAX, i128::MIN);
+        for (offset, len) in blocks.clone() {
+            bytes = bytes.and_then(|bytes| bytes.checked_add(len));
+            (start, end) = (start.min(offset), end.max(offset as i128 + len as i128));
+        }
+        let Measure { bytes, bounds, .. } = Measure::checked(bytes, start as i128..end, 0)?;
+        let mut layout = Self { bytes, bounds, ..Self::default() };
+        blocks.for_each(|(offset, len)| layout.append(Run::block(offset, len)));
+        layout.find_granule();
+        Ok(layout)
+    }
+
     /// Appends the blocks of `run`. Fails if an offset or the total leaves the address space.
     pub fn push(&mut self, run: Run) -> Result<()> {
         self.extend(Shape::Strided(run), 0)
@@ -157,7 +173,7 @@ impl Layout {
             }
         }
         (self.bytes, self.bounds) = (total.bytes, total.bounds);
-        self.granule = gcd(self.settled_granule, self.runs.last().map_or(0, |last| last.len));
+        self.find_granule();
         self.shared.take();
         self.flat.take();
         self.list.take();
@@ -178,6 +194,11 @@ impl Layout {
         self.list.get_or_init(|| BlockList::of(&self.runs).map(Box::new)).as_deref()
     }
 
+    fn find_granule(&mut self) {
+        self.granule = gcd(self.settled_granule, self.runs.last().map_or(0, |last| last.len));
+    }
+
+    #[inline(always)]
     fn append(&mut self, run: Run) {
         let follows_nest =
             self.nests.last().is_some_and(|nest| nest.runs_before == self.runs.len());
@@ -272,5 +293,6 @@ impl PartialEq for Layout {
 impl Eq for Layout {}
 
 fn gcd(a: usize, b: usize) -> usize {
-    if a == 0 { b } else { gcd(b % a, a) }
+    // Most blocks of a layout are equally long, and a division takes long.
+    if a == 0 || a == b { b } else { gcd(b % a, a) }
 }

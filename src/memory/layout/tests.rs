@@ -58,6 +58,25 @@ fn a_layout_keeps_its_bytes_in_order_whatever_it_merges() {
 }
 
 #[test]
+fn a_layout_of_blocks_is_the_one_that_pushes_make() {
+    let describe = |layout: Layout| {
+        let measure = Shape::Repeated { layout: &layout, count: 1, extent: 0 }.measure().unwrap();
+        (layout.runs().to_vec(), measure.bytes, measure.bounds, measure.granule)
+    };
+    for_each_seed(10_000, |seed| {
+        let random = &mut Rng::with_seed(seed);
+        let (count, unit) = (random.usize(..6), [1, 2, 1 << 60][random.usize(..3)]);
+        let block = |_| (random.isize(-7..8) * unit as isize, random.usize(..5) * unit);
+        let (blocks, mut pushed) = (Vec::from_iter((0..count).map(block)), Layout::default());
+        let outcome = blocks.iter().try_for_each(|&(at, len)| pushed.push(Run::block(at, len)));
+        assert_eq!(
+            Layout::of_blocks(blocks.into_iter()).map(describe),
+            outcome.map(|()| describe(pushed))
+        );
+    });
+}
+
+#[test]
 fn a_measure_is_exact() {
     for_each_seed(10_000, |seed| {
         with_random_shape(&mut Rng::with_seed(seed), 3, |_, shape, bytes| {
