@@ -125,6 +125,11 @@ impl Element {
         self as u8 <= Self::U128 as u8
     }
 
+    #[inline]
+    pub(crate) const fn is_signed_integer(self) -> bool {
+        self as u8 <= Self::I128 as u8
+    }
+
     /// A bit for each operation that is defined. This relies on the order of both enums.
     const fn find_ops(self) -> u16 {
         const fn span(first: Op, last: Op) -> u16 {

@@ -106,6 +106,23 @@ impl<'a> Listed<'a> {
             };
         }
     }
+
+    /// Gives each block of the sink to `visit`, with that of the source.
+    ///
+    /// # Safety
+    /// As for [`copy`](Self::copy), and the sink is not packed.
+    #[inline(always)]
+    pub unsafe fn each(&self, to: *mut u8, from: *const u8, visit: impl Fn(Sink<'_>, Source<'_>)) {
+        let mut packed = 0;
+        for &Entry { offset, len } in self.entries() {
+            let listed = Run::block(self.first().wrapping_add(offset as isize), len as usize);
+            let source =
+                if self.is_source_packed { Run { offset: packed, ..listed } } else { listed };
+            // SAFETY: the caller's promise.
+            unsafe { visit(Sink::new(to, listed), Source::new(from, source)) };
+            packed += len as isize;
+        }
+    }
 }
 
 /// The blocks of a list, in memory that is known to be valid.

@@ -59,6 +59,24 @@ impl Kernel {
         Self { op: Op::NoOp, ..self }
     }
 
+    /// Runs a loop over short blocks, with the kernel as a constant if it is a usual one.
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    pub(crate) fn specialised<R>(self, run: impl FnOnce(Self) -> R) -> R {
+        match (self.op, self.element) {
+            (Op::Sum, Element::I64 | Element::U64) => {
+                run(Self { op: Op::Sum, element: Element::U64 })
+            }
+            (Op::Sum, Element::F64) => run(Self { op: Op::Sum, element: Element::F64 }),
+            _ => run(self),
+        }
+    }
+
+    /// Whether all that it does is to copy the operand.
+    #[inline]
+    pub(crate) fn is_copy(self) -> bool {
+        matches!(self.op, Op::Replace) && !self.element.has_padding()
+    }
+
     /// `target = target op operand`, on the whole elements of each block.
     // Not in debug builds, whose stack frames would grow with every copy of it.
     #[cfg_attr(not(debug_assertions), inline(always))]
@@ -72,7 +90,8 @@ impl Kernel {
                     combine_few(&blocks, u64::wrapping_add);
                 }
                 (Op::Sum, Element::F64) if is_little => combine_few(&blocks, f64::add),
-                _ => self.dispatch(&blocks),
+                // A copy, so that the other arms keep theirs in registers.
+                _ => self.dispatch(&Blocks { ..blocks }),
             }
         }
     }
@@ -86,7 +105,7 @@ impl Kernel {
         unsafe {
             match (op, self.element) {
                 (Op::NoOp, _) => {}
-                (Op::Replace, element) if !element.has_padding() => blocks.copy(),
+                _ if self.is_copy() => blocks.copy(),
                 (Op::Min | Op::Max, I8) => extreme::<i8>(blocks, op),
                 (Op::Min | Op::Max, I16) => extreme::<i16>(blocks, op),
                 (Op::Min | Op::Max, I32) => extreme::<i32>(blocks, op),

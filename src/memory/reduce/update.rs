@@ -62,8 +62,13 @@ unsafe fn by_swapping<T: Atomic + Eq>(word: *mut T, update: impl Fn(T) -> T) -> 
     // SAFETY: the caller's promise.
     let mut previous = unsafe { T::fetch(word) };
     loop {
+        // Most minima and maxima change nothing, and then need not take the line from its readers.
+        let next = update(previous);
+        if next == previous {
+            return previous;
+        }
         // SAFETY: the caller's promise.
-        match unsafe { T::compare_and_swap(word, previous, update(previous)) } {
+        match unsafe { T::compare_and_swap(word, previous, next) } {
             found if found == previous => return previous,
             found => previous = found,
         }
@@ -136,12 +141,23 @@ impl Update<'_> {
                         (Int::fetch_add(word, value(operand)), old)
                     }
                     Op::NoOp => (Int::fetch(word), old),
-                    Op::Replace if !kernel.element().has_padding() => {
-                        (Int::swap(word, value(operand)), old)
-                    }
+                    _ if kernel.is_copy() => (Int::swap(word, value(operand)), old),
                     Op::Sum if Int::BITS == 64 && matches!(kernel.element(), Element::F64) => {
                         let operand = value_of::<f64>(operand);
                         (by_swapping(word, |bits| cast(cast::<_, f64>(bits) + operand)), old)
+                    }
+                    Op::Min | Op::Max | Op::BitOr | Op::BitXor if kernel.element().is_integer() => {
+                        let operand = value(operand);
+                        // With this bit flipped, signed integers are in the order of unsigned ones.
+                        let sign =
+                            Int::from(kernel.element().is_signed_integer()) << (Int::BITS - 1);
+                        let combine = move |bits: Int| match kernel.op() {
+                            Op::Min => (bits ^ sign).min(operand ^ sign) ^ sign,
+                            Op::Max => (bits ^ sign).max(operand ^ sign) ^ sign,
+                            Op::BitOr => bits | operand,
+                            _ => bits ^ operand,
+                        };
+                        (by_swapping(word, combine), old)
                     }
                     _ => (by_kernel(word, kernel, value(operand)), old),
                 },

@@ -162,9 +162,10 @@ fn apply(
     let element = action.kernel().map_or(len, |kernel| kernel.element().size());
     let are_words = count == 1 && len == element && len <= size_of::<u64>();
     match action {
-        Action::Put | Action::Get if record.is_listed() && !view.is_dynamic() => {
+        _ if record.is_listed() && action.is_copy() && !view.is_dynamic() => {
             let memory = view.resolve(Run::block(0, local.own.extent.bytes));
-            memory.is_some_and(|memory| copy_listed(record, memory, response))
+            let mut copy = || memory.is_some_and(|memory| copy_listed(record, memory, response));
+            if action.kernel().is_some() { gate.exclusive(gate_users, |_| copy()) } else { copy() }
         }
         Action::Put => each!(Action::Put, |target, payload, _| target.fill_from(payload)),
         Action::Get => each!(Action::Get, |target, _, reply| target.append_to(reply)),
@@ -180,7 +181,13 @@ fn apply(
             })
         }
         Action::Accumulate(kernel) => gate.hold(gate_users, are_words, |exclusive| {
-            each!(action, |target, payload, _| exclusive.combine(kernel, target, payload))
+            kernel.specialised(
+                #[inline(always)]
+                |kernel| {
+                    each!(Action::Accumulate(kernel), |target, payload, _| exclusive
+                        .combine(kernel, target, payload))
+                },
+            )
         }),
         Action::GetAccumulate(kernel) => gate.hold(gate_users, are_words, |exclusive| {
             each!(action, |target, payload, reply| {
@@ -199,15 +206,15 @@ fn apply(
     }
 }
 
-/// Does the puts or gets of a listed record on all the `memory` of a window, in one tight loop.
+/// Does the copies of a listed record on all the `memory` of a window, in one tight loop.
 fn copy_listed(record: &Record<'_>, memory: Sink<'_>, response: &mut Response) -> bool {
     let (action, len, mut are_exposed) = (record.action, record.run.len, true);
     for (whole, payload) in record.items(len, 1, action.payload(len), 0) {
         let (blocks, filled) = (record.entries(), response.reply.len());
         response.reply.resize(filled + action.reply(len), 0);
-        let is_exposed = match action {
-            Action::Put => memory.scatter_from(whole.offset, blocks, payload),
-            _ => memory.gather_into(whole.offset, blocks, &mut response.reply[filled..]),
+        let is_exposed = match action.carries() {
+            true => memory.scatter_from(whole.offset, blocks, payload),
+            false => memory.gather_into(whole.offset, blocks, &mut response.reply[filled..]),
         };
         if !is_exposed {
             response.reply.truncate(filled);

@@ -97,6 +97,17 @@ impl Action {
         self.reply(1) > 0
     }
 
+    /// Whether it only copies bytes, in one direction.
+    #[inline]
+    pub fn is_copy(self) -> bool {
+        match self {
+            Self::Put | Self::Get => true,
+            Self::Accumulate(kernel) => kernel.is_copy(),
+            Self::GetAccumulate(_) => !self.carries(),
+            Self::Swap | Self::Check { .. } => false,
+        }
+    }
+
     /// Whether it is meant to change the target. A compare-and-swap often only waits.
     #[inline]
     pub fn writes(self) -> bool {

@@ -52,7 +52,7 @@ impl Window {
                 // SAFETY: the shapes have been measured, and the target's lies in the peer's memory
                 // or in regions that stay attached.
                 unsafe {
-                    if !stores::try_copy_listed(mapped, thread, operation, offset) {
+                    if !stores::try_listed(mapped, users, thread, operation, (offset, total)) {
                         stores::apply(mapped, users, thread, action, &mut walks());
                     }
                 }

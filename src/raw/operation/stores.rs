@@ -11,33 +11,57 @@ use crate::sync::Thread;
 /// A long accumulate lets other atomics in after this many bytes.
 pub const ATOMIC_STRETCH: usize = 64 << 10;
 
-/// Does a put or get whose layout is a list of short runs. Returns whether it was one.
+/// Does an operation with one buffer, whose layout is a list of short runs. Returns whether it was
+/// one. An atomic must have so few bytes in `total` that one hold of the gate may cover them.
 ///
 /// # Safety
 /// The shapes must have been measured, and the target's must lie in the peer's memory.
 #[inline]
-pub unsafe fn try_copy_listed(
+pub unsafe fn try_listed(
     mapped: &Mapped,
+    gate_users: &GateUsers,
     thread: &Thread,
     &Operation { action, input, output, target }: &Operation<'_>,
-    offset: isize,
+    (offset, total): (isize, usize),
 ) -> bool {
     let theirs = ptr::with_exposed_provenance_mut::<u8>(mapped.base.wrapping_add_signed(offset));
-    let (listed, to, from) = match (action, input, output) {
-        (Action::Put, Some(input), _) => {
-            (Listed::of(target.shape, input.shape), theirs, input.base)
-        }
-        (Action::Get, _, Some(output)) => {
+    let (listed, to, from) = match (input, output) {
+        (Some(input), None) => (Listed::of(target.shape, input.shape), theirs, input.base),
+        (None, Some(output)) => {
             (Listed::of(output.shape, target.shape), output.base, theirs.cast_const())
         }
         _ => return false,
     };
     let Some(listed) = listed else { return false };
-    thread.unfenced.add(u64::from(action == Action::Put));
     // With `MPI_BOTTOM` the offsets are addresses.
     let from = ptr::with_exposed_provenance(from.expose_provenance());
+    let to = ptr::with_exposed_provenance_mut(to.expose_provenance());
     // SAFETY: the caller's promise.
-    unsafe { listed.copy(ptr::with_exposed_provenance_mut(to.expose_provenance()), from) };
+    let copy = || unsafe { listed.copy(to, from) };
+    let gate = &mapped.control.header.gate;
+    match action.kernel() {
+        None => copy(),
+        Some(_) if total > ATOMIC_STRETCH => return false,
+        Some(_) if action.is_copy() => gate.exclusive(gate_users, |_| copy()),
+        Some(_) if listed.is_sink_packed => return false,
+        Some(kernel) => gate.exclusive(gate_users, |exclusive| {
+            // SAFETY: the caller's promise.
+            kernel.specialised(
+                #[inline(always)]
+                |kernel| unsafe {
+                    listed.each(
+                        to,
+                        from,
+                        #[inline(always)]
+                        |target, operand| {
+                            exclusive.apply(target, Update::Combine { kernel, operand, old: None });
+                        },
+                    );
+                },
+            );
+        }),
+    }
+    thread.unfenced.add(action.carries().into());
     true
 }
 

@@ -105,6 +105,15 @@ fn every_kernel_agrees_with_the_reference() {
     });
 }
 
+/// Only some of these elements are aligned, and so take a CPU atomic.
+#[test]
+fn every_kernel_agrees_with_the_reference_on_a_word() {
+    for_each_seed(500, |seed| {
+        let random = &mut Rng::with_seed(seed);
+        kernels().for_each(|kernel| check(random, kernel, 1, 1));
+    });
+}
+
 #[test]
 fn every_kernel_agrees_with_the_reference_on_a_long_block() {
     for_each_seed(1, |seed| {
