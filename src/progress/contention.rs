@@ -7,6 +7,7 @@
 use std::time::{Duration, Instant};
 
 use super::Progress;
+use crate::protocol::Route;
 use crate::sync::Thread;
 
 /// A yield shorter than this has let no other thread run.
@@ -85,6 +86,19 @@ impl Progress {
         let trusted = after - self.started + TRUSTED.max(away * TRUSTED_TIMES);
         thread.yield_trusted_nanos.set(trusted.as_nanos() as u64);
         after
+    }
+
+    /// Whether a thread that is about to send and wait should [let others issue](Self::let_siblings_issue)
+    /// first. To a neighbour that would cost more than it saves.
+    #[inline]
+    pub fn may_share_frame(thread: &Thread, route: Route) -> bool {
+        route == Route::Mpi && Contention::of(thread) == Contention::Siblings
+    }
+
+    /// Lets the threads that share the core add their operations, so that one message serves all.
+    pub fn let_siblings_issue(&self, thread: &Thread) {
+        self.yield_core(thread);
+        thread.pacing.has_waited.set(1);
     }
 
     /// [`Contention::of`], unless that is stale. Among waiters a thread yields often enough to know.

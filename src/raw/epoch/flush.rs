@@ -181,6 +181,12 @@ impl Window {
         if self.context.activity.look(is_local, || self.epochs.open.with(thread, finds_none)) {
             return Ok(());
         }
+        if self
+            .remotes(&due)
+            .any(|(remote, _)| Progress::may_share_frame(thread, remote.link.route))
+        {
+            self.progress.let_siblings_issue(thread);
+        }
         let dispatch = |remote: Remote<'_>, _| {
             let claim = Claim { rank: remote.rank, state: remote.link.claim.load(Relaxed) };
             let acknowledge = match claim.thread() {

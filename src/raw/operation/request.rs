@@ -4,6 +4,7 @@ use std::num::NonZeroU64;
 
 use super::COPIED_PUT_BYTES;
 use crate::error::Result;
+use crate::progress::Progress;
 use crate::protocol::Link;
 use crate::raw::Window;
 use crate::raw::peer::Remote;
@@ -133,6 +134,11 @@ impl Window {
         mut gives_up: impl FnMut() -> bool,
     ) -> Result<()> {
         let Some(remote) = self.peers.remote(self.peers.find(request.rank)?) else { return Ok(()) };
+        let (link, thread) = (remote.link, thread::current());
+        if Progress::may_share_frame(thread, link.route) && !link.has_dispatched(request.loan.get())
+        {
+            self.progress.let_siblings_issue(thread);
+        }
         let mut state = Ok(false);
         remote.wait("a request", || {
             state = self.advance(request);

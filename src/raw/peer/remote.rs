@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 
 use super::{Direct, NeighbourLock};
 use crate::error::Result;
-use crate::progress::Contention;
+use crate::progress::Progress;
 use crate::protocol::wire::{Action, Place};
 use crate::protocol::{
     Claim, Dispatch, Flags, Issued, Item, Lanes, Link, LongTransfer, Receipt, Route,
@@ -186,16 +186,13 @@ impl<'a> Remote<'a> {
         self.link.is_complete()
     }
 
-    /// Completes the link's operations at the target. Threads that share a core let each other
-    /// issue first, so that one message serves them all. To a neighbour that would cost more than
-    /// it saves.
+    /// Completes the link's operations at the target.
     pub fn flush(self, thread: &'static Thread) -> Result<()> {
-        if self.link.route == Route::Inbox || Contention::of(thread) != Contention::Siblings {
+        if !Progress::may_share_frame(thread, self.link.route) {
             return self.send("flush", thread, Dispatch::FLUSH, Until::Remote);
         }
         let since = self.link.flushes();
-        self.context.progress.yield_core(thread);
-        thread.pacing.has_waited.set(1);
+        self.context.progress.let_siblings_issue(thread);
         let receipt = self
             .context
             .run(thread, |endpoint| Ok(endpoint.flush_since(self.link, since, thread)))?;
