@@ -199,13 +199,11 @@ impl Window {
         self.finish_remotes(call, thread, &due, dispatch, until)
     }
 
-    /// A memory barrier that also drives the engine. Local, and allowed anywhere.
+    /// A memory barrier. A loop of these serves peers too. Local, and allowed anywhere.
     #[inline]
     pub fn sync(&self) -> Result<()> {
-        let thread = thread::current();
-        self.drain_pipeline(thread);
-        let polled = self.progress.poll_and_pace(thread);
+        let polled = self.complete_mapped(thread::current(), Until::Local);
         fence(SeqCst);
-        polled
+        polled.and_then(|()| self.progress.check())
     }
 }
