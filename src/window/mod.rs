@@ -158,8 +158,8 @@ impl<T: Pod> Window<T> {
         self.raw.barrier()
     }
 
-    /// A memory barrier that also serves pending requests of peers (`MPI_Win_sync`). Not
-    /// collective.
+    /// A memory barrier (`MPI_Win_sync`). A loop of these also serves peers, sooner than the
+    /// background thread would. Not collective.
     #[inline]
     pub fn sync(&self) -> Result<()> {
         self.raw.sync()
