@@ -81,26 +81,37 @@ fn a_long_get_needs_no_reply_once_its_lock_is_held() {
     });
 }
 
+/// The messages that the target sends for so many long gets between `open` and `close`.
+fn sent_for_long_gets(
+    seed: u64,
+    gets: usize,
+    [open, close]: [fn(&Window) -> Result<()>; 2],
+) -> u64 {
+    Job::new(seed, 2).run_on(&Blueprint::new(2, 1), move |_, window| {
+        let mut buffers = vec![[1u8; TINY.long_from]; if window.rank() == 0 { gets } else { 0 }];
+        open(window).unwrap();
+        for buffer in &mut buffers {
+            let shape = Shape::Bytes(buffer.len());
+            let into = Output { base: buffer.as_mut_ptr(), shape };
+            // SAFETY: the buffer outlives the epoch.
+            unsafe { window.get(into, Target { rank: 1, displacement: 0, shape }) }.unwrap();
+        }
+        close(window).unwrap();
+        assert!(buffers.iter().all(|buffer| *buffer == *initial_memory(TINY.long_from)));
+        window.barrier().unwrap();
+    })[1]
+}
+
+/// The target could still refuse a get whose lock it has not granted.
 #[test]
-fn of_the_long_gets_of_an_epoch_only_the_first_needs_a_reply() {
-    let sent_with = |seed, gets| {
-        Job::new(seed, 2).run_on(&Blueprint::new(2, 1), move |_, window| {
-            let mut buffers = vec![[1u8; TINY.long_from]; gets];
-            window.fence(OPENING).unwrap();
-            window.fence(FenceHints::default()).unwrap();
-            for buffer in buffers.iter_mut().filter(|_| window.rank() == 0) {
-                let shape = Shape::Bytes(buffer.len());
-                let into = Output { base: buffer.as_mut_ptr(), shape };
-                // SAFETY: the buffer outlives the fence.
-                unsafe { window.get(into, Target { rank: 1, displacement: 0, shape }) }.unwrap();
-            }
-            window.fence(FenceHints::default()).unwrap();
-            let expected = initial_memory(TINY.long_from);
-            assert!(window.rank() == 1 || buffers.iter().all(|buffer| *buffer == *expected));
-        })[1]
-    };
-    // Each further get costs the target one message, which is its data.
-    for_each_seed(20, |seed| assert_eq!(sent_with(seed, 3), sent_with(seed, 2) + 1));
+fn a_further_long_get_costs_only_its_data_unless_its_lock_may_be_queued() {
+    let cost_of_second =
+        |seed, epoch| sent_for_long_gets(seed, 2, epoch) - sent_for_long_gets(seed, 1, epoch);
+    let fence = |window: &Window| window.fence(FenceHints::default());
+    for_each_seed(20, |seed| {
+        assert_eq!(cost_of_second(seed, [fence, fence]), 1);
+        assert_eq!(cost_of_second(seed, [|window| window.lock_all(false), Window::unlock_all]), 2);
+    });
 }
 
 #[test]

@@ -7,7 +7,7 @@ use super::{Channel, Head, LIGHT_FRAME, Sending, Work, bytes_of};
 use crate::memory::Lease;
 use crate::protocol::origin::lane::Batch;
 use crate::protocol::origin::replies::Expected;
-use crate::protocol::origin::{Account, LongBuffer, LongTransfer};
+use crate::protocol::origin::{Account, Flags, LongBuffer, LongTransfer};
 use crate::protocol::output::{Output, Transfer, memory_of};
 use crate::protocol::wire::{Body, Envelope, Long, Message, Opening};
 
@@ -42,11 +42,13 @@ impl Channel {
     }
 
     /// Whether the data of a long get says all that a reply would, which saves a message. A target
-    /// that refuses or drops requests sends data all the same, so an earlier reply must rule that out.
+    /// that refuses or drops requests sends data all the same. So the lock must be held, and an earlier
+    /// reply must cover whatever may wait there.
     fn needs_no_reply(&self, head: &Head, piece: LongTransfer) -> bool {
         piece.is_get()
             && piece.guard.is_none()
             && self.deadlock.is_empty()
+            && (!head.holds_lock || self.link.flags.load().contains(Flags::LOCK_HELD))
             && !self.may_wait_at_target(head)
             && !self.may_wait_unasked
     }
