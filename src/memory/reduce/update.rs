@@ -62,13 +62,8 @@ unsafe fn by_swapping<T: Atomic + Eq>(word: *mut T, update: impl Fn(T) -> T) -> 
     // SAFETY: the caller's promise.
     let mut previous = unsafe { T::fetch(word) };
     loop {
-        // Most minima and maxima change nothing, and then need not take the line from its readers.
-        let next = update(previous);
-        if next == previous {
-            return previous;
-        }
         // SAFETY: the caller's promise.
-        match unsafe { T::compare_and_swap(word, previous, next) } {
+        match unsafe { T::compare_and_swap(word, previous, update(previous)) } {
             found if found == previous => return previous,
             found => previous = found,
         }
