@@ -71,10 +71,7 @@ fn members(types: &[MPI_Datatype], lengths: &[isize], offsets: &[isize]) -> Outc
 }
 
 /// Blocks of adjacent items of `part`, each given by its offset in bytes and its number of items.
-fn blocks(
-    part: &Datatype,
-    blocks: impl IntoIterator<Item = (isize, isize), IntoIter: Clone>,
-) -> Outcome<Datatype> {
+fn blocks(part: &Datatype, blocks: impl IntoIterator<Item = (isize, isize)>) -> Outcome<Datatype> {
     if part.dense_size != 0 {
         let in_bytes = |(offset, length)| (offset, part.dense_size.saturating_mul(length as usize));
         return Ok(filled_with(part, Layout::of_blocks(blocks.into_iter().map(in_bytes))?));

@@ -128,16 +128,17 @@ impl Layout {
 
     /// Blocks that are each given by their offset and length. This is several times as quick as
     /// a [`push`](Self::push) of each, and fails like that.
-    pub fn of_blocks(blocks: impl Iterator<Item = (isize, usize)> + Clone) -> Result<Self> {
-        let blocks = blocks.filter(|&(_, len)| len > 0);
+    pub fn of_blocks(blocks: impl IntoIterator<Item = (isize, usize)>) -> Result<Self> {
+        // An iterator need not give the same blocks twice, and range checks rely on the bounds.
+        let blocks: SmallVec<_, 64> = blocks.into_iter().filter(|&(_, len)| len > 0).collect();
         let (mut bytes, mut start, mut end) = (Some(0usize), isize::MAX, i128::MIN);
-        for (offset, len) in blocks.clone() {
+        for &(offset, len) in &blocks {
             bytes = bytes.and_then(|bytes| bytes.checked_add(len));
             (start, end) = (start.min(offset), end.max(offset as i128 + len as i128));
         }
         let Measure { bytes, bounds, .. } = Measure::checked(bytes, start as i128..end, 0)?;
         let mut layout = Self { bytes, bounds, ..Self::default() };
-        blocks.for_each(|(offset, len)| layout.append(Run::block(offset, len)));
+        blocks.iter().for_each(|&(offset, len)| layout.append(Run::block(offset, len)));
         layout.find_granule();
         Ok(layout)
     }

@@ -69,10 +69,7 @@ fn a_layout_of_blocks_is_the_one_that_pushes_make() {
         let block = |_| (random.isize(-7..8) * unit as isize, random.usize(..5) * unit);
         let (blocks, mut pushed) = (Vec::from_iter((0..count).map(block)), Layout::default());
         let outcome = blocks.iter().try_for_each(|&(at, len)| pushed.push(Run::block(at, len)));
-        assert_eq!(
-            Layout::of_blocks(blocks.into_iter()).map(describe),
-            outcome.map(|()| describe(pushed))
-        );
+        assert_eq!(Layout::of_blocks(blocks).map(describe), outcome.map(|()| describe(pushed)));
     });
 }
 
