@@ -202,7 +202,12 @@ impl Window {
     /// A memory barrier. A loop of these serves peers too. Local, and allowed anywhere.
     #[inline]
     pub fn sync(&self) -> Result<()> {
-        let polled = self.complete_mapped(thread::current(), Until::Local);
+        let thread = thread::current();
+        // The program may be waiting for the answer to an operation that only polls will send.
+        if !self.context.activity.is_complete(false) {
+            self.progress.poll(thread, PollScope::Quick);
+        }
+        let polled = self.complete_mapped(thread, Until::Local);
         fence(SeqCst);
         polled.and_then(|()| self.progress.check())
     }

@@ -12,7 +12,7 @@ use crate::transport::{CallBox, Transport};
 const WATCHED_AFTER: u64 = if cfg!(test) { 4 } else { 32 };
 /// After so many polls a call goes as a frame instead, so that no operation waits long for a target
 /// which is stopped. That is time enough to wake one which computes.
-const PATIENCE: u64 = if cfg!(test) { 8 } else { 4096 };
+const PATIENCE: u64 = if cfg!(test) { 8 } else { 8192 };
 
 /// What an origin keeps for its calls to one neighbour.
 #[derive(Default)]
