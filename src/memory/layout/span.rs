@@ -66,7 +66,7 @@ impl<'a, const WRITABLE: bool> Span<'a, WRITABLE> {
     /// Whether the span is one block that a CPU atomic can cover.
     #[inline(always)]
     pub fn is_word(&self) -> bool {
-        self.count == 1
+        self.is_block()
             && matches!(self.len, 1 | 2 | 4 | 8)
             && self.start.addr() & (self.len - 1) == 0
     }
@@ -79,7 +79,7 @@ impl<'a, const WRITABLE: bool> Span<'a, WRITABLE> {
 
     /// Cuts the first `len` bytes off a span that is one block, or takes all of any other.
     pub fn split_off(&mut self, len: usize) -> Self {
-        let head = if self.count == 1 { Self { len: len.min(self.len), ..*self } } else { *self };
+        let head = if self.is_block() { Self { len: len.min(self.len), ..*self } } else { *self };
         self.start = self.start.wrapping_add(head.len);
         self.len -= head.len;
         head
@@ -229,7 +229,7 @@ impl<'a> Sink<'a> {
     #[inline(always)]
     pub fn absorb(&mut self, next: Self) -> bool {
         let touches =
-            self.start.wrapping_add(self.len) == next.start && self.count == 1 && next.count == 1;
+            self.start.wrapping_add(self.len) == next.start && self.is_block() && next.is_block();
         if touches {
             self.len += next.len;
         }

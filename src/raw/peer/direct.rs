@@ -134,6 +134,12 @@ impl Direct {
     }
 }
 
+/// The buffer of a put or get that is one block at both ends.
+#[inline(always)]
+fn whole_buffer(buffers: &impl Buffers, action: Action, run: Run) -> Option<LongBuffer> {
+    buffers.whole(action).filter(|_| run.count == 1)
+}
+
 /// The index among [`Direct::choices`] of an operation that may be `whole`.
 #[inline]
 fn kind_of(whole: Option<LongBuffer>) -> usize {
@@ -185,8 +191,7 @@ impl<'a> Remote<'a> {
             && link.is_settled(context.local.exchange_fences())
             && !direct.suspects_burst()
         {
-            let choice =
-                direct.choice(kind_of(buffers.whole(action).filter(|_| run.count == 1)), len);
+            let choice = direct.choice(kind_of(whole_buffer(&buffers, action, run)), len);
             if choice.try_repeat(CALL) {
                 let request = CallRequest { window: link.window, action, run, is_streamed: false };
                 let before = thread.waiting_nanos.get();
@@ -212,7 +217,7 @@ impl<'a> Remote<'a> {
         run: Run,
         buffers: impl Buffers,
     ) -> Result<bool> {
-        let (len, buffer) = (run.len * run.count, buffers.whole(action).filter(|_| run.count == 1));
+        let (len, buffer) = (run.len * run.count, whole_buffer(&buffers, action, run));
         let request = CallRequest { window: self.link.window, action, run, is_streamed: false };
         let may_call = request.bytes() <= CALL_BYTES;
         let address = direct.base.map(|base| base.wrapping_add_signed(run.offset));
